@@ -1,0 +1,99 @@
+"""Tags and keys: how they are normalised, ordered and named."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+Key = frozenset[Hashable]
+
+_MOST_LISTED = 20
+
+
+def keyify(key: Any) -> Key:
+    if isinstance(key, tuple | list | set | frozenset):
+        return frozenset(key)
+    return frozenset((key,))
+
+
+def key_list(keys: Any) -> list[Any]:
+    """Several keys as a list, where a lone tag counts as one key."""
+    return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+
+
+def shared_keys(members: Mapping[str, Collection[Key]]) -> list[Key]:
+    """The keys that every named member has, given that none has any more."""
+    owners = {key: name for name, keys in members.items() for key in keys}
+    for name, keys in members.items():
+        present = set(keys)
+        for key, owner in owners.items():
+            if key and key not in present:
+                raise ValueError(
+                    f"{show(key)} is in {owner} but missing from {name}. "
+                    "Add it there, or leave it out with drop()."
+                )
+    return list(owners)
+
+
+def _tag_order(tag: Hashable) -> tuple[Any, ...]:
+    if isinstance(tag, Real):
+        return (0, tag)
+    if isinstance(tag, str):
+        return (1, tag)
+    return (2, type(tag).__name__, repr(tag))
+
+
+def sorted_tags(tags: Iterable[Hashable]) -> list[Hashable]:
+    """Numbers first, then strings, then anything else."""
+    return sorted(tags, key=_tag_order)
+
+
+def key_order(key: Key) -> list[tuple[Any, ...]]:
+    return sorted(map(_tag_order, key))
+
+
+def tags_in(keys: Iterable[Key]) -> list[Hashable]:
+    """Each tag once, in order of first appearance."""
+    return list(dict.fromkeys(tag for key in keys for tag in sorted_tags(key)))
+
+
+def name_of(key: Key) -> str:
+    return "/".join(map(str, sorted_tags(key)))
+
+
+def unique_names(keys: Iterable[Key]) -> dict[Key, str]:
+    """Name keys in their given order; no name depends on that order."""
+    names = {key: name_of(key) for key in keys}
+    uses = Counter(names.values())
+    taken = {name for name, count in uses.items() if count == 1}
+    for key in sorted((key for key in names if uses[names[key]] > 1), key=key_order):
+        name = "/".join(map(repr, sorted_tags(key)))
+        while name in taken:
+            name += "'"
+        names[key] = name
+        taken.add(name)
+    return names
+
+
+def show(key: Key) -> str:
+    """A key as it appears in messages."""
+    return "{" + ", ".join(map(repr, sorted_tags(key))) + "}"
+
+
+def listing(items: Iterable[str]) -> str:
+    """Join items for a message, cut short when there are many."""
+    texts = list(items)
+    hidden = len(texts) - _MOST_LISTED
+    return ", ".join(texts[:_MOST_LISTED]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
+def suggestion(unknown: Iterable[Hashable], known: Iterable[Hashable]) -> str:
+    """A sentence offering close spellings, or nothing."""
+    by_text = {str(name).casefold(): name for name in known}
+    close = [
+        repr(by_text[match])
+        for name in unknown
+        for match in difflib.get_close_matches(str(name).casefold(), by_text)
+    ]
+    return f" Did you mean {' or '.join(close)}?" if close else ""

@@ -1,0 +1,133 @@
+"""Memory maps that pickle as a reference to their file."""
+
+import errno
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from skds.columns.pages import mapping_of
+
+_BY_VALUE_BYTES = 1024  # no larger than a reference, and outlives the file
+
+
+class _Origin(NamedTuple):
+    path: Path
+    writable: bool
+    stamp: tuple[int, ...] | None
+    address: int  # where byte 0 of the file would lie in memory
+
+
+def _stamp(path: Path, writable: bool) -> tuple[int, ...] | None:
+    """What tells this file from another that took its name."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, 0 if writable else status.st_mtime_ns
+
+
+class MappedArray(np.memmap[Any, np.dtype[Any]]):
+    """An ``np.memmap`` whose pickle names the file in place of holding its bytes."""
+
+    _origin: _Origin | None
+
+    def __array_finalize__(self, source: Any) -> None:
+        super().__array_finalize__(source)
+        self._origin = getattr(source, "_origin", None)
+
+    # numpy turns computed results into plain arrays for memmap itself, but not for subclasses.
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: Any = None) -> Any:
+        plain = array.view(np.ndarray)
+        return plain[()] if plain.ndim == 0 else plain
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return np.asarray(item) if isinstance(item, MappedArray) and not is_mapped(item) else item
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        origin = self._origin
+        if (
+            origin is None
+            or origin.stamp is None
+            or self.nbytes <= _BY_VALUE_BYTES
+            or not is_mapped(self)
+            or origin.stamp != _stamp(origin.path, origin.writable)
+        ):
+            return np.asarray(self).__reduce_ex__(protocol)
+        layout = self.shape, self.dtype, self.ctypes.data - origin.address, self.strides
+        return _reopen, (origin.path, origin.writable, origin.stamp, *layout)
+
+
+def is_mapped(value: Any) -> bool:
+    return mapping_of(value) is not None
+
+
+def adopt(array: np.memmap[Any, Any]) -> MappedArray:
+    """Give a view of a mapped file the cheap pickle."""
+    if isinstance(array, MappedArray):
+        return array
+    root: Any = array
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    adopted = array.view(MappedArray)
+    if root.filename is not None and root.mode != "c":  # private changes are not in the file
+        path, writable = Path(root.filename), root.mode != "r"
+        address = root.ctypes.data - root.offset
+        adopted._origin = _Origin(path, writable, _stamp(path, writable), address)
+    return adopted
+
+
+def _reopen(
+    path: Path,
+    writable: bool,
+    stamp: tuple[int, ...],
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    offset: int,
+    strides: tuple[int, ...],
+) -> MappedArray:
+    mode: Literal["r", "r+"] = "r+" if writable else "r"
+    whole = None
+    if path.exists():
+        with descriptor_room(path):
+            whole = adopt(np.memmap(path, np.uint8, mode))
+    if whole is None or _stamp(path, writable) != stamp:
+        raise FileNotFoundError(
+            f"{path} was removed or replaced after a mapping of it was pickled. Such a pickle "
+            "only refers to the file: keep the original set alive, or store it with to_npy()."
+        )
+    array = np.ndarray(shape, dtype, whole, offset, strides).view(MappedArray)
+    vars(array).update(vars(whole))
+    return array
+
+
+@contextmanager
+def descriptor_room(path: Path) -> Iterator[None]:
+    """Make room for the descriptor that a mapping keeps open, or explain the limit."""
+    if sys.platform == "win32":
+        yield
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    try:
+        lowest_free = os.open(os.devnull, os.O_RDONLY)
+        os.close(lowest_free)
+        if 0 < soft < 2 * lowest_free and soft != hard:
+            soft = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        yield
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        raise OSError(
+            errno.EMFILE,
+            f"Cannot map {path}: each mapped entry keeps a file open, and the limit is {soft} "
+            "open files. Raise it (ulimit -n), stack() columns into fewer entries, or load them "
+            "into memory with DSS.from_npy()",
+        ) from error

@@ -1,0 +1,63 @@
+"""Telling the kernel which pages of a mapped file a gather is about to touch.
+
+Left alone, each fault on a cold mapping reads far more than its row, and reads it alone. A hint
+costs a system call, so hints are given only when touching a few of the rows had to go to disk.
+"""
+
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_HAS_HINTS = hasattr(mmap, "MADV_WILLNEED")
+if _HAS_HINTS:
+    import resource
+
+_PROBED_ROWS = 32
+_BRIDGED_PAGES = 2  # reading a gap this small is cheaper than another request
+_HINT_PAGES = (128 << 10) // mmap.PAGESIZE  # Linux ignores a hint beyond its read-ahead size
+
+
+def mapping_of(array: Any) -> mmap.mmap | None:
+    """The mapping whose memory `array` is a view of, if any."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return array if isinstance(array, mmap.mmap) else None
+
+
+def announce(array: NDArray[Any], rows: NDArray[Any]) -> None:
+    mapping = mapping_of(array)
+    if not _HAS_HINTS or mapping is None or not (array.size and len(rows)):
+        return
+    if array[:1].flags.c_contiguous and _is_cold(mapping, array, rows):
+        origin = array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+        starts = np.sort(origin + rows * array.strides[0])
+        for first, end in _page_runs(starts, array[:1].nbytes):
+            for page in range(first, end, _HINT_PAGES):
+                length = min(_HINT_PAGES, end - page) * mmap.PAGESIZE
+                mapping.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, length)
+
+
+def _disk_faults() -> int:
+    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_majflt
+
+
+def _is_cold(mapping: mmap.mmap, array: NDArray[Any], rows: NDArray[Any]) -> bool:
+    first_values = array[(slice(None), *[0] * (array.ndim - 1))]
+    sample = rows[:: -(len(rows) // _PROBED_ROWS + 1)]
+    before = _disk_faults()
+    for probe in (sample[:1], sample[1:4], sample[4:]):
+        first_values[probe]
+        if _disk_faults() > before:
+            return True
+    return False
+
+
+def _page_runs(starts: NDArray[Any], length: int) -> list[tuple[int, int]]:
+    """Ranges of pages that cover `length` bytes from each of the sorted `starts`."""
+    firsts = starts // mmap.PAGESIZE
+    ends = (starts + length - 1) // mmap.PAGESIZE + 1
+    apart = firsts[1:] > ends[:-1] + _BRIDGED_PAGES
+    run_firsts, run_ends = firsts[np.r_[True, apart]], ends[np.r_[apart, True]]
+    return list(zip(run_firsts.tolist(), run_ends.tolist(), strict=True))

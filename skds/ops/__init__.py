@@ -1,0 +1,1 @@
+"""The verbs, as functions from columns to row numbers and lazy columns."""

@@ -1,0 +1,1 @@
+"""The npy directory and its commit, scratch files, and other formats."""

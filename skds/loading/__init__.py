@@ -1,0 +1,1 @@
+"""The engine behind every way of getting batches: choose rows, gather them, process them."""

@@ -1,0 +1,166 @@
+"""Keeping the results of ``process``, in memory or in files."""
+
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from skds.columns.base import Array, Column, chunks, read, run_slices
+from skds.columns.convert import common_dtype, object_array, stacked
+from skds.columns.lazy import Computed
+from skds.columns.ragged import Ragged
+from skds.keys import Key, key_order, show
+from skds.loading.fingerprints import digest, source_digest
+from skds.loading.options import Options
+from skds.loading.processing import process_rows
+from skds.loading.workers import Pool
+from skds.progress import progress
+from skds.storage import archives, reading, saving
+from skds.storage.scratch import as_path, spill_batches
+
+_FOLDER = "skds-cache"
+_HDF5 = (".h5", ".hdf5")
+_FINGERPRINTS: Key = frozenset({"skds-cache-fingerprints"})
+
+Functions = Mapping[Key, Callable[[Any], Any]]
+Results = Iterator[dict[Key, list[Any]]]
+
+
+def cache_for_part(cache: Any, part: str) -> Any:
+    """A place of its own for one part of a split."""
+    if not cache or cache is True:
+        return cache
+    path = as_path(cache)
+    return path.with_stem(f"{path.stem}-{part}") if path.suffix in _HDF5 else path / part
+
+
+def cached(columns: Mapping[Key, Column], process: Functions, options: Options) -> dict[Key, Any]:
+    """For each processed entry, the results of its first rows."""
+    keys = sorted(process, key=key_order)
+    count = round(len(columns[keys[0]]) * options.cache_fraction)
+    if not count:
+        return {}
+    results = _results(columns, process, count, options)
+    if options.cache is True:
+        return _in_memory(keys, results)
+
+    sources = [(show(key), source_digest(columns[key])) for key in keys]
+
+    def fingerprint() -> str:
+        return digest((count, sources, _version([process[key] for key in keys], options)))
+
+    entries = _on_disk(as_path(options.cache), fingerprint, (_flat(keys, r) for r in results))
+    return {
+        key: _restored(entries[frozenset({i, "values"})], entries[frozenset({i, "shapes"})])
+        for i, key in enumerate(keys)
+    }
+
+
+def _version(functions: list[Any], options: Options) -> Any:
+    if options.cache_version is not None:
+        return options.cache_version
+    try:
+        return digest(functions)
+    except Exception as error:
+        raise TypeError(
+            f"Cannot tell when process changes, since it uses something opaque ({error}). Pass "
+            "cache_version=, and change that whenever the function changes."
+        ) from error
+
+
+def _results(
+    columns: Mapping[Key, Column], process: Functions, count: int, options: Options
+) -> Results:
+    def work(task: tuple[Array, dict[Key, Any]]) -> dict[Key, list[Any]]:
+        rows, values = task
+        return {key: process_rows(key, func, values[key], rows) for key, func in process.items()}
+
+    runs = (np.arange(run.start, run.stop) for run in run_slices(count, options.batch_size))
+    tasks = ((rows, {key: read(columns[key], rows) for key in process}) for rows in runs)
+    pool = Pool(options.workers, work)
+    try:
+        with progress("Caching", count) as advance:
+            for result in pool.map(tasks):
+                yield result
+                advance(len(next(iter(result.values()))))
+    finally:
+        pool.close()
+
+
+def _in_memory(keys: list[Key], results: Results) -> dict[Key, Column]:
+    items: dict[Key, list[Any]] = {key: [] for key in keys}
+    for result in results:
+        for key in keys:
+            items[key] += result[key]
+    arrays = {key: stacked(items[key]) for key in keys}
+    return {key: object_array(items[key]) if a is None else a for key, a in arrays.items()}
+
+
+def _flat(keys: list[Key], result: Mapping[Key, list[Any]]) -> dict[Key, Column]:
+    """Results of any shapes as flat values and those shapes, which npy can hold."""
+    entries: dict[Key, Column] = {}
+    for i, key in enumerate(keys):
+        arrays = [array for item in result[key] if (array := stacked([item])) is not None]
+        if len(arrays) < len(result[key]) or len({array.ndim for array in arrays}) > 1:
+            raise TypeError(
+                "A cache file holds arrays with one number of axes, but process gave something "
+                f"else for {show(key)}. Return arrays, or use cache=True."
+            )
+        common_dtype(key, {f"a row of {array.dtype}": array.ravel() for array in arrays})
+        entries[frozenset({i, "values"})] = Ragged.from_rows([array.ravel() for array in arrays])
+        entries[frozenset({i, "shapes"})] = np.array([array.shape for array in arrays])
+    return entries
+
+
+def _restored(flat: Any, shapes: Array) -> Column:
+    if all((block == shapes[0]).all() for (block,) in chunks(shapes)):
+        return read(flat).values.reshape(len(shapes), *shapes[0, 1:])
+    return Computed(_reshaped, flat, shapes)
+
+
+def _reshaped(flat: Ragged, shapes: Array) -> Array:
+    return object_array([row.reshape(shape[1:]) for row, shape in zip(flat, shapes, strict=True)])
+
+
+def _on_disk(
+    path: Path, fingerprint: Callable[[], str], batches: Iterator[dict[Key, Column]]
+) -> dict[Key, Any]:
+    path = path if path.suffix in _HDF5 else path / _FOLDER
+    before = fingerprint()
+    if entries := _fresh(path, before):  # needs no lock, so a read-only cache works
+        return entries
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        if entries := _fresh(path, before):
+            return entries
+
+        def stamp() -> dict[Key, Any]:
+            # A function that counts its own calls is the same function afterwards.
+            return {_FINGERPRINTS: np.array([before, fingerprint()], "S")}
+
+        if path.suffix in _HDF5:
+            archives.write_hdf5(spill_batches(batches, path.parent) | stamp(), path)
+        else:
+            with saving.appending(path, "_", clean=True, force=True) as appender:
+                for batch in batches:
+                    appender.append(batch)
+            saving.save(stamp(), frozenset(), path, "_", clean=False, force=True)
+        return _opened(path)
+
+
+def _opened(path: Path) -> dict[Key, Any]:
+    if path.suffix in _HDF5:
+        return archives.map_hdf5(path)
+    return reading.load(path, "_", verify=False, mmap_mode="r")[0]
+
+
+def _fresh(path: Path, fingerprint: str) -> dict[Key, Any] | None:
+    try:
+        entries = _opened(path)
+    except OSError:  # missing or damaged
+        return None
+    if path.suffix in _HDF5 and _FINGERPRINTS not in entries:
+        raise FileExistsError(f"{path} holds data that are no skds cache. Choose another file.")
+    return entries if fingerprint.encode() in list(entries.get(_FINGERPRINTS, ())) else None

@@ -1,0 +1,90 @@
+"""From (seed, epoch, step) to the row numbers of this rank."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from skds.columns.base import Array, row_numbers
+from skds.loading.options import Options
+from skds.loading.orders import Chunked, InOrder, Laps, Order, chunk_layout, permutation
+from skds.randomness import Purpose, stream
+
+
+class Job(NamedTuple):
+    """The rows of some batches of one size, and where in the run the first of them stands."""
+
+    rows: Array
+    batches: int = 1
+    place: tuple[Any, ...] = ()
+
+
+def growing_runs(start: int, stop: int, first: int, largest: int) -> Iterator[tuple[int, int]]:
+    """Cover a range with runs that start short, so that the first batch comes soon."""
+    while start < stop:
+        yield start, (start := min(stop, start + first))
+        first = min(4 * first, largest)
+
+
+class Schedule:
+    def __init__(self, data: Any, count: int, row_bytes: int, options: Options, seed: int) -> None:
+        self.seed = seed
+        self._options = options
+        self.window_batches: int | None = None
+        self._laps = Laps(self._orders(data, count, row_bytes) if count else lambda _: InOrder(0))
+        if options.steps_per_epoch is None:
+            self._period = self._laps.length
+        elif self._laps.length:
+            self._period = options.steps_per_epoch * options.batch_size
+        else:
+            raise ValueError("There are no rows to fill steps_per_epoch batches with.")
+        self._full_steps, tail = divmod(self._period, options.batch_size)
+        self.tail = 0 if options.drop_remainder else tail
+        self.steps = self._full_steps + bool(self.tail)
+
+    def _orders(self, data: Any, count: int, row_bytes: int) -> Callable[[int], Order]:
+        options, seed = self._options, self.seed
+        if options.sampler is not None:
+            order_of = options.sampler.bind(data, options.batch_size, seed)
+            return lambda epoch: _checked(order_of(epoch), count)
+        if options.shuffle == "chunks":
+            chunk, window = chunk_layout(row_bytes, options.batch_size)
+            self.window_batches = window // options.batch_size
+            return lambda epoch: Chunked(count, chunk, window, seed, epoch)
+        if options.shuffle:
+            return lambda epoch: permutation(count, stream(seed, Purpose.ORDER, epoch))
+        return lambda epoch: InOrder(count)
+
+    def share(self, size: int) -> range:
+        """This rank's places in a batch of `size` rows. Earlier ranks get the odd ones."""
+        rank, world = self._options.shard or (0, 1)
+        each, odd = divmod(size, world)
+        return range(rank * each + min(rank, odd), (rank + 1) * each + min(rank + 1, odd))
+
+    def job(self, rows: Array, batches: int, *place: int) -> Job:
+        """This rank's share of the `rows` of all ranks."""
+        share = self.share(len(rows) // batches)
+        own = rows.reshape(batches, -1)[:, share.start : share.stop].ravel()
+        return Job(own, batches, (*place, share.start))
+
+    def jobs(self, epoch: int, step: int, first: int, largest: int) -> Iterator[Job]:
+        """The rest of an epoch from `step` on, in runs of `first` up to `largest` batches."""
+        epoch = epoch if self._options.training else 0
+        origin, size = epoch * self._period, self._options.batch_size
+        for start, stop in growing_runs(step, self._full_steps, first, largest):
+            rows = self._laps.rows(origin + start * size, origin + stop * size)
+            yield self.job(rows, stop - start, Purpose.TRANSFORM, epoch, start)
+        if self.tail and step < self.steps:
+            rows = self._laps.rows(origin + self._period - self.tail, origin + self._period)
+            yield self.job(rows, 1, Purpose.TRANSFORM, epoch, self._full_steps)
+
+    def opening_rows(self, count: int) -> Array:
+        """The first rows of the run, for all ranks."""
+        return self._laps.rows(0, min(count, self._laps.length))
+
+
+def _checked(rows: Any, count: int) -> Array:
+    try:
+        return row_numbers(rows if isinstance(rows, np.ndarray) else list(rows), count)
+    except (IndexError, TypeError) as error:
+        raise ValueError(f"The sampler did not give valid row numbers. {error}") from error

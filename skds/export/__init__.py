@@ -1,0 +1,1 @@
+"""Handing batches to TensorFlow, Keras and PyTorch, which are imported on first use."""

@@ -1,7 +1,7 @@
 """The set-keyed dictionary."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar, overload
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from skds.keys import Key, show
 from skds.progress import BarOption, with_bar
 
 _MISSING: Any = object()
+_Kind = TypeVar("_Kind", bound="SKDict")
 
 
 class SKDict(dict[Any, Any]):
@@ -47,9 +48,15 @@ class SKDict(dict[Any, Any]):
         """
         return keys.keyify(key)
 
-    def _like(self, entries: Any = ()) -> Self:
-        """A dictionary of the same class and attributes, with other entries."""
-        new = type(self)()
+    @overload
+    def _like(self, entries: Any = ()) -> Self: ...
+
+    @overload
+    def _like(self, entries: Any, kind: type[_Kind]) -> _Kind: ...
+
+    def _like(self, entries: Any = (), kind: Any = None) -> Any:
+        """A dictionary with the same attributes, by default of this class, with other entries."""
+        new = (kind or type(self))()
         vars(new).update(vars(self))
         new.update(entries)
         return new
@@ -158,9 +165,10 @@ class SKDict(dict[Any, Any]):
         SKDict({'a': 0, 'b': 2, 'c': 3})
         """
         for source in (*sources, entries):
+            pairs: Any = source
             if hasattr(source, "keys"):
-                source = [(key, source[key]) for key in source.keys()]  # noqa: SIM118
-            for key, value in source:
+                pairs = [(key, source[key]) for key in source.keys()]  # noqa: SIM118
+            for key, value in pairs:
                 self[key] = value
 
     def copy(self) -> Self:

@@ -70,7 +70,7 @@ def _as_slice(rows: range) -> slice:
 def _compose(index: Array | range, rows: Rows) -> Array | range:
     if isinstance(index, range) and not isinstance(rows, slice):
         return index.start + rows * index.step
-    return index[rows]  # type: ignore[index]
+    return index[rows]  # type: ignore[return-value]
 
 
 def _numbers(rows: Rows, count: int) -> Array:

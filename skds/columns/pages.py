@@ -44,7 +44,8 @@ def _disk_faults() -> int:
 
 
 def _is_cold(mapping: mmap.mmap, array: NDArray[Any], rows: NDArray[Any]) -> bool:
-    first_values = array[(slice(None), *[0] * (array.ndim - 1))]
+    corner: Any = (slice(None), *[0] * (array.ndim - 1))
+    first_values = array[corner]
     sample = rows[:: -(len(rows) // _PROBED_ROWS + 1)]
     before = _disk_faults()
     for probe in (sample[:1], sample[1:4], sample[4:]):

@@ -82,6 +82,11 @@ class Ragged(VirtualColumn):
         return cls(np.asarray(np.concatenate(typed)), offsets_of([len(a) for a in arrays]))
 
     @classmethod
+    def _of_equal_rows(cls, array: Array) -> "Ragged":
+        rows, length, *item = array.shape
+        return cls._unchecked(array.reshape(rows * length, *item), np.arange(rows + 1) * length)
+
+    @classmethod
     def _concatenate(cls, parts: Sequence["Ragged"], dtype: np.dtype[Any]) -> "Ragged":
         pieces = [read(part).values for part in parts]
         values = np.concatenate(pieces, dtype=dtype, casting="unsafe")

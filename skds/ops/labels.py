@@ -20,6 +20,20 @@ def refuse_missing(key: Key, values: Array) -> None:
         raise ValueError(f"{show(key)} has missing values, which name no row. Fill or drop them.")
 
 
+def label_column(key: Key, value: Any) -> Column:
+    column = dense(key, value)
+    if column.ndim > 2:
+        raise ValueError(f"{show(key)} has shape {column.shape}; give one label a row.")
+    return column
+
+
+def classes_of(labels: Array) -> Array:
+    """Labels that are flat, a single column or one-hot, as one class a row."""
+    if labels.ndim == 1:
+        return labels
+    return labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
+
+
 def factorize(key: Key, column: Column) -> tuple[Array, Array]:
     """The sorted distinct rows of a column, and each row's position among them."""
     values = read(dense(key, column))

@@ -11,7 +11,7 @@ from skds.columns.base import Array, Column, chunks
 from skds.columns.convert import as_column, dense, numeric
 from skds.columns.lazy import Computed, Progression
 from skds.keys import Key, keyify, listing, show, suggestion, tags_in
-from skds.ops.labels import refuse_missing
+from skds.ops.labels import classes_of, label_column, refuse_missing
 from skds.ops.parts import common_length, disjoint_groups, members, part_sizes
 from skds.skdict import SKDict
 
@@ -124,13 +124,6 @@ def _scaled_by_class(
     return _scaled(weights, factors[np.searchsorted(classes, classes_of(labels))], negative)
 
 
-def classes_of(labels: Array) -> Array:
-    """Labels that are flat, a single column or one-hot, as one class a row."""
-    if labels.ndim == 1:
-        return labels
-    return labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
-
-
 def _weights_in(data: SKDict, group: Key, weight: Any, known: Key) -> dict[Key, Column]:
     """A group's weights under their full keys; ones in each part if it has none."""
     tags = keyify(() if weight is None else weight)
@@ -172,9 +165,7 @@ def _labelled_weights(data: SKDict, by: Any, weight: Any) -> dict[Key, tuple[Col
     """Each weight entry with the label column of its part."""
     pairs = {}
     for label_key in data._selected(keyify(by)):
-        labels = dense(label_key, data[label_key])
-        if labels.ndim > 2:
-            raise ValueError(f"{show(label_key)} has shape {labels.shape}; give one label a row.")
+        labels = label_column(label_key, data[label_key])
         key = label_key - keyify(by) | keyify(weight)
         weights = as_column(key, data[key]) if data._is_leaf(key) else Progression(len(labels), 1.0)
         common_length({key: weights, label_key: labels})

@@ -12,7 +12,7 @@ import numpy as np
 
 from skds.arguments import optional_module
 from skds.columns.base import Column, Rows, chunks, is_ragged, read
-from skds.columns.lazy import LazyColumn
+from skds.columns.lazy import LazyColumn, Selected
 from skds.columns.ragged import Ragged, flat_values, offsets_of
 from skds.keys import Key, show
 from skds.progress import progress
@@ -73,16 +73,13 @@ def _read_entries(
         if name not in listed and sources.setdefault(key, [name]) != [name]:
             raise StorageError(f"{name} and {sources[key][0]} in {path} both mean {show(key)}.")
     for key, arrays in sources.items():
-        yield key, load(arrays[0]) if len(arrays) == 1 else _StoredRagged(*map(load, arrays))
+        yield key, load(arrays[0]) if len(arrays) == 1 else _ragged(*map(load, arrays))
 
 
-class _StoredRagged(LazyColumn):
-    def __init__(self, values: Column, offsets: Column) -> None:
-        self._values, self._offsets = values, read(offsets)
-        super().__init__(len(offsets) - 1, [Ragged._unchecked(values, self._offsets)])  # type: ignore[arg-type]
-
-    def _read(self, rows: Rows) -> Any:
-        return read(self._sources[0], rows)
+def _ragged(values: Any, offsets: Any) -> Column:
+    if isinstance(values, np.ndarray):
+        return Ragged(values, read(offsets))
+    return Selected(Ragged._unchecked(values, read(offsets)), range(len(offsets) - 1))
 
 
 def write_npz(data: Mapping[Key, Any], path: Path) -> None:
@@ -156,7 +153,22 @@ def _from_dataset(h5py: Any, dataset: Any) -> Any:
     return _StoredRows(dataset, plain) if dataset.ndim else np.asarray(dataset[()])
 
 
-def read_hdf5(path: Path) -> Iterator[tuple[Key, Any]]:
+def _mapped_dataset(h5py: Any, dataset: Any) -> Any:
+    offset = dataset.id.get_offset()
+    if offset is None or dataset.dtype.kind not in "biufc":
+        value = _from_dataset(h5py, dataset)
+        return read(value) if isinstance(value, LazyColumn) else value
+    return np.memmap(dataset.file.filename, dataset.dtype, "r", offset, dataset.shape)
+
+
+def map_hdf5(path: Path) -> dict[Key, Any]:
+    """The entries of a file that `write_hdf5` wrote, with numbers mapped where they lie."""
+    return dict(read_hdf5(path, _mapped_dataset))
+
+
+def read_hdf5(
+    path: Path, convert: Callable[[Any, Any], Any] = _from_dataset
+) -> Iterator[tuple[Key, Any]]:
     """Entries that must be read before the next is asked for."""
     h5py = optional_module("h5py", "hdf5")
     try:
@@ -170,4 +182,4 @@ def read_hdf5(path: Path) -> Iterator[tuple[Key, Any]]:
         file.visit(names.append)
         names = [name for name in names if isinstance(file[name], h5py.Dataset)]
         index = file.attrs.get(_INDEX, "[]")
-        yield from _read_entries(index, names, lambda n: _from_dataset(h5py, file[n]), "/", path)
+        yield from _read_entries(index, names, lambda n: convert(h5py, file[n]), "/", path)

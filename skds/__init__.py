@@ -1,0 +1,43 @@
+"""Named numpy arrays, split, balanced and fed to Keras, in memory or from disk."""
+
+from skds.columns.ragged import Ragged
+from skds.config.building import from_config
+from skds.config.registry import register
+from skds.display.summary import Summary
+from skds.loader import Loader
+from skds.loading.processing import ProcessingError
+from skds.loading.samplers import Buckets, Proportional, Quotas, Sampler
+from skds.loading.transforms import RandomFlip, training_only
+from skds.ops.rows import out_of_fold
+from skds.ops.scaling import Scaler
+from skds.sets.kinds import DSS, DSSDisk, DSSLazy
+from skds.skdict import SKDict
+from skds.slices import GetNextSlice
+from skds.storage.manifest import StorageError
+from skds.stream import Stream
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DSS",
+    "Buckets",
+    "DSSDisk",
+    "DSSLazy",
+    "GetNextSlice",
+    "Loader",
+    "ProcessingError",
+    "Proportional",
+    "Quotas",
+    "Ragged",
+    "RandomFlip",
+    "SKDict",
+    "Sampler",
+    "Scaler",
+    "StorageError",
+    "Stream",
+    "Summary",
+    "from_config",
+    "out_of_fold",
+    "register",
+    "training_only",
+]

@@ -1,0 +1,1 @@
+"""Loaders described by a mapping or a TOML file."""

@@ -1,0 +1,99 @@
+"""From a configuration to a loader."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import skds.config.builtins  # noqa: F401  (registers them)
+from skds.config.registry import Bound, refuse_unknown
+from skds.loading.options import Options
+from skds.sets.kinds import DSS
+from skds.storage.scratch import PathLike, as_path
+
+_SECTIONS = ("source", "steps", "load", "transform", "loader", "format")
+
+
+def from_config(config: Mapping[str, Any] | PathLike) -> Any:
+    """Build a loader from a mapping or a TOML file. It names registered functions, never code.
+
+    Parameters
+    ----------
+    config : mapping or path
+        With the sections ``source`` and ``loader``, and optionally ``steps``, ``load``,
+        ``transform`` and ``format``. In a file, the source's ``path`` and the loader's ``cache``
+        are relative to that file.
+
+    Returns
+    -------
+    Loader
+        Or what the ``format`` makes of it.
+
+    Examples
+    --------
+    >>> DSS(x=[3, 1, 2]).to_npy("numbers")
+    >>> loader = from_config({
+    ...     "source": {"name": "npy", "path": "numbers"},
+    ...     "steps": [{"name": "sort", "by": "x"}, {"name": "slice", "stop": 2}],
+    ...     "loader": {"batch_size": 8, "shuffle": False},
+    ... })
+    >>> next(iter(loader))["x"]
+    array([1, 2])
+    """
+    if isinstance(config, Mapping):
+        return _build(config, Path())
+    path = as_path(config)
+    try:
+        parsed = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid TOML in UTF-8: {error}") from error
+    try:
+        return _build(parsed, path.parent)
+    except Exception as error:
+        error.add_note(f"While building the loader of {path}")
+        raise
+
+
+def _table(config: Mapping[str, Any], section: str) -> dict[str, Any]:
+    table = config.get(section, {})
+    if not isinstance(table, Mapping):
+        raise ValueError(f"The section {section!r} must be a table, got {table!r}.")
+    return dict(table)
+
+
+def _sequence(config: Mapping[str, Any], section: str, kind: str) -> list[Bound]:
+    entries = config.get(section, [])
+    return [Bound(kind, e) for e in (entries if isinstance(entries, list | tuple) else [entries])]
+
+
+def _build(config: Mapping[str, Any], folder: Path) -> Any:
+    refuse_unknown("section", config, _SECTIONS)
+    options = _table(config, "loader")
+    plain = [name for name in Options.names() if name not in ("process", "transform")]
+    refuse_unknown("loader option", options, plain)
+    if "source" not in config or "batch_size" not in options:
+        raise ValueError("A configuration needs a source, and a loader section with a batch_size.")
+    for name in ("drop_remainder", "training"):
+        if not isinstance(options.get(name, True), bool):
+            raise ValueError(f"{name} must be true or false, unquoted; got {options[name]!r}.")
+    source, steps = Bound("source", config["source"]), _sequence(config, "steps", "step")
+    finish = Bound("format", config["format"]) if "format" in config else None
+    if "sampler" in options:
+        options["sampler"] = Bound("sampler", options["sampler"])()
+    options["process"] = {key: Bound("load", e) for key, e in _table(config, "load").items()}
+    options["transform"] = _sequence(config, "transform", "transform") or None
+    for table, name in ((source.options, "path"), (options, "cache")):
+        if isinstance(table.get(name), str):
+            table[name] = str(folder / Path(table[name]).expanduser())
+
+    data = _as_set(source(), "source")
+    for step in steps:
+        data = _as_set(step(data), "step")
+    loader = data.loader(**options)
+    return loader if finish is None else finish(loader)
+
+
+def _as_set(result: Any, kind: str) -> DSS:
+    if not isinstance(result, Mapping):
+        raise TypeError(f"A {kind} must give a set of arrays, got {type(result).__name__}.")
+    return (result if isinstance(result, DSS) else DSS(result)).lazy()

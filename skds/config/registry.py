@@ -1,0 +1,94 @@
+"""The things that a configuration may name."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from skds.keys import suggestion
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# How many arguments each kind of function gets before its options.
+_LEADING = {
+    "source": 0,
+    "step": 1,
+    "filter": 1,
+    "load": 1,
+    "transform": 2,
+    "sampler": 0,
+    "format": 1,
+}
+_REGISTERED: dict[str, dict[str, Callable[..., Any]]] = {kind: {} for kind in _LEADING}
+
+
+def refuse_unknown(what: str, given: Any, known: Any) -> None:
+    for name in given:
+        if name not in known:
+            raise ValueError(
+                f"Unknown {what} {name!r}.{suggestion([name], known)} "
+                f"The choices are: {', '.join(known) or 'none'}."
+            )
+
+
+def register(kind: str, name: str | None = None) -> Callable[[F], F]:
+    """Make a function available to `from_config`. A later one of the same name replaces it.
+
+    Parameters
+    ----------
+    kind : str
+        How the function is called, where ``options`` come from the configuration:
+
+        - ``"source"``: ``(**options)``, returning a set or a mapping of arrays
+        - ``"step"``: ``(data, **options)``, returning a set
+        - ``"filter"``: ``(data, **options)``, returning a mask of the rows to keep
+        - ``"load"``: ``(value, **options)``, for each row of an entry
+        - ``"transform"``: ``(batch, rng, **options)``, returning a batch
+        - ``"sampler"``: ``(**options)``, returning a `Sampler`
+        - ``"format"``: ``(loader, **options)``, returning what `from_config` does
+    name : str, optional
+        By default, the function's own.
+
+    Examples
+    --------
+    >>> @register("source")
+    ... def counting(rows):
+    ...     return {"x": np.arange(rows)}
+    >>> len(from_config({"source": {"name": "counting", "rows": 6}, "loader": {"batch_size": 2}}))
+    3
+    """
+    if not isinstance(kind, str):
+        raise TypeError('register needs the kind of function, as in @register("source").')
+    refuse_unknown("kind", [kind], _LEADING)
+
+    def add(func: F) -> F:
+        _REGISTERED[kind][name or func.__name__] = func
+        return func
+
+    return add
+
+
+class Bound:
+    """A registered function with its options, checked before anything runs."""
+
+    def __init__(self, kind: str, entry: Any) -> None:
+        entry = {"name": entry} if isinstance(entry, str) else entry
+        if not isinstance(entry, Mapping) or not isinstance(entry.get("name"), str):
+            raise ValueError(f"A {kind} is a name, or a table with a name; got {entry!r}.")
+        name = entry["name"]
+        refuse_unknown(kind, [name], _REGISTERED[kind])
+        self.func = _REGISTERED[kind][name]
+        self.options = {option: value for option, value in entry.items() if option != "name"}
+        self.training_only = getattr(self.func, "training_only", False)
+
+        signature = inspect.signature(self.func)
+        parameters = list(signature.parameters.values())[_LEADING[kind] :]
+        if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
+            known = [parameter.name for parameter in parameters]
+            refuse_unknown(f"option of the {kind} {name!r}:", self.options, known)
+        try:
+            signature.bind(*[None] * _LEADING[kind], **self.options)
+        except TypeError as error:
+            raise ValueError(f"The {kind} {name!r} is {error}.") from error
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.func(*arguments, **self.options)

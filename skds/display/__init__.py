@@ -1,0 +1,1 @@
+"""Sets as text, HTML and plots."""

@@ -1,0 +1,130 @@
+"""Statistics of each entry, gathered in chunks."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from skds.arguments import optional_module
+from skds.columns.base import Column, chunks
+from skds.columns.convert import as_column, dense, has_rows, numeric
+from skds.columns.ragged import flat_values
+from skds.display.grid import Grid, Line
+from skds.display.grouping import facts_of, group_name, grouped
+from skds.keys import Key, keyify, name_of, unique_names
+from skds.ops.moments import Moments
+from skds.progress import Advance, progress
+from skds.skdict import SKDict
+
+_COUNTS = ("rows", "nan", "inf")
+_COLUMNS = ["rows", "min", "max", "mean", "std", "nan", "inf", "sum", "effective", "negative"]
+_MOST_LINES = 100
+
+
+def _statistics(column: Column, is_weight: bool, advance: Advance) -> dict[str, Any]:
+    found: dict[str, Any] = {"rows": len(column)}
+    if column.dtype.kind not in "biuf":
+        advance(len(column))
+        return found
+    moments, ends, nan, infinite = Moments(), [], 0, 0
+    sums = np.zeros(3)
+    for (block,) in chunks(column, widen=max(1, 16 // column.dtype.itemsize)):
+        values = np.ma.compressed(flat_values(block))
+        nan += np.ma.count_masked(flat_values(block))
+        if not (is_finite := np.isfinite(values)).all():
+            nan, infinite = nan + np.isnan(values).sum(), infinite + np.isinf(values).sum()
+            values = values[is_finite]
+        if len(values):
+            ends += [values.min().item(), values.max().item()]
+            moments.add(values)
+        if is_weight:
+            wide = values.astype(np.float64)
+            sums += wide.sum(), wide @ wide, (wide < 0).sum()
+        advance(len(block))
+    if ends:
+        spread = float(np.sqrt(max(moments.variance, 0)))
+        found |= {"min": min(ends), "max": max(ends), "mean": float(moments.mean), "std": spread}
+    found |= {"nan": int(nan), "inf": int(infinite)}
+    if is_weight:
+        total, squares, negative = sums.tolist()
+        effective = total**2 / squares if squares else 0.0
+        found |= {
+            "sum": total,
+            "effective": effective,
+            "negative": negative / (moments.weight or 1),
+        }
+    return found
+
+
+def describe(data: SKDict, weight: Any, parts: Key) -> "Summary":
+    columns = {key: as_column(key, value) for key, value in data.items() if has_rows(value)}
+    weights = [] if weight is None else data._selected(keyify(weight))
+    for key in weights:
+        numeric(key, dense(key, data[key]))
+    with progress("Describing", sum(map(len, columns.values()))) as advance:
+        found = {key: _statistics(c, key in weights, advance) for key, c in columns.items()}
+    groups = grouped({key: facts_of(column) for key, column in columns.items()}, parts)
+    return Summary(found, groups, parts)
+
+
+def _formatted(name: str, value: Any) -> str:
+    if name == "negative":
+        return f"{value:.1%}"
+    return f"{value:,}" if isinstance(value, int) and name in _COUNTS else f"{value:.5g}"
+
+
+class Summary:
+    """What `DSS.describe` found. It shows as a table, and a key gives one entry's figures.
+
+    ``min``, ``max``, ``mean`` and ``std`` are unweighted and cover the finite values; ``nan``
+    also counts masked ones. Weights have a ``sum``, an ``effective`` sample size (the squared
+    sum over the sum of squares) and the share of them that are ``negative``.
+
+    Examples
+    --------
+    >>> DSS(w=[1.0, 1.0, -1.0, 3.0]).describe(weight="w")["w"]["negative"]
+    0.25
+    """
+
+    def __init__(
+        self, found: Mapping[Key, dict[str, Any]], groups: Mapping[Key, list[Key]], parts: Key
+    ) -> None:
+        self._found, self._groups, self._parts = found, groups, parts
+
+    def __getitem__(self, key: Any) -> dict[str, Any]:
+        stored = SKDict((stored, stored) for stored in self._found)[key]
+        if isinstance(stored, SKDict):
+            return {name: dict(self._found[full]) for name, full in stored.pretty.items()}
+        return dict(self._found[stored])
+
+    def to_pandas(self) -> Any:
+        """Return a ``DataFrame`` with a row for each entry, named as in `pretty`.
+
+        Examples
+        --------
+        >>> float(DSS(x=[1, 3]).describe().to_pandas().loc["x", "mean"])
+        2.0
+        """
+        used = [name for name in _COLUMNS if any(name in row for row in self._found.values())]
+        names = list(unique_names(self._found).values())
+        return optional_module("pandas", "pandas").DataFrame(self._found.values(), names, used)
+
+    def _grid(self) -> Grid:
+        grid = Grid("Summary", ["group", "entry", *_COLUMNS], _COLUMNS)
+        for group, keys in self._groups.items():
+            for i, key in enumerate(keys):
+                row = self._found[key]
+                names = ["" if i else group_name(group, self._parts), name_of(key - group)]
+                cells = [_formatted(name, row[name]) if name in row else "" for name in _COLUMNS]
+                grid.lines.append(
+                    Line(names + cells, not i, bool(row.get("nan") or row.get("inf")))
+                )
+        if (hidden := len(grid.lines) - _MOST_LINES) > 0:
+            grid.lines[_MOST_LINES:] = [Line(["", f"{hidden:,} more: see to_pandas()"], True)]
+        return grid
+
+    def __repr__(self) -> str:
+        return self._grid().text()
+
+    def _repr_html_(self) -> str:
+        return self._grid().html()

@@ -1,0 +1,1 @@
+"""The classes that users hold: signatures, docstrings and delegation, one topic a file."""

@@ -1,0 +1,174 @@
+"""The methods that show and check a set."""
+
+from typing import Any
+
+import numpy as np
+
+from skds.arguments import whole_number
+from skds.columns.base import Array
+from skds.columns.convert import as_column
+from skds.display import plots
+from skds.display.histograms import Feature, histograms
+from skds.display.overview import overview
+from skds.display.summary import Summary, describe
+from skds.keys import key_list, keyify, listing, name_of, show, tags_in
+from skds.ops.leaks import leaks
+from skds.ops.parts import common_length
+from skds.randomness import RngLike, as_rng
+from skds.sets.base import RowSet
+
+
+class Exploring(RowSet):
+    def __repr__(self) -> str:
+        return overview(self, self._parts).text()
+
+    def _repr_html_(self) -> str:
+        return overview(self, self._parts).html()
+
+    def describe(self, weight: Any = None) -> Summary:
+        """Return each entry's rows, range, mean, spread, and counts of NaN and infinity.
+
+        Parameters
+        ----------
+        weight : tag, optional
+            The entries with this tag also get their sum, effective sample size and negative share.
+
+        Examples
+        --------
+        >>> DSS(x=[1.0, 3.0, np.nan]).describe()
+        Summary
+        entry  rows  min  max  mean  std  nan  inf
+        x         3    1    3     2    1    1    0
+        """
+        return describe(self, weight, self._parts)
+
+    def leaks(self, *names: Any, parts: Any = None) -> dict[tuple[Any, Any], Array]:
+        """Find the rows that parts have in common, by a 64-bit hash of each.
+
+        Parameters
+        ----------
+        *names : keys
+            The columns to compare, such as an id. By default, whole rows.
+        parts : list of keys, optional
+            By default, the parts of the split.
+
+        Returns
+        -------
+        dict
+            For each pair ``(a, b)`` with a leak, the rows of ``b`` that are in ``a`` too. It is
+            empty if there is none.
+
+        Examples
+        --------
+        >>> DSS(train=dict(id=[1, 2]), valid=dict(id=[3, 2])).leaks("id")
+        {('train', 'valid'): array([1])}
+        """
+        found = [tag for tag in tags_in(self) if tag in self._parts]
+        return leaks(self, names, found if parts is None else key_list(parts))
+
+    def plot_hist(
+        self,
+        name: Any,
+        *,
+        column: int | None = None,
+        by: Any = None,
+        weight: Any = None,
+        bins: Any = 30,
+        range: tuple[float, float] | None = None,
+        density: bool = True,
+        ratio: tuple[Any, Any] | None = ("train", "valid"),
+        ax: Any = None,
+    ) -> Any:
+        """Overlay the histograms of a feature in every group, with errors. Needs matplotlib.
+
+        Parameters
+        ----------
+        name : key
+            The feature. Each item of a ragged row counts; NaN and infinity do not.
+        column : int, optional
+            Which feature of a matrix.
+        by : key, optional
+            A label column, each class of which gets its own curve.
+        weight : tag, optional
+        bins, range
+            As for ``np.histogram``: a number or the edges, and the span.
+        density : bool
+            Give each histogram an area of 1.
+        ratio : pair of parts, or None
+            Where the set has both, a lower panel shows the ratio of their densities.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            Those of the histograms.
+
+        Examples
+        --------
+        >>> DSS(sig=dict(pt=[1.0, 2.0]), bkg=dict(pt=[0.5, 1.0])).plot_hist("pt").get_xlabel()
+        'pt'
+        """
+        edges, curves = histograms(
+            self, Feature(name, column, by, weight), bins, range, self._parts
+        )
+        title = name_of(keyify(name)) + ("" if column is None else f"[{column}]")
+        return plots.draw_histograms(edges, curves, title, density, ratio, ax)
+
+    def plot_counts(self, weight: Any = None, *, ax: Any = None) -> Any:
+        """Draw the rows of each group and part as bars. Needs matplotlib.
+
+        Parameters
+        ----------
+        weight : tag, optional
+            Adds a panel with the sums of these entries.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            Those of the row counts.
+
+        Examples
+        --------
+        >>> DSS(sig=dict(w=[1.0]), bkg=dict(w=[2.0, 3.0])).plot_counts("w").get_xlabel()
+        'rows'
+        """
+        return plots.draw_counts(self, weight, self._parts, ax)
+
+    def plot_samples(
+        self, name: Any, n: int = 16, *, label: Any = None, rng: RngLike = None, ax: Any = None
+    ) -> Any:
+        """Draw a grid of random rows, as images or as series. Needs matplotlib.
+
+        Rows are images if they have two axes longer than 4, or three that end in 1, 3 or 4.
+
+        Parameters
+        ----------
+        name : key
+        n : int
+        label : key, optional
+            The column of the titles.
+        rng : int, Generator, RandomState or None
+        ax : Axes or array of Axes, optional
+            One for each row to draw.
+
+        Returns
+        -------
+        array of matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> DSS(image=np.zeros((20, 8, 8))).plot_samples("image", 16).shape
+        (2, 8)
+        """
+        columns = []
+        for key in map(keyify, [name] if label is None else [name, label]):
+            if not self._is_leaf(key):
+                found = listing(map(show, self._selected(key)))
+                raise ValueError(f"{show(key)} stands for {found}. Select one group first.")
+            columns.append((key, as_column(key, self[key])))
+        count = common_length(dict(columns))
+        generator = np.random.default_rng(list(as_rng(rng).bytes(8)))
+        rows = generator.choice(count, min(count, whole_number("n", n)), replace=False)
+        labels = None if label is None else columns[1][1]
+        return plots.draw_samples(*columns[0], labels, np.sort(rows), ax)

@@ -1,0 +1,221 @@
+"""Batches from an iterable of records."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, count, islice
+from typing import Any
+
+import numpy as np
+
+from skds.arguments import whole_number
+from skds.export import tfdata
+from skds.export.layout import Layout
+from skds.keys import Key, shared_keys
+from skds.loading.gather import Batch, Block
+from skds.loading.processing import ProcessingError, collated, float_type, with_floats
+from skds.randomness import Purpose, RngLike, draw_seed, stream
+from skds.sets.kinds import DSS
+from skds.skdict import SKDict
+
+_DRAWS_AT_ONCE = 1024
+
+
+class Stream:
+    """Batches from records that cannot be indexed, such as the lines of a file.
+
+    Each pass over the source gives each record once, and ends with its own short batch.
+
+    Parameters
+    ----------
+    source : iterable, or a function that returns one
+        A function is called anew for each pass. An iterator allows just one pass.
+    batch_size : int
+    transform : callable, optional
+        ``transform(record, training)`` yields any number of records. After it, a record is a
+        mapping from names to values, or a tuple, whose positions become the tags.
+    training : bool
+        Go round the source through a shuffle buffer. ``False`` gives one pass in order.
+    passes : int, optional
+        How often a loop goes round in training. By default, without end.
+    buffer : int
+        Records held for shuffling.
+    rng : int, Generator, RandomState or None
+    drop_remainder : bool
+        In training, leave out each pass's short batch.
+    cast_floats : dtype, optional
+        Convert every float entry to this type.
+
+    Examples
+    --------
+    >>> def words(line, training):
+    ...     for word in line.split():
+    ...         yield {"length": len(word)}
+    >>> batches = Stream(["to be", "or not"], 3, transform=words, training=False)
+    >>> [batch["length"].tolist() for batch in batches]
+    [[2, 2, 2], [3]]
+    """
+
+    def __init__(
+        self,
+        source: Iterable[Any] | Callable[[], Iterable[Any]],
+        batch_size: int,
+        *,
+        transform: Callable[[Any, bool], Any] | None = None,
+        training: bool = True,
+        passes: int | None = None,
+        buffer: int = 10_000,
+        rng: RngLike = None,
+        drop_remainder: bool = False,
+        cast_floats: Any = None,
+    ) -> None:
+        self._source, self._transform, self._training = source, transform, training
+        self._batch_size = whole_number("batch_size", batch_size)
+        self._buffer = whole_number("buffer", buffer)
+        self._passes = None if passes is None else whole_number("passes", passes)
+        self._smallest = self._batch_size if drop_remainder and training else 1
+        self._floats = float_type(cast_floats)
+        self._seed = draw_seed(rng)
+        self._started = 0
+        self._peeked: list[Iterator[Batch]] = []
+
+    def __iter__(self) -> Iterator[DSS]:
+        return map(DSS._adopting, self._loop())
+
+    def _loop(self) -> Iterator[Batch]:
+        return self._peeked.pop() if self._peeked else self._batches()
+
+    def _batches(self) -> Iterator[Batch]:
+        for _ in islice(count(), self._passes if self._training else 1):
+            records = self._records()
+            if self._training:
+                rng = stream(self._seed, Purpose.ORDER, self._started)
+                records = _shuffled(records, self._buffer, rng)
+            is_empty = True
+            while len(group := list(islice(records, self._batch_size))) >= self._smallest:
+                is_empty = False
+                yield self._batch(group)
+            if is_empty and self._training and self._passes is None:
+                raise ValueError(
+                    "A pass over the source gave no batch, so going round never would."
+                )
+
+    def _records(self) -> Iterator[dict[Key, Any]]:
+        source = self._source if isinstance(self._source, Iterable) else self._source()
+        if self._started and isinstance(self._source, Iterator):
+            raise RuntimeError(
+                "The source is an iterator, and is used up after one pass. Give a list, or a "
+                "function that returns a new iterator, or pass passes=1."
+            )
+        self._started += 1
+        for number, record in enumerate(source):
+            yield from map(_flat, self._transformed(number, record))
+
+    def _transformed(self, number: int, record: Any) -> Iterator[Any]:
+        try:
+            result = (
+                [record] if self._transform is None else self._transform(record, self._training)
+            )
+            yield from [result] if isinstance(result, Mapping) else () if result is None else result
+        except Exception as error:
+            raise ProcessingError(
+                f"transform failed on record {number}: {type(error).__name__}: {error}"
+            ) from error
+
+    def _batch(self, records: list[dict[Key, Any]]) -> Batch:
+        for record in records:
+            if record.keys() != records[0].keys():
+                shared_keys({"one record": records[0], "another": record})
+        columns = {key: collated([record[key] for record in records]) for key in records[0]}
+        return {key: with_floats(values, self._floats) for key, values in columns.items()}
+
+    def _blocks(self) -> Iterator[Block]:
+        return map(Block, self._loop())
+
+    def dataset(
+        self,
+        *,
+        x: Any = None,
+        y: Any = None,
+        w: Any = None,
+        model: Any = None,
+        specs: Mapping[Any, Any] | None = None,
+    ) -> Any:
+        """Return a ``tf.data.Dataset``, each pass over which is one loop over this stream.
+
+        Parameters
+        ----------
+        x, y, w, model, specs
+            As for `DSS.dataset`.
+
+        Examples
+        --------
+        >>> records = [{"x": 1.0}, {"x": 2.0}]
+        >>> next(iter(Stream(records, 2, training=False).dataset(x="x"))).numpy()
+        array([1., 2.])
+        """
+        return self._dataset(Layout(x, y, w, model), specs)
+
+    def _dataset(self, layout: Layout, specs: Mapping[Any, Any] | None) -> Any:
+        batches = self._loop()
+        if (first := next(batches, None)) is None:
+            raise ValueError("The stream has no batch from which to learn the shapes.")
+        self._peeked.append(chain([first], batches))  # so that no record is lost or doubled
+        dataset = tfdata.from_passes(self._blocks, tfdata.Elements(first, layout, specs, None))
+        return tfdata.finished(dataset, repeat=False, is_shard=False)
+
+    def kfeed(
+        self,
+        x: Any,
+        y: Any,
+        w: Any = None,
+        *,
+        valid: "Stream | None" = None,
+        model: Any = None,
+        specs: Mapping[Any, Any] | None = None,
+        **fit_kwargs: Any,
+    ) -> dict[str, Any]:
+        """Return the keyword arguments for Keras's ``model.fit``.
+
+        Parameters
+        ----------
+        x, y, w, model, specs
+            As for `DSS.dataset`.
+        valid : Stream, optional
+            One with ``training=False``.
+        **fit_kwargs
+            Arguments of ``fit``. An endless stream needs `steps_per_epoch`.
+
+        Examples
+        --------
+        >>> list(Stream([{"x": 1.0, "y": 0}], 1).kfeed("x", "y", steps_per_epoch=10))
+        ['x', 'shuffle', 'steps_per_epoch']
+        """
+        if self._training and self._passes is None and not fit_kwargs.get("steps_per_epoch"):
+            raise TypeError("This stream never ends: pass steps_per_epoch=, or give it passes=.")
+        if valid is not None and valid._training:
+            raise ValueError("The valid stream must be made with training=False.")
+        weighted = Layout(x, y, w, model, fit_kwargs.pop("class_weight", None))
+        result = {"x": self._dataset(weighted, specs), "shuffle": False}
+        if valid is not None:
+            result["validation_data"] = valid._dataset(Layout(x, y, w, model), specs)
+        return result | fit_kwargs
+
+
+def _flat(record: Any) -> dict[Key, Any]:
+    if not isinstance(record, Mapping | tuple) or not record:
+        raise TypeError(
+            f"A record must be a mapping or a tuple of values, got {record!r:.80}. "
+            "Make it one in transform=."
+        )
+    named = record._asdict() if hasattr(record, "_asdict") else record
+    flat = SKDict(named if isinstance(named, Mapping) else enumerate(named))
+    # Copied, since a reader may fill the same array again for its next record.
+    return {key: v.copy() if isinstance(v, np.ndarray) else v for key, v in flat.items()}
+
+
+def _shuffled(records: Iterator[Any], size: int, rng: np.random.Generator) -> Iterator[Any]:
+    held = list(islice(records, size))
+    places = chain.from_iterable(rng.integers(size, size=_DRAWS_AT_ONCE).tolist() for _ in count())
+    for record, place in zip(records, places, strict=False):
+        yield held[place]
+        held[place] = record
+    yield from (held[place] for place in rng.permutation(len(held)))

@@ -2,9 +2,9 @@
 
 import errno
 import os
-import sys
+import resource
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -106,19 +106,18 @@ def _reopen(
     return array
 
 
+def _descriptors_in_use() -> int:
+    """Roughly: the lowest free number, past the few gaps that loading a file leaves."""
+    with ExitStack() as opened:
+        return max(opened.enter_context(Path(os.devnull).open("rb", 0)).fileno() for _ in range(6))
+
+
 @contextmanager
 def descriptor_room(path: Path) -> Iterator[None]:
     """Make room for the descriptor that a mapping keeps open, or explain the limit."""
-    if sys.platform == "win32":
-        yield
-        return
-    import resource
-
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:
-        lowest_free = os.open(os.devnull, os.O_RDONLY)
-        os.close(lowest_free)
-        if 0 < soft < 2 * lowest_free and soft != hard:
+        if 0 < soft < 2 * _descriptors_in_use() and soft != hard:
             soft = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
             resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
         yield

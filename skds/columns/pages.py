@@ -5,15 +5,13 @@ costs a system call, so hints are given only when touching a few of the rows had
 """
 
 import mmap
+import resource
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 _HAS_HINTS = hasattr(mmap, "MADV_WILLNEED")
-if _HAS_HINTS:
-    import resource
-
 _PROBED_ROWS = 32
 _BRIDGED_PAGES = 2  # reading a gap this small is cheaper than another request
 _HINT_PAGES = (128 << 10) // mmap.PAGESIZE  # Linux ignores a hint beyond its read-ahead size

@@ -51,7 +51,7 @@ def _statistics(column: Column, is_weight: bool, advance: Advance) -> dict[str, 
         found |= {
             "sum": total,
             "effective": effective,
-            "negative": negative / (moments.weight or 1),
+            "negative": negative / float(moments.weight or 1),
         }
     return found
 

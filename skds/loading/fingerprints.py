@@ -28,8 +28,9 @@ def digest(value: Any) -> str:
 
 
 def _is_library(module: Any) -> bool:
-    if getattr(module, "__name__", "__main__") == "__main__":
-        return False
+    package = getattr(module, "__name__", "__main__").partition(".")[0]
+    if package in ("__main__", "skds"):
+        return package == "skds"
     path = getattr(module, "__file__", None)
     return path is None or "-packages" in path or path.startswith(sysconfig.get_path("stdlib"))
 

@@ -80,8 +80,9 @@ class Chunked(InOrder):
         self._chunk, self._window, self._seed, self._epoch = chunk, window, seed, epoch
         rng = stream(seed, Purpose.ORDER, epoch)
         self._shift = int(rng.integers(count))  # other chunk borders in each epoch
-        strata = np.array_split(np.arange(count // chunk), _STRATA)
-        turns = np.full((len(strata[0]), _STRATA), -1)
+        borders = np.arange(1, _STRATA) * (count // chunk) // _STRATA
+        strata = np.split(np.arange(count // chunk), borders)
+        turns = np.full((max(map(len, strata)), _STRATA), -1)
         for place, stratum in zip(rng.permutation(_STRATA), strata, strict=True):
             turns[: len(stratum), place] = rng.permutation(stratum)
         self._chunks = np.append(turns[turns >= 0], count // chunk)  # the short one comes last

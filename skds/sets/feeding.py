@@ -276,7 +276,7 @@ class Feeding(RowSet):
             Decides the order of a stream. Arrays are shuffled by Keras, which
             ``keras.utils.set_random_seed`` seeds.
         model : keras.Model, optional
-            As for `dataset`. Needed for weights by name on a model with a list of outputs.
+            As for `dataset`. Needed to weight named targets when the outputs are a list.
         **fit_kwargs
             Arguments of ``fit``, options of `loader`, and `specs`. Pass `batch_size`,
             `initial_epoch`, `steps_per_epoch`, `class_weight` and `callbacks` here rather than to

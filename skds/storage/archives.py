@@ -124,7 +124,7 @@ def write_hdf5(data: Mapping[Key, Any], path: Path) -> None:
             for block in blocks:
                 rows = slice(start, start := start + len(block)) if shape else ()
                 if block.size:
-                    dataset[rows] = block.astype(stored, copy=False)
+                    dataset[rows] = block.astype(stored)
 
         file.attrs[_INDEX] = _write_entries(data, write)
 
@@ -137,7 +137,7 @@ class _StoredRows(LazyColumn):
         self._dataset, self._dtype = dataset, dtype
 
     def _read(self, rows: Rows) -> Any:
-        return self._dataset[rows].astype(self._dtype, copy=False)
+        return self._dataset[rows].astype(self._dtype, copy=False).view(self._dtype)
 
 
 def _from_dataset(h5py: Any, dataset: Any) -> Any:

@@ -44,7 +44,7 @@ def from_uproot(arrays: Any) -> dict[Key, Column]:
     if isinstance(arrays, Mapping):
         return {keyify(name): _branch(name, values) for name, values in arrays.items()}
     if type(arrays).__module__.startswith("pandas"):
-        return from_uproot({name: _cells(series) for name, series in arrays.items()})
+        return from_uproot({name: series.to_numpy() for name, series in arrays.items()})
     columns: dict[Key, Column] = {}
     for name in arrays.fields:
         if arrays[name].fields:  # as from how="zip"
@@ -52,10 +52,6 @@ def from_uproot(arrays: Any) -> dict[Key, Column]:
         else:
             columns[keyify(name)] = as_column(keyify(name), arrays[name])
     return columns
-
-
-def _cells(series: Any) -> Any:
-    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array._data
 
 
 def _branch(name: Any, values: Any) -> Column:

@@ -44,12 +44,12 @@ def raw_bytes(block: Array) -> Any:
 class _GrowingFile:
     """An npy file that is whole after each append, and holds no descriptor in between."""
 
-    def __init__(self, path: Path, empty: Array) -> None:
+    def __init__(self, path: Path, empty: Array, mode: int) -> None:
         self.path = path
         self.empty = empty
         self.rows = 0
-        with path.open("xb") as file:
-            file.write(header(empty.dtype, empty.shape))
+        path.touch(mode, exist_ok=False)
+        path.write_bytes(header(empty.dtype, empty.shape))
 
     def append(self, block: Array) -> None:
         self.rows += len(block)
@@ -62,8 +62,8 @@ class _GrowingFile:
     def widened(self, dtype: np.dtype[Any]) -> "_GrowingFile":
         narrow = self.path.rename(self.path.with_suffix(".narrow"))
         old = np.load(narrow, mmap_mode="r", max_header_size=MAX_HEADER_BYTES)
+        wide = _GrowingFile(self.path, np.zeros(self.empty.shape, dtype), narrow.stat().st_mode)
         narrow.unlink()
-        wide = _GrowingFile(self.path, np.zeros(self.empty.shape, dtype))
         for (block,) in chunks(old, widen=dtype.itemsize // old.itemsize + 1):
             wide.append(block)
         return wide
@@ -72,15 +72,17 @@ class _GrowingFile:
 class EntryWriter:
     """Appends rows to an entry's file, and to its offsets file if it is ragged."""
 
-    def __init__(self, key: Key, first: Column, path: Path, offsets_path: Path) -> None:
+    def __init__(self, key: Key, first: Column, path: Path, offsets_path: Path, mode: int) -> None:
         refuse_unstorable(key, first)
         self._key = key
         empty = no_rows(first)
         self._offsets = None
         with self._naming_failures(path):
-            self._values = _GrowingFile(path, np.array(empty.values if is_ragged(first) else empty))
+            self._values = _GrowingFile(
+                path, np.array(empty.values if is_ragged(first) else empty), mode
+            )
             if is_ragged(first):
-                self._offsets = _GrowingFile(offsets_path, np.zeros(0, np.int64))
+                self._offsets = _GrowingFile(offsets_path, np.zeros(0, np.int64), mode)
                 self._offsets.append(np.zeros(1, np.int64))
 
     @property

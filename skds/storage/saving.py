@@ -71,7 +71,7 @@ class _Save:
                 path.write_bytes(header(column.dtype, ()) + raw_bytes(column))
                 self._paths[key] = [path]
             else:
-                self._writers[key] = EntryWriter(key, column, path, offsets_path)
+                self._writers[key] = EntryWriter(key, column, path, offsets_path, mode=0o666)
                 self._paths[key] = self._writers[key].paths
 
     def _claim(self, names: set[str], entries: Mapping[Key, Column]) -> None:

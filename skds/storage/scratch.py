@@ -47,10 +47,14 @@ def spill_batches(
             shared_keys({"the first chunk": writers or batch, "a later one": batch})
             for key, column in batch.items():
                 if key not in writers:
-                    paths = (
-                        parent / f"{prefix}{len(writers)}{end}.npy" for end in ("", "-offsets")
+                    stem = parent / f"{prefix}{len(writers)}"
+                    writers[key] = EntryWriter(
+                        key,
+                        column,
+                        stem.with_suffix(".npy"),
+                        stem.with_suffix(".offsets.npy"),
+                        mode=0o600,
                     )
-                    writers[key] = EntryWriter(key, column, *paths)
                 with progress(f"Writing {name_of(key)}", len(column)) as advance:
                     writers[key].append(column, advance)
         arrays = {key: list(map(_mapped, writer.paths)) for key, writer in writers.items()}

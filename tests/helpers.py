@@ -1,0 +1,71 @@
+import os
+import subprocess
+import sys
+import textwrap
+import time
+
+import numpy as np
+import psutil
+import pytest
+
+from skds import DSS
+
+KINDS = {"memory": DSS.load, "disk": DSS.to_disk, "lazy": DSS.lazy}
+each_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
+SHARES = {"train": 0.8, "valid": 0.2}
+
+
+def numbered(count, first=0):
+    """A set in which every entry tells its row."""
+    row = np.arange(first, first + count)
+    return DSS(row=row, x=np.stack([row, -row], axis=1).astype("float32"), y=row % 3)
+
+
+def assert_aligned(data):
+    row = np.asarray(data["row"])
+    np.testing.assert_array_equal(np.asarray(data["x"]), np.stack([row, -row], axis=1))
+    np.testing.assert_array_equal(np.asarray(data["y"]), row % 3)
+
+
+def rows_of(batches, name="row"):
+    return [np.asarray(batch[name]).tolist() for batch in batches]
+
+
+def flat(lists):
+    return [item for items in lists for item in items]
+
+
+def start_python(code, *arguments, **environment):
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        env={**os.environ, **environment},
+    )
+
+
+def output_of(process, timeout=240):
+    with process:
+        try:
+            out, err = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+    assert process.returncode == 0, err
+    return out.strip()
+
+
+def run_python(code, *arguments, **environment):
+    return output_of(start_python(code, *arguments, **environment))
+
+
+def workers_of(pid=None):
+    children = psutil.Process(pid).children()
+    return [child for child in children if "skds.loading.worker" in " ".join(child.cmdline())]
+
+
+def eventually(condition, seconds=5):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

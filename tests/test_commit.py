@@ -1,0 +1,84 @@
+"""Old or new, never mixed: real kills, a real write error and real concurrency."""
+
+import itertools
+import signal
+from pathlib import Path
+
+import numpy as np
+from helpers import output_of, run_python, start_python
+
+from skds import DSS, DSSDisk
+
+OLD = DSS(a=np.zeros(3), b=np.zeros(3), gone=np.zeros(3))
+NEW = DSS(a=np.ones(3), b=np.ones(3), added=np.ones(3))
+
+# Forks one saver for each step, which kills itself before that operation on the file system.
+KILLED_SAVES = """
+    import itertools, os, signal, sys
+    import numpy as np
+    from skds import DSS
+
+    for step in itertools.count():
+        DSS(a=np.zeros(3), b=np.zeros(3), gone=np.zeros(3)).to_npy(str(step))
+        if not (child := os.fork()):
+            calls = itertools.count()
+            def die(event, arguments):
+                is_step = event in ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir")
+                if is_step and next(calls) == step:
+                    os.kill(os.getpid(), signal.SIGKILL)
+            sys.addaudithook(die)
+            DSS(a=np.ones(3), b=np.ones(3), added=np.ones(3)).to_npy(str(step))
+            os._exit(0)
+        print(code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        if code != -signal.SIGKILL:
+            break
+"""
+
+
+def test_a_save_killed_at_any_step_leaves_one_whole_set():
+    *killed, last = map(int, run_python(KILLED_SAVES).split())
+    assert (set(killed), last) == ({-signal.SIGKILL}, 0)
+    outcomes = []
+    for folder in map(str, range(len(killed))):
+        before = sorted(Path(folder).rglob("*"))
+        loaded = DSS.from_npy(folder, verify=True)
+        assert sorted(Path(folder).rglob("*")) == before
+        outcomes.append([OLD, NEW].index(loaded))
+        DSS(extra=[7]).to_npy(folder, clean=False)
+        assert DSS.from_npy(folder, verify=True) == loaded | {"extra": [7]}
+    assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [0, 1]
+
+
+def test_a_failing_write_names_its_cause_and_leaves_the_old_set():
+    OLD.to_npy("set")
+    message = run_python("""
+        import resource, numpy as np, skds
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
+        try:
+            skds.DSS(a=np.ones(3), big=np.ones(100_000)).to_npy("set")
+        except OSError as error:
+            print(error)
+    """)
+    assert "File too large, while writing {'big'}" in message
+    assert DSS.from_npy("set", verify=True) == OLD
+    assert not Path("set/.skds-staging").exists()
+
+
+def test_two_writers_and_a_reader_never_see_a_mixture():
+    code = """
+        import sys, numpy as np, skds
+        for save in range(int(sys.argv[1]), 80, 2):
+            skds.DSS.fromkeys(["a", "b", f"only{save}"], np.full(2000, save)).to_npy("set")
+    """
+    DSS.fromkeys(["a", "b", "only0"], np.zeros(2000, int)).to_npy("set")
+    writers = [start_python(code, first) for first in (0, 1)]
+    seen = set()
+    for cls in itertools.cycle([DSS, DSSDisk]):
+        loaded = cls.from_npy("set")
+        save = int(loaded["a"][0])
+        assert loaded == DSS.fromkeys(["a", "b", f"only{save}"], np.full(2000, save))
+        seen.add(save)
+        if all(writer.poll() is not None for writer in writers):
+            break
+    list(map(output_of, writers))
+    assert len(seen) > 2

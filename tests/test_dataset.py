@@ -1,0 +1,179 @@
+import gc
+import threading
+import weakref
+
+import numpy as np
+import psutil
+import pytest
+import tensorflow as tf
+from helpers import SHARES, assert_aligned, each_kind, flat, numbered, rows_of, workers_of
+
+from skds import DSS, Buckets, Ragged
+
+
+def elements(dataset):
+    return list(dataset.as_numpy_iterator())
+
+
+@each_kind
+def test_the_sides_of_a_split_stay_fixed_and_each_pass_is_fresh(kind):
+    data = kind(numbered(100)).split(SHARES, rng=0)
+    for part in SHARES:
+        dataset = data[part].dataset(16, 0)
+        passes = [flat(rows_of(dataset)) for _ in range(3)]
+        assert all(sorted(rows) == list(data[part, "row"]) for rows in passes)
+        assert len(set(map(tuple, passes))) == 3
+
+
+def test_a_large_set_gives_the_loaders_batches():
+    data = numbered(300_007)
+    batches = elements(data.dataset(999, 3))
+    assert rows_of(batches) == rows_of(data.loader(999, rng=3))
+    assert_aligned(DSS.concatenate(*batches))
+
+
+def test_the_first_batch_of_sorted_classes_is_mixed():
+    assert 35 < elements(DSS(y=np.repeat([0, 1], 500)).dataset(100, 0, x="y"))[0].sum() < 65
+
+
+@pytest.mark.parametrize("options", [{}, {"process": {"y": abs}}])
+def test_the_tail(options):
+    kept, dropped = (numbered(10).dataset(4, drop_remainder=d, **options) for d in (False, True))
+    assert (len(kept), len(dropped)) == (3, 2)
+    assert sorted(flat(rows_of(kept))) == list(range(10))
+    assert dropped.element_spec["x"].shape == (4, 2)
+    endless = numbered(10).dataset(4, repeat=True, **options)
+    assert endless.cardinality() == tf.data.INFINITE_CARDINALITY
+    assert list(map(len, rows_of(endless.take(6)))) == [4, 4, 2] * 2
+
+
+def test_sets_built_in_different_orders_concatenate_unswapped():
+    first, second = DSS(a=[1], b=[2]).dataset(1), DSS(b=[2], a=[1]).dataset(1)
+    assert elements(first.concatenate(second)) == [{"a": 1, "b": 2}] * 2
+
+
+def test_structures():
+    data = DSS(inputs=dict(a=[1], b=[2]), target=dict(t=[3]), w=[4], id=np.array([{}, {}]))
+    assert elements(data.dataset(1, x="inputs", y="target", w="w")) == [({"a": 1, "b": 2}, 3, 4)]
+    by_position = data.dataset(1, x=[("inputs", "b"), "w"], y={"p": "w", "q": ("target", "t")})
+    assert elements(by_position) == [((2, 4), {"p": 4, "q": 3})]
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(6, dtype=">f8").reshape(3, 2),
+        np.arange(3, dtype=">i2"),
+        np.asfortranarray(np.arange(6).reshape(3, 2)),
+        np.arange(12)[::-4],
+        np.broadcast_to(np.arange(2), (3, 2)),
+        np.array([True, False, True]),
+        np.arange(3, dtype="float16"),
+        np.zeros((0, 2)),
+    ],
+)
+@each_kind
+def test_unusual_arrays_keep_their_values(array, kind):
+    assert flat(rows_of(kind(DSS(row=array)).dataset(2, shuffle=False))) == array.tolist()
+
+
+@pytest.mark.parametrize(
+    ("array", "remedy"),
+    [
+        (np.array(["2020"], "M8[D]"), "int64"),
+        (np.zeros(1, "i4,f4"), "each field"),
+        (np.ma.array([1], mask=[1]), "filled"),
+        (np.array([{}]), "process="),
+    ],
+)
+def test_arrays_that_no_tensor_holds_are_refused(array, remedy):
+    with pytest.raises(TypeError, match=f"{{'odd'}}.*{remedy}"):
+        DSS(odd=array).dataset(1)
+
+
+def test_text_is_not_cut():
+    data = DSS(row=np.arange(1, 5), text=["é", "b", "c", "dd"])
+    batches = elements(data.dataset(2, shuffle=False, process={"row": lambda n: "a" * n}))
+    assert flat(rows_of(batches)) == [b"a", b"aa", b"aaa", b"aaaa"]
+    assert elements(data.dataset(4, x="text", shuffle=False))[0][0].decode() == "é"
+
+
+@each_kind
+def test_ragged_entries_become_ragged_tensors(kind):
+    jets = [[1.0, 2.0], [], [3.0], [4.0], [5.0]]
+    dataset = kind(DSS(jets=Ragged.from_rows(jets))).dataset(2, x="jets", shuffle=False)
+    assert flat(batch.to_list() for batch in dataset) == jets
+
+
+def test_a_shape_that_varies_needs_a_spec():
+    data, options = DSS(n=[1, 1, 2, 3]), dict(x="n", shuffle=False, process={"n": np.ones})
+    with pytest.raises(tf.errors.OpError, match="specs="):
+        list(data.dataset(2, **options))
+    specs = {"n": tf.RaggedTensorSpec([None, None], tf.float64)}
+    lengths = [batch.row_lengths().numpy() for batch in data.dataset(2, specs=specs, **options)]
+    assert flat(lengths) == [1, 1, 2, 3]
+
+
+@pytest.mark.parametrize("options", [{}, {"process": {"y": abs}}])
+def test_a_rank_with_no_share_of_the_tail_still_takes_the_step(options):
+    dataset = numbered(9).dataset(4, shuffle=False, shard=(1, 2), **options)
+    assert (len(dataset), rows_of(dataset)) == (3, [[2, 3], [6, 7], []])
+
+
+def test_loader_options_give_the_loaders_batches():
+    options = dict(
+        rng=0,
+        sampler=Buckets("y"),
+        steps_per_epoch=3,
+        process={"y": lambda y: y + 1},
+        transform=lambda batch, rng: batch | {"noise": rng.uniform(size=batch.blen)},
+        index="i",
+        cast_floats="float32",
+    )
+    loader, dataset = (
+        numbered(20).loader(4, **options),
+        numbered(20).dataset(4, workers=2, **options),
+    )
+    for _ in range(2):
+        assert list(map(DSS, elements(dataset))) == list(loader)
+    del dataset
+    gc.collect()
+    assert not workers_of()
+
+
+def test_a_loaders_dataset_counts_resumes_and_replays():
+    expected = rows_of(flat([numbered(10).loader(2, rng=0)] * 3))
+    first, second = numbered(10).loader(2, rng=0), numbered(10).loader(2, rng=0)
+    assert rows_of(first.dataset().take(3)) == expected[:3]
+    second.load_state_dict(first.state_dict())
+    dataset = second.dataset()
+    assert (len(dataset), rows_of(dataset)) == (5, expected[3:5])
+    second.replay([0, 0])
+    assert rows_of(dataset) + rows_of(dataset) == [[0, 0], *expected[5:14]]
+
+
+def test_an_iterator_outlives_its_dataset():
+    iterator = iter(numbered(4).dataset(2, shuffle=False).map(lambda batch: batch["row"]))
+    gc.collect()
+    assert [rows.numpy().tolist() for rows in iterator] == [[0, 1], [2, 3]]
+
+
+def test_exporting_again_and_again_leaks_nothing():
+    def export():
+        x = np.ones((2000, 128))
+        batches = iter(DSS(x=x).dataset(200, x="x"))
+        for _ in range(3):
+            next(batches)
+        return weakref.ref(x)
+
+    def usage():
+        gc.collect()
+        process = psutil.Process()
+        return np.array([process.memory_info().rss, threading.active_count(), process.num_fds()])
+
+    for _ in range(20):
+        export()
+    before = usage()
+    sources = [export() for _ in range(200)]
+    assert (usage() - before <= [40e6, 2, 0]).all()  # the sources come to 400 MB
+    assert sum(source() is not None for source in sources) == 0

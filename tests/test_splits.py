@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+from helpers import KINDS, SHARES, assert_aligned, each_kind, flat, numbered, run_python
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import model_selection
+
+from skds import DSS, out_of_fold
+
+
+def test_ten_rows_are_always_eight_and_two():
+    assert {numbered(10).split(SHARES, rng=seed)["valid"].blen for seed in range(50)} == {2}
+
+
+def test_seeds_keep_their_splits():
+    data = numbered(20) | {"g": np.arange(20) // 2}
+    rules = [{}, {"stratify": "y"}, {"group": "g"}, {"group": "g", "stratify": "y"}, {"ids": "row"}]
+    assert [data.split(SHARES, rng=0, **rule)["valid", "row"].tolist() for rule in rules] == [
+        [1, 5, 14, 15],
+        [0, 2, 10, 11],
+        [4, 5, 14, 15],
+        [12, 13, 14, 15],
+        [2, 8],
+    ]
+
+
+@given(
+    st.integers(40, 120),
+    st.lists(st.integers(2, 5), min_size=2, max_size=4),
+    st.sampled_from([{}, {"stratify": "y"}, {"group": "g"}, {"group": "g", "stratify": "y"}]),
+    st.integers(0, 99),
+)
+def test_parts_are_disjoint_complete_and_alike_for_every_kind(count, weights, rule, seed):
+    shares = {f"part{i}": weight / sum(weights) for i, weight in enumerate(weights)}
+    source = numbered(count) | {"g": np.random.default_rng(seed).integers(count // 3, size=count)}
+    first, *others = (kind(source).split(shares, rng=seed, **rule) for kind in KINDS.values())
+    assert all(other == first for other in others)
+    parts = [first[name] for name in shares]
+    assert sorted(flat(part["row"] for part in parts)) == list(range(count))
+    for part, share in zip(parts, shares.values(), strict=True):
+        assert_aligned(part)
+        assert (np.diff(part["row"]) > 0).all()
+        if "group" not in rule:
+            assert abs(part.blen - share * count) < 1
+        if rule == {"stratify": "y"}:
+            quotas = np.bincount(source["y"]) * part.blen / count
+            assert (abs(np.bincount(part["y"], minlength=3) - quotas) < 1).all()
+    if "group" in rule:
+        assert sum(len(set(part["g"])) for part in parts) == len(set(source["g"]))
+
+
+def test_stratified_counts_match_scikit_learn():
+    y = np.repeat([0, 1, 2], [700, 250, 50])
+    _, theirs = model_selection.train_test_split(y, test_size=0.2, stratify=y, random_state=0)
+    ours = DSS(y=y).split(SHARES, stratify="y", rng=0)["valid", "y"]
+    assert np.bincount(ours).tolist() == np.bincount(theirs).tolist()
+
+
+def test_chronological_folds_match_scikit_learn():
+    theirs = [valid.tolist() for _, valid in model_selection.KFold(3).split(np.arange(11))]
+    assert [f["valid", "row"].tolist() for f in numbered(11).folds(3, shuffle=False)] == theirs
+
+
+def test_stratified_groups_are_as_even_as_scikit_learns():
+    rng = np.random.default_rng(0)
+    patient = rng.integers(150, size=3000)
+    y = (rng.uniform(size=150) < 0.2)[patient]
+    splitter = model_selection.StratifiedGroupKFold(5, shuffle=True, random_state=0)
+    theirs = [y[valid] for _, valid in splitter.split(y, y, patient)]
+    folds = DSS(y=y, patient=patient).folds(5, stratify="y", group="patient", rng=0)
+    ours = [fold["valid", "y"] for fold in folds]
+    assert np.ptp([y.sum() for y in ours]) <= np.ptp([y.sum() for y in theirs]) + 2
+    assert np.ptp([len(y) for y in ours]) <= 10
+
+
+def test_a_group_does_not_straddle_across_over():
+    data = DSS(a=dict(g=np.arange(40) // 2), b=dict(g=np.arange(60) // 3))
+    split = data.split(SHARES, over=["a", "b"], group="g", rng=0)
+    assert split.fuse("a", "b").leaks("g") == {}
+
+
+def test_ids_move_nobody():
+    def valid(ids):
+        return set(DSS(id=ids).split(SHARES, ids="id")["valid", "id"].tolist())
+
+    before = valid(np.arange(1000))
+    assert 160 < len(before) < 240
+    assert {i for i in valid(np.arange(2000)[::-1].astype(">u4")) if i < 1000} == before
+
+
+def test_text_ids_are_the_same_in_every_process():
+    code = """
+        import skds
+        data = skds.DSS(id=[f"p{i}" for i in range(12)])
+        print(*data.split({"a": 0.5, "b": 0.5}, ids="id")["b", "id"])
+    """
+    assert {run_python(code, PYTHONHASHSEED=seed) for seed in "12"} == {"p4 p5 p7 p10 p11"}
+
+
+@each_kind
+def test_out_of_fold_predictions_return_to_source_order(kind):
+    data = kind(DSS(a=numbered(11), b=numbered(9, first=11)))
+    folds = data.folds(3, over=["a", "b"], index="source", rng=0)
+    valid = [fold.fuse("b", "a")["valid"].load() for fold in folds]
+    scores = out_of_fold([v["source"] for v in valid], [v["x"][:, 0] for v in valid])
+    assert scores.tolist() == list(range(20))
+    with pytest.raises(ValueError, match="once"):
+        out_of_fold([[0, 0]], [[1, 2]])
+
+
+def test_shuffle_over_keeps_groups_apart():
+    data = DSS(a=numbered(9), b=numbered(5, first=20), note=[1]).shuffle(0, over=["a", "b"])
+    assert sorted(data["b", "row"]) == list(range(20, 25)) != data["b", "row"].tolist()
+    assert_aligned(data["a"])
+    assert data["note"] == [1]
+
+
+@pytest.mark.parametrize(
+    ("shares", "options", "message"),
+    [
+        ({"a": 0.8, "b": 0.1}, {}, "sum to 0.9"),
+        ({"a": 0.99, "b": 0.01}, {}, "'b'.*would be empty"),
+        ({"x": 0.5, "b": 0.5}, {}, "already a tag"),
+        (dict.fromkeys("abcd", 0.25), {"group": "y"}, "3 groups cannot fill 4"),
+        (SHARES, {"ids": "row", "stratify": "y"}, "id alone"),
+    ],
+)
+def test_impossible_requests_say_why(shares, options, message):
+    with pytest.raises(ValueError, match=message):
+        numbered(10).split(shares, **options)

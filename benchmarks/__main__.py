@@ -1,0 +1,44 @@
+"""Run each suite in a process of its own, and print one table: python -m benchmarks [suite ...]"""
+
+import argparse
+import multiprocessing
+import os
+import platform
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+
+import psutil
+
+from benchmarks.harness import PeakMemory, run_suite
+
+SUITES = ["tfdata", "fit", "batches", "cold", "mixing", "workers", "windows", "splits", "scale"]
+PACKAGES = ["skds", "numpy", "tensorflow", "keras", "torch", "tensordict", "grain", "datasets"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; by default all")
+    parser.add_argument("--dir", help="a folder on a real disk, with 35 GB free for 'scale'")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+    memory = psutil.virtual_memory().total / 2**30
+    print(f"{os.cpu_count()} cores, {memory:.0f} GiB, Python {platform.python_version()}")
+    print(", ".join(f"{name} {version(name)}" for name in [*PACKAGES, "scikit-learn"]))
+    print("\n| Work | Measure | Median (range) | Target |\n| --- | --- | --- | --- |", flush=True)
+    for suite in arguments.suites or SUITES:
+        with (
+            tempfile.TemporaryDirectory(dir=arguments.dir) as folder,
+            ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
+            PeakMemory(pool.submit(os.getpid).result()) as peak,
+        ):
+            lines = pool.submit(run_suite, suite, folder).result()
+        lines.append((suite, "peak memory of all routes together", f"{peak.megabytes:.0f} MB", ""))
+        print("\n".join(f"| {' | '.join(line)} |" for line in lines), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,85 @@
+"""Interleaved timing, and the lines of the table."""
+
+import contextlib
+import importlib
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+
+def run_suite(suite, folder):
+    return list(importlib.import_module(f"benchmarks.{suite}").run(Path(folder)))
+
+
+def rates(routes, rounds=7, prepare=None):
+    """Each route's rows a second in each round.
+
+    A route does one pass and returns its rows. `prepare` maps routes to untimed work before it.
+    """
+    found = {name: [] for name in routes}
+    for _ in range(1 + rounds):
+        for name, route in routes.items():
+            if name in (prepare or {}):
+                prepare[name]()
+            start = time.perf_counter()
+            rows = route()
+            found[name].append(rows / (time.perf_counter() - start))
+    return {name: np.array(values[1:]) for name, values in found.items()}  # the first warms up
+
+
+def spread(values, unit=""):
+    low, middle, high = (
+        np.format_float_positional(value, 3, fractional=False, trim="-")
+        for value in np.percentile(values, [0, 50, 100])
+    )
+    return f"{middle}{unit} ({low} to {high})"
+
+
+def verdict(is_met, target):
+    return f"{target}: {'met' if is_met else 'MISSED'}"
+
+
+def compared(work, found, targets):
+    """The rate of skds, and its ratio to each peer's in the same round."""
+    yield work, "skds", spread(found["skds"] / 1e6, " M rows/s"), ""
+    for peer in found:
+        if peer != "skds":
+            ratios, target = found["skds"] / found[peer], targets.get(peer)
+            aim = "" if target is None else verdict(np.median(ratios) >= target, f"{target}x")
+            yield work, f"against {peer}", spread(ratios, "x"), aim
+
+
+def check(condition, message):
+    if not condition:
+        raise RuntimeError(message)
+
+
+class PeakMemory:
+    """How far a process's anonymous memory rises. Mapped files do not count."""
+
+    def __init__(self, pid=None):
+        self._process = psutil.Process(pid)
+        self._done = threading.Event()
+        self._watcher = threading.Thread(target=self._watch)
+        self.megabytes = 0
+
+    def _now(self):
+        info = self._process.memory_info()
+        return (info.rss - info.shared) / 1e6
+
+    def _watch(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            while not self._done.wait(0.005):
+                self.megabytes = max(self.megabytes, self._now() - self._start)
+
+    def __enter__(self):
+        self._start = self._now()
+        self._watcher.start()
+        return self
+
+    def __exit__(self, *error):
+        self._done.set()
+        self._watcher.join()

@@ -1,0 +1,100 @@
+"""Shuffled batches through tf.data, consumed by Dataset.reduce."""
+
+import datasets
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.harness import PeakMemory, compared, rates
+from benchmarks.workloads import IMAGES, PHOTOS, TABLE, WIDE, check_pass
+
+Dataset = tf.data.Dataset
+CHECKED_ROWS = 1500
+SLOW_PEERS_BATCHES = 200
+
+
+def skds(data, size, folder):
+    return data.dataset(size, 0)
+
+
+def hand_tuned(data, size, folder):
+    tensors, count = {name: tf.constant(a) for name, a in data.pretty.items()}, data.blen
+    whole = count // size * size
+
+    def index_batches(_):
+        order = tf.random.shuffle(tf.range(count))
+        full = Dataset.from_tensor_slices(tf.reshape(order[:whole], (-1, size)))
+        return full.concatenate(Dataset.from_tensors(order[whole:]))
+
+    def gather(rows):
+        return {name: tf.gather(tensor, rows) for name, tensor in tensors.items()}
+
+    indices = Dataset.range(1).flat_map(index_batches)
+    return indices.map(gather, tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)
+
+
+def from_generator(data, size, folder):
+    arrays, count = {name: np.asarray(a) for name, a in data.pretty.items()}, data.blen
+
+    def batches():
+        for rows in np.split(np.random.permutation(count), range(size, count, size)):
+            yield {name: array[rows] for name, array in arrays.items()}
+
+    specs = {name: tf.TensorSpec((None, *a.shape[1:]), a.dtype) for name, a in arrays.items()}
+    return Dataset.from_generator(batches, output_signature=specs).prefetch(tf.data.AUTOTUNE)
+
+
+def tensor_slices(data, size, folder):
+    return Dataset.from_tensor_slices(data.pretty).shuffle(data.blen).batch(size)
+
+
+def hugging_face(data, size, folder):
+    datasets.disable_progress_bars()
+    path = folder / f"arrow-{data.blen}"
+    datasets.Dataset.from_dict(data.load().pretty).save_to_disk(path)
+    mapped = datasets.load_from_disk(path).with_format("numpy")
+    return mapped.to_tf_dataset(size, shuffle=True).take(SLOW_PEERS_BATCHES)
+
+
+def ceiling(data, size):
+    return Dataset.from_tensors(data.take(slice(size)).pretty).repeat(data.blen // size)
+
+
+def one_pass(dataset):
+    count = tf.function(
+        lambda: dataset.reduce(0, lambda rows, batch: rows + tf.shape(batch["y"])[0])
+    )
+    return lambda: int(count())
+
+
+ROUTES = {"skds": skds, "hand-tuned": hand_tuned, "from_generator": from_generator}
+SLOW_ROUTES = {"from_tensor_slices": tensor_slices, "Hugging Face": hugging_face}
+WORK = {
+    "table": (
+        TABLE,
+        {"hand-tuned": 2, "from_generator": 5, "from_tensor_slices": 15, "the ceiling": 0.6},
+    ),
+    "wide": (WIDE, {"hand-tuned": 3}),
+    "images": (IMAGES, {"hand-tuned": 1, "from_generator": 2}),
+    "224 px images": (PHOTOS, {"hand-tuned": 1, "from_generator": 2}),
+}
+
+
+def run(folder):
+    for work, (workload, targets) in WORK.items():
+        routes, size = ROUTES | (SLOW_ROUTES if workload is TABLE else {}), workload.batch_size
+        small = workload.save(folder / "small", CHECKED_ROWS)
+        for name, route in routes.items():
+            check_pass(name, route(small, size, folder), small)
+        data = workload.save(folder / "set")
+        with PeakMemory() as peak:
+            one_pass(skds(data, size, folder))()
+        passes = {name: one_pass(route(data, size, folder)) for name, route in routes.items()}
+        found = rates(passes | {"the ceiling": one_pass(ceiling(data, size))})
+        yield from compared(f"tf.data, {work}", found, targets)
+        stored = sum(array.nbytes for array in data.values()) / 1e6
+        yield (
+            f"tf.data, {work}",
+            f"memory of skds, for {stored:.0f} MB",
+            f"{peak.megabytes:.0f} MB",
+            "",
+        )

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from skds.columns.buffers import aligned_empty
 from skds.columns.pages import announce
 
 Array: TypeAlias = NDArray[Any]
@@ -16,7 +17,6 @@ Column: TypeAlias = "Array | VirtualColumn"
 
 CHUNK_BYTES = 8 << 20
 _NOMINAL_ITEMS = 8  # in a ragged row
-_ALIGNMENT = 64  # TensorFlow adopts a buffer on this boundary and copies any other.
 
 
 class VirtualColumn(ABC):
@@ -90,13 +90,6 @@ def row_numbers(rows: Any, count: int) -> Array:
         raise IndexError(f"Row {high if high >= count else low} is outside the {count} rows.")
     rows = rows.astype(np.intp)
     return rows % count if low < 0 else rows
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    if dtype.hasobject:
-        return np.empty(shape, dtype)
-    buffer = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
 
 
 def read(column: Column, rows: Rows = slice(None)) -> Any:

@@ -13,11 +13,11 @@ from skds.columns.base import (
     Column,
     Rows,
     VirtualColumn,
-    aligned_empty,
     no_rows,
     read,
     row_bytes,
 )
+from skds.columns.buffers import aligned_empty
 from skds.columns.ragged import Ragged, offsets_of
 from skds.keys import Key
 

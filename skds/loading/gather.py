@@ -13,9 +13,7 @@ from skds.keys import Key
 from skds.loading.schedule import Job, growing_runs
 
 _FIRST_BLOCK_BYTES = 256 << 10
-_BLOCK_BYTES = 4 << 20
-_BLOCK_BYTES_PER_COLUMN = 256 << 10  # each column of a block costs a few Python calls
-_LARGEST_BLOCK_BYTES = 32 << 20
+_BLOCK_BYTES = 16 << 20
 _THREADS = 2
 
 Batch = dict[Key, Any]
@@ -52,8 +50,7 @@ def _pieces(values: Any, count: int) -> Iterable[Any]:
 def block_batches(columns: Mapping[Key, Column], batch_size: int) -> tuple[int, int]:
     """How many batches the first block has, and the largest."""
     batch_bytes = batch_size * (8 + sum(map(row_bytes, columns.values())))
-    largest = min(max(_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN * len(columns)), _LARGEST_BLOCK_BYTES)
-    return max(1, _FIRST_BLOCK_BYTES // batch_bytes), max(1, largest // batch_bytes)
+    return max(1, _FIRST_BLOCK_BYTES // batch_bytes), max(1, _BLOCK_BYTES // batch_bytes)
 
 
 def gather(columns: Mapping[Key, Column], job: Job) -> Block:

@@ -1,0 +1,49 @@
+"""Memory for gathered rows: aligned for TensorFlow, and used again once nothing refers to it.
+
+The first touch of fresh pages costs more than the gather itself, and in a process that runs
+TensorFlow the allocator returns each freed block to the system.
+"""
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ALIGNMENT = 64  # TensorFlow adopts a buffer on this boundary and copies any other.
+_RECYCLED_SIZES = range(64 << 10, 40 << 20)
+_MOST_IDLE_BYTES = 96 << 20
+
+# Any thread, and the garbage collector, may come here: hence single dict operations and no lock.
+_idle: dict[int, memoryview] = {}
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if dtype.hasobject:
+        return np.empty(shape, dtype)
+    size = math.prod(shape) * dtype.itemsize + _ALIGNMENT
+    buffer = _leased(size) if size in _RECYCLED_SIZES else np.empty(size, np.uint8)
+    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
+
+
+def _leased(size: int) -> NDArray[np.uint8]:
+    for name, memory in reversed(_idle.copy().items()):
+        if len(memory) == size and _idle.pop(name, None) is not None:
+            break
+    else:
+        memory = np.empty(size, np.uint8).data
+    lease = np.frombuffer(memory, np.uint8)  # the base of every view that follows
+    weakref.finalize(lease, _give_back, memory).atexit = False
+    return lease
+
+
+def _give_back(memory: memoryview) -> None:
+    _idle[id(memory)] = memory
+    idle = _idle.copy()
+    excess = sum(map(len, idle.values())) - _MOST_IDLE_BYTES
+    for name, oldest in idle.items():
+        if excess <= 0:
+            break
+        excess -= len(oldest)
+        _idle.pop(name, None)

@@ -2,7 +2,6 @@
 
 import gc
 import time
-from itertools import islice
 
 import numpy as np
 
@@ -24,9 +23,9 @@ def run(folder):
         gc.collect()
         evict(folder)
 
-    def loader(batches=None, **options):
+    def loader(**options):
         epoch = DSSDisk.from_npy(folder).loader(size, **options)
-        return sum(len(batch["y"]) for batch in islice(epoch, batches))
+        return sum(len(batch["y"]) for batch in epoch)
 
     def memmap():
         x, y = (np.load(folder / f"{name}.npy", mmap_mode="r") for name in "xy")
@@ -41,7 +40,7 @@ def run(folder):
                     pass
         return ROWS
 
-    exact = {"skds": lambda: loader(EXACT_BATCHES), "`memmap[rows]`": memmap}
+    exact = {"skds": lambda: loader(steps_per_epoch=EXACT_BATCHES), "`memmap[rows]`": memmap}
     yield from compared(
         "cold, exact shuffle",
         rates(exact, 5, dict.fromkeys(exact, empty_the_cache)),

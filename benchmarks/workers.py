@@ -1,5 +1,6 @@
 """Two workers on a function that computes for about a millisecond a row."""
 
+import statistics
 import timeit
 from functools import partial
 from itertools import islice
@@ -22,7 +23,9 @@ def busy(image, steps):
 
 def run(folder):
     data = IMAGES.save(folder, ROWS)
-    seconds = min(timeit.repeat(lambda: busy(data["x"][0], 100_000), number=1, repeat=20))
+    seconds = statistics.median(
+        timeit.repeat(lambda: busy(data["x"][0], 100_000), number=1, repeat=20)
+    )
     process = partial(busy, steps=int(100 / seconds))
     rows = Rows(data, process)
 

@@ -68,6 +68,9 @@ class SKDict(dict[Any, Any]):
         dict.update(new, entries)
         return new
 
+    def _inherit(self, source: "SKDict") -> None:
+        """Take over what a dictionary that is merged in knows about its entries."""
+
     def _stored(self, key: Key, value: Any) -> Any:
         """The form in which this class keeps a value."""
         return value
@@ -103,6 +106,8 @@ class SKDict(dict[Any, Any]):
     def __setitem__(self, key: Any, value: Any) -> None:
         key = keys.keyify(key)
         if isinstance(value, Mapping):
+            if isinstance(value, SKDict):
+                self._inherit(value)
             for subkey, subvalue in list(value.items()):
                 self[key | keys.keyify(subkey)] = subvalue
         elif key:
@@ -165,6 +170,8 @@ class SKDict(dict[Any, Any]):
         SKDict({'a': 0, 'b': 2, 'c': 3})
         """
         for source in (*sources, entries):
+            if isinstance(source, SKDict):
+                self._inherit(source)
             pairs: Any = source
             if hasattr(source, "keys"):
                 pairs = [(key, source[key]) for key in source.keys()]  # noqa: SIM118
@@ -210,6 +217,8 @@ class SKDict(dict[Any, Any]):
     def _same(cls, a: Any, b: Any) -> bool:
         if a is b:
             return True
+        if any(None in getattr(value, "shape", ()) for value in (a, b)):  # ragged
+            return cls._same(*(v.tolist() if hasattr(v, "tolist") else v for v in (a, b)))
         if hasattr(a, "__array__") or hasattr(b, "__array__"):
             a, b = np.asanyarray(a), np.asanyarray(b)
             if a.shape != b.shape or (a.dtype.kind == "V") != (b.dtype.kind == "V"):

@@ -37,6 +37,15 @@ def test_mapping_and_batching_write_nothing(monkeypatch):
     assert not Path("scratch").exists()
 
 
+def test_recycled_memory_never_changes_a_batch_that_is_kept():
+    loader = numbered(200_000).loader(20_000)
+    kept = [batch.take(slice(5)) for _ in range(6) for batch in loader if batch["row"][0] % 2]
+    copies = copy.deepcopy(kept)
+    list(loader)
+    assert kept == copies
+    assert_aligned(DSS.concatenate(*kept))
+
+
 def test_a_deep_copy_is_independent():
     data = DSSDisk(x=np.zeros(1000))
     copy.deepcopy(data)["x"][0] = 1

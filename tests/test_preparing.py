@@ -71,6 +71,11 @@ def test_groups_without_weights_get_ones_in_each_part():
     assert weights["sig"] == DSS(p=[4] * 5, q=[4] * 5)
 
 
+def test_parts_that_were_split_apart_each_get_their_label():
+    halves = DSS(x=[1, 2]).split({"p": 0.5, "q": 0.5})
+    assert DSS(a=halves, b=halves).fuse("a", "b", label="y")["y"] == DSS(p=[0, 1], q=[0, 1])
+
+
 def test_fuse():
     data = DSS(a=dict(x=[1]), b=dict(x=[2, 3]), c=dict(x=[4]))
     assert data.fuse("b", "a") == DSS(x=[2, 3, 1])
@@ -125,6 +130,22 @@ def test_stack_refuses_what_does_not_pair_up():
         DSS(a=[[1], [2, 3]], b=[[1, 2], [3]]).stack(["a", "b"])
     with pytest.raises(KeyError, match="'b', 'q'"):
         DSS(p=dict(a=[1], b=[2]), q=dict(a=[1])).stack(["a", "b"])
+
+
+@each_kind
+def test_ragged_arithmetic_and_array_methods(kind):
+    data = kind(DSS(px=[[3.0], [], [6.0, 0.0]], py=[[4.0], [], [8.0, 1.0]], w=[1, 2, 3]))
+    data = data.take([2, 0])
+    assert (np.hypot(data["px"], data["py"]) * data["w"]).tolist() == [[30, 3], [5]]
+    assert (data["px"].lengths.tolist(), data["w"].sum()) == ([2, 1], 4)
+    with pytest.raises(ValueError, match="equal row lengths"):
+        data["px"] + Ragged([1, 2, 3], [0, 1, 3])
+
+
+def test_signed_and_unsigned_ids_fuse_only_if_they_fit():
+    assert DSS(a=[-1], b=np.uint64([2**62 + 1])).fuse("a", "b").tolist() == [-1, 2**62 + 1]
+    with pytest.raises(TypeError, match="no common type"):
+        DSS(a=[-1], b=np.uint64([2**63])).fuse("a", "b")
 
 
 def test_bad_offsets_are_refused():

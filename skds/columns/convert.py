@@ -153,6 +153,24 @@ def common_dtype(key: Key, named: Mapping[str, Column]) -> np.dtype[Any]:
     raise TypeError(f"{show(key)} has no common type: {found}. Convert them with astype().")
 
 
+def joint_dtype(key: Key, named: Mapping[str, Column]) -> np.dtype[Any]:
+    """As `common_dtype`, but looks whether uint64 values, such as ids, fit beside signed ones."""
+    if {column.dtype.kind for column in named.values()} != {"i", "u"}:
+        return common_dtype(key, named)
+
+    def signed(column: Column) -> Column:
+        if column.dtype.kind == "i" or column.dtype.itemsize < 8:
+            return column
+        if any(flat_values(block).max(initial=0) >> np.uint64(63) for (block,) in chunks(column)):
+            return column
+        row = read(column, slice(0, 1))
+        if isinstance(row, Ragged):
+            return Ragged(np.zeros((1, *row.shape[2:]), np.int64), [0, 1])
+        return row.astype(np.int64)
+
+    return common_dtype(key, {name: signed(column) for name, column in named.items()})
+
+
 def in_memory(column: Column) -> Any:
     """All rows in RAM, copied only if they are not there yet."""
     block = read(column)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -13,6 +13,7 @@ from skds.columns.base import (
     Column,
     Rows,
     VirtualColumn,
+    chunks,
     no_rows,
     read,
     row_bytes,
@@ -21,9 +22,14 @@ from skds.columns.buffers import aligned_empty
 from skds.columns.ragged import Ragged, offsets_of
 from skds.keys import Key
 
+_READING_METHODS = frozenset(
+    "all any argmax argmin argsort astype clip copy cumsum mask max mean min padded ravel reshape "  # noqa: SIM905
+    "round std sum tolist var".split()
+)
+
 
 class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
-    """An entry of a lazy set. Indexing reads those rows; numpy functions read them all."""
+    """An entry of a lazy set. Indexing reads those rows; array methods read them all."""
 
     def __init__(self, count: int, sources: Sequence[Column]) -> None:
         self._count = count
@@ -47,6 +53,18 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
     @cached_property
     def _row_bytes(self) -> int:
         return max(map(row_bytes, [self._empty, *self._sources]))
+
+    @property
+    def lengths(self) -> Array:
+        """The number of items in each ragged row."""
+        return np.concatenate([self._empty.lengths, *(block.lengths for (block,) in chunks(self))])
+
+    if not TYPE_CHECKING:  # else any misspelt attribute would pass
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in _READING_METHODS:
+                raise AttributeError(f"A lazy entry has no {name!r}. Read it with [:] or load().")
+            return getattr(read(self), name)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         return np.array(read(self), dtype) if copy else np.asarray(read(self), dtype)

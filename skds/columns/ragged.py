@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from skds.arguments import optional_module, whole_number
 from skds.columns.base import Array, Rows, VirtualColumn, chunks, read, row_bytes
@@ -19,8 +20,11 @@ def spans(starts: Array, lengths: Array) -> Array:
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
 
-class Ragged(VirtualColumn):
+class Ragged(VirtualColumn, NDArrayOperatorsMixin):
     """An entry whose rows differ in length, such as the jets of each event.
+
+    Arithmetic and numpy's element-wise functions work item by item, with scalars, with one value
+    for each row, and with other `Ragged` of the same lengths.
 
     Parameters
     ----------
@@ -34,6 +38,8 @@ class Ragged(VirtualColumn):
     >>> jets = Ragged([50.0, 20.0, 70.0], [0, 2, 2, 3])
     >>> jets[0], jets.lengths, jets.shape
     (array([50., 20.]), array([2, 0, 1]), (3, None))
+    >>> (jets / 10).tolist()
+    [[5.0, 2.0], [], [7.0]]
     """
 
     def __init__(self, values: Any, offsets: Any) -> None:
@@ -177,6 +183,25 @@ class Ragged(VirtualColumn):
         [[1, 2], [3]]
         """
         return [row.tolist() for row in self]
+
+    def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or ufunc.nout != 1 or ufunc.signature is not None:
+            raise TypeError(f"{ufunc.__name__} cannot do that on ragged rows: use their .values.")
+        rows = read(self)
+        if "out" in options:
+            options["out"] = rows._items_of(options["out"][0])
+        return rows._with_values(np.asarray(ufunc(*map(rows._items_of, inputs), **options)))
+
+    def _items_of(self, other: Any) -> Any:
+        other = read(other) if isinstance(other, VirtualColumn) else other
+        if isinstance(other, Ragged):
+            if np.array_equal(other.offsets, self.offsets):
+                return other.values
+        elif np.ndim(other) == 0:
+            return other
+        elif np.shape(other) == (len(self),) and self.ndim == 2:
+            return np.repeat(other, self.lengths)
+        raise ValueError(f"{self!r} pairs only with a scalar, a value a row, or equal row lengths.")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
         raise TypeError("Ragged rows are not one array: use .padded(), .values or .tolist().")

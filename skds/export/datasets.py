@@ -36,11 +36,13 @@ class Epochs:
 class FinishedEpochs(Epochs):
     """Counts only the passes that reach their last batch, since ``fit`` may peek at the data."""
 
+    is_told = False  # by a callback, which knows better
+
     def __call__(self) -> Iterator[Block]:
         epoch, left = self.upcoming, self.feed.schedule.steps
         for block in self.feed.blocks(epoch):
             left -= block.batches
-            if not left:
+            if not left and not self.is_told:
                 if block.batches > 1:
                     most, block = block.split(block.batches - 1)
                     yield most

@@ -12,6 +12,7 @@ from skds.export.layout import Layout, keys_in
 from skds.export.values import exportable
 from skds.keys import Key, keyify, show, suggestion, tags_in
 from skds.loading.cache import cache_for_part
+from skds.loading.feed import Feed
 from skds.loading.options import Options
 from skds.ops.parts import common_length
 from skds.randomness import RngLike
@@ -86,30 +87,31 @@ def with_datasets(
     chosen = {name: given[name] for name in Options.names() if given.get(name) is not None}
     options = Options.of(**{"batch_size": _KERAS_BATCH_SIZE, "rng": rng, **chosen})
 
-    def epochs_of(role: str, options: Options, clock: type[Epochs]) -> Epochs:
+    def feed_of(role: str, options: Options) -> Feed:
         options = replace(options, cache=cache_for_part(options.cache, role))
         feed = feed_for(groups[role], options, layout, batch_class)
         if not feed.schedule.steps:
             raise ValueError(f"The {role} group's {feed.count} rows give no batch.")
-        return clock(feed)
+        return feed
 
-    epochs = epochs_of("train", options, FinishedEpochs)
+    epochs = FinishedEpochs(feed_of("train", options))
     weighted = replace(layout, class_weight=given.get("class_weight"))
     result |= {"x": dataset(epochs, weighted, given.get("specs")), "shuffle": False}
     if "valid" in groups and "validation_data" not in given:
         size = given.get("validation_batch_size") or options.batch_size
-        validation = epochs_of("valid", replace(options.for_inference(), batch_size=size), Epochs)
+        validation = Epochs(feed_of("valid", replace(options.for_inference(), batch_size=size)))
         result["validation_data"] = dataset(validation, layout, given.get("specs"))
-    if callbacks := given.get("callbacks"):
+    if (callbacks := given.get("callbacks")) is not None:
         listed = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
         result["callbacks"] = [*listed, _following(epochs)]
     return result
 
 
-def _following(epochs: Epochs) -> Any:
+def _following(epochs: FinishedEpochs) -> Any:
     """Keeps the data at the epoch that ``fit`` is at, as after ``BackupAndRestore``."""
     import keras
 
-    return keras.callbacks.LambdaCallback(
-        on_epoch_begin=lambda epoch, logs: setattr(epochs, "upcoming", epoch)
-    )
+    def tell(epoch: int, logs: Any) -> None:
+        epochs.upcoming, epochs.is_told = epoch, True
+
+    return keras.callbacks.LambdaCallback(on_epoch_begin=tell)

@@ -51,6 +51,8 @@ class Elements:
     ) -> None:
         self._layout = Layout(class_weight=layout.class_weight)  # lets go of the model
         self._structure = layout.structure(example)
+        if layout.y is None and isinstance(self._structure, tuple):
+            self._structure = (self._structure,)  # else Keras reads the inputs as (x, y, w)
         values = {key: exportable(key, example[key]) for key in keys_in(self._structure)}
         self._specs = {key: _spec(column, rows) for key, column in values.items()}
         for name, spec in (specs or {}).items():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skds.columns.base import Column, read
-from skds.columns.convert import as_column, common_dtype
+from skds.columns.convert import as_column, joint_dtype
 from skds.columns.lazy import Joined, Progression
 from skds.keys import Key, keyify, shared_keys, show
 from skds.ops.parts import disjoint_groups, part_sizes, refuse_existing
@@ -75,5 +75,5 @@ def _join(pieces: Mapping[Key, Mapping[str, Column]], known: Key) -> dict[Key, C
                 f"and {show(key)} of {size}. If they are different parts, fuse with parts=."
             )
     return {
-        key: Joined(list(named.values()), common_dtype(key, named)) for key, named in pieces.items()
+        key: Joined(list(named.values()), joint_dtype(key, named)) for key, named in pieces.items()
     }

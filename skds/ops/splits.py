@@ -9,7 +9,7 @@ import numpy as np
 
 from skds.arguments import whole_number
 from skds.columns.base import Array, chunks, read
-from skds.columns.convert import common_dtype, dense
+from skds.columns.convert import dense, joint_dtype
 from skds.columns.lazy import Joined
 from skds.keys import show
 from skds.ops.apportion import class_table, largest_remainder
@@ -116,7 +116,7 @@ def _by_group(tables: list[Table], shares: Array, rule: Rule, rng: Any | None) -
     """All tables at once, since one value may occur in several and must still not straddle."""
     key = tables[0].key(rule.group)
     pieces = {show(table.tags): dense(*table.column(rule.group)) for table in tables}
-    _, groups = factorize(key, Joined(list(pieces.values()), common_dtype(key, pieces)))
+    _, groups = factorize(key, Joined(list(pieces.values()), joint_dtype(key, pieces)))
     classes, used = [], 0
     for table in tables:
         codes = np.zeros(table.rows, np.intp)

@@ -21,9 +21,9 @@ class RowSet(SKDict):
     _in_memory: ClassVar[type[Any]]
     _lazy: ClassVar[type[Any]]
 
-    def __init__(self, /, *sources: Any, **entries: Any) -> None:
-        super().__init__(*sources, **entries)
-        self._learn_parts(*(source._parts for source in sources if isinstance(source, RowSet)))
+    def _inherit(self, source: SKDict) -> None:
+        if isinstance(source, RowSet):
+            self._learn_parts(source._parts)
 
     def _learn_parts(self, *names: Key) -> None:
         if not all(map(self._parts.issuperset, names)):

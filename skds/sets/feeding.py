@@ -177,6 +177,7 @@ class Feeding(RowSet):
         """Return a ``tf.data.Dataset`` of known length, each pass over which is a new epoch.
 
         Elements are ``(x, y, w)``, ``(x, y)``, ``x``, or with no `x` a dict named as in `pretty`.
+        A list of inputs with no `y` gives ``(x,)``, as Keras's ``predict`` needs.
 
         Parameters
         ----------

@@ -1,0 +1,29 @@
+"""From named arrays to a trained model, through splits on disk. Needs scikit-learn.
+
+The 8x8 digits that come with scikit-learn stand for a rare signal, the nines, and a background.
+"""
+
+import tempfile
+
+import keras
+from sklearn.datasets import load_digits
+
+from skds import DSS, DSSDisk
+
+images, digits = load_digits(return_X_y=True)
+data = DSS(sig=dict(x=images[digits == 9]), bkg=dict(x=images[digits != 9]))
+data = data.split({"train": 0.8, "valid": 0.2}, over=["sig", "bkg"], rng=0)
+data = data.balanced("sig", "bkg", weight="w", iref="train", mean=1.0)
+data, scaler = data.fuse("bkg", "sig", label="y").standardize("x")
+
+keras.utils.set_random_seed(0)
+model = keras.Sequential([keras.layers.Dense(32, "relu"), keras.layers.Dense(1, "sigmoid")])
+model.compile("adam", "binary_crossentropy", weighted_metrics=["accuracy"])
+
+with tempfile.TemporaryDirectory() as folder:
+    data.to_npy(folder)
+    mapped = DSSDisk.from_npy(folder)
+    print(mapped)
+    history = model.fit(**mapped.kfeed("x", "y", "w", batch_size=32, epochs=10, verbose=2))
+
+print(f"Balanced validation accuracy: {history.history['val_accuracy'][-1]:.3f}")

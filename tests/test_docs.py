@@ -1,0 +1,47 @@
+"""The manual's examples and the notebooks run, and its links and reference are current."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+import nbformat
+import pytest
+from helpers import run_python
+from nbclient import NotebookClient
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_examples_run(page):
+    for text in blocks(page, "toml"):
+        Path("run.toml").write_text(text)
+    names = {"__name__": "__main__"}
+    for code in blocks(page, "python"):
+        if ".torch(" not in code or find_spec("torch"):
+            exec(compile(code, page.name, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current():
+    built = run_python((ROOT / "docs/build_api.py").read_text())
+    assert built == (ROOT / "docs/api.md").read_text().strip(), "run: make docs"
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebooks_run(path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")
+    notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=240).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert {"image/png", "text/html"} <= {kind for out in outputs for kind in out.get("data", {})}

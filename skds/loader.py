@@ -8,10 +8,11 @@ import numpy as np
 
 from skds.columns.base import row_numbers
 from skds.export import tfdata
+from skds.export.elements import Elements
 from skds.export.layout import Layout
 from skds.export.pytorch import TorchBatches
 from skds.loading.feed import Feed
-from skds.loading.gather import Batch, Block
+from skds.loading.gather import Batch, batches_in
 from skds.loading.state import Position, restored, saved
 
 
@@ -52,7 +53,7 @@ class Loader:
         at, options, steps = self._at, self._feed.options, len(self)
         size = options.batch_size
         loop = self._loop = object()
-        planned = (b for block in self._feed.blocks(at.epoch, at.step) for b in block.cut())
+        planned = batches_in(self._feed.blocks(at.epoch, at.step))
         is_over = not steps
         while not is_over:
             if self._loop is not loop:
@@ -186,11 +187,11 @@ class Loader:
         >>> [batch.numpy().tolist() for batch in loader.dataset(x="x")], loader.epoch
         ([[0, 1], [2, 3]], 1)
         """
-        elements = tfdata.Elements(self._feed.example(), Layout(x, y, w, model), specs, None)
+        elements = Elements(self._feed.example(), Layout(x, y, w, model), specs, None)
         one_pass = tfdata.at_most(tfdata.from_passes(self._pass, elements), len(self))
         return tfdata.finished(one_pass, repeat, self._feed.options.shard is not None)
 
-    def _pass(self) -> Iterator[Block]:
+    def _pass(self) -> Iterator[Batch]:
         left = len(self) - (self._at.step if self._is_resuming else 0)
         if not self._is_between_passes:
             self._start()
@@ -198,7 +199,7 @@ class Loader:
             for batch in islice(self._rest_of_epoch(), left):
                 left -= 1
                 self._is_between_passes = not left
-                yield Block(batch)
+                yield batch
 
     def torch(
         self,

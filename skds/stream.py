@@ -8,9 +8,10 @@ import numpy as np
 
 from skds.arguments import whole_number
 from skds.export import tfdata
+from skds.export.elements import Elements
 from skds.export.layout import Layout
 from skds.keys import Key, shared_keys
-from skds.loading.gather import Batch, Block
+from skds.loading.gather import Batch
 from skds.loading.processing import ProcessingError, collated, float_type, with_floats
 from skds.randomness import Purpose, RngLike, draw_seed, stream
 from skds.sets.kinds import DSS
@@ -127,9 +128,6 @@ class Stream:
         columns = {key: collated([record[key] for record in records]) for key in records[0]}
         return {key: with_floats(values, self._floats) for key, values in columns.items()}
 
-    def _blocks(self) -> Iterator[Block]:
-        return map(Block, self._loop())
-
     def dataset(
         self,
         *,
@@ -159,7 +157,7 @@ class Stream:
         if (first := next(batches, None)) is None:
             raise ValueError("The stream has no batch from which to learn the shapes.")
         self._peeked.append(chain([first], batches))  # so that no record is lost or doubled
-        dataset = tfdata.from_passes(self._blocks, tfdata.Elements(first, layout, specs, None))
+        dataset = tfdata.from_passes(self._loop, Elements(first, layout, specs, None))
         return tfdata.finished(dataset, repeat=False, is_shard=False)
 
     def kfeed(

@@ -152,6 +152,23 @@ def test_a_loaders_dataset_counts_resumes_and_replays():
     assert rows_of(dataset) + rows_of(dataset) == [[0, 0], *expected[5:14]]
 
 
+def test_iterators_are_independent_and_a_spare_one_takes_no_epoch():
+    dataset, loader = numbered(6).dataset(2, 0), numbered(6).loader(2, rng=0)
+    iter(dataset)
+    first, second = zip(*zip(dataset, dataset, strict=True), strict=True)
+    assert (rows_of(first), rows_of(second)) == (rows_of(loader), rows_of(loader))
+
+
+def test_an_abandoned_iterator_ends_its_workers():
+    dataset = numbered(50).dataset(2, process={"y": abs}, workers=1)
+    batches = iter(dataset)
+    next(batches)
+    assert workers_of()
+    del batches
+    assert not workers_of()
+    assert len(rows_of(dataset)) == 25
+
+
 def test_an_iterator_outlives_its_dataset():
     iterator = iter(numbered(4).dataset(2, shuffle=False).map(lambda batch: batch["row"]))
     gc.collect()

@@ -6,6 +6,7 @@ from helpers import SHARES, each_kind, flat, numbered
 from sklearn.datasets import load_digits
 
 from skds import DSS, Buckets, DSSDisk, Stream, training_only
+from skds.columns.buffers import aligned_empty
 
 each_route = pytest.mark.parametrize("stream", [False, True])
 
@@ -227,16 +228,11 @@ class TestWhatTheExportReliesOn:
         batches = tf.data.Dataset.from_tensors(np.arange(5)).rebatch(2)
         assert [batch.tolist() for batch in batches.as_numpy_iterator()] == [[0, 1], [2, 3], [4]]
 
-    def test_a_generator_starts_only_when_a_batch_is_asked_for(self):
-        started = []
-        spec = tf.TensorSpec([], tf.int32)
-        dataset = tf.data.Dataset.from_generator(
-            lambda: started.append(1) or [1], output_signature=spec
-        )
-        spare = iter(dataset)
-        assert not started
-        next(spare)
-        assert started
+    def test_a_tensor_adopts_an_aligned_array(self):
+        array = aligned_empty((1,), np.dtype("int64"))
+        tensor = tf.function(lambda: tf.numpy_function(lambda: array, [], tf.int64))()
+        array[0] = 7
+        assert tensor.numpy() == 7
 
     def test_a_tuple_of_targets_binds_to_dict_outputs_in_sorted_order(self):
         targets = np.array([[2.0]]), np.array([[11.0]])

@@ -1,7 +1,7 @@
 """Memory for gathered rows: aligned for TensorFlow, and used again once nothing refers to it.
 
-The first touch of fresh pages costs more than the gather itself, and in a process that runs
-TensorFlow the allocator returns each freed block to the system.
+The first touch of fresh pages costs more than the gather itself, and the allocator often returns
+freed blocks to the system: always, once anything in the process has used ``from_generator``.
 """
 
 import math

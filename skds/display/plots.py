@@ -132,6 +132,7 @@ def _bars(ax: Any, sizes: Mapping[Key, Any], parts: Key, title: str, legend: boo
         ax.bar_label(bars, labels, padding=2, fontsize="small")
     ax.set_yticks(range(len(groups)), [_literal(name_of(group) or "all") for group in groups])
     ax.set(xlabel=title, ylim=(len(groups) - 0.5, -0.5), xmargin=0.18)
+    ax.locator_params(axis="x", nbins=5)
     if legend:
         _legend(ax, handles)
     return ax

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from skds.export.elements import Elements, tensorflow
 from skds.export.layout import Layout, keys_in
-from skds.export.tfdata import Elements, finished, from_passes, tensorflow
+from skds.export.tfdata import finished, from_passes
 from skds.keys import keyify
 from skds.loading.feed import Feed
-from skds.loading.gather import Block
+from skds.loading.gather import Block, batches_in
 from skds.loading.options import Options
 from skds.skdict import SKDict
 
@@ -43,9 +44,6 @@ class FinishedEpochs(Epochs):
         for block in self.feed.blocks(epoch):
             left -= block.batches
             if not left and not self.is_told:
-                if block.batches > 1:
-                    most, block = block.split(block.batches - 1)
-                    yield most
                 self.upcoming = epoch + 1
             yield block
 
@@ -62,12 +60,15 @@ def dataset(
     if feed.is_processed or elements.is_ragged:
         if is_fixed:
             elements = Elements(example, layout, specs, feed.share)
-        batches = from_passes(epochs, elements)
+        batches = from_passes(lambda: batches_in(epochs()), elements, schedule.steps)
     else:
-        blocks = from_passes(epochs, elements, whole_blocks=True)
+        # Python hands over whole blocks, which rebatch slices without a copy.
+        blocks = from_passes(
+            lambda: (block.values for block in epochs()), elements, len(list(feed.runs()))
+        )
         batches = blocks.rebatch(feed.share, drop_remainder=is_fixed)
         if schedule.tail and not schedule.share(schedule.tail):  # rebatch skips an empty share
-            nothing = elements({key: values[:0] for key, values in example.items()})
+            nothing = elements.tensors(elements.arrays(None))
             batches = batches.concatenate(tf.data.Dataset.from_tensors(nothing))
     counted = batches.apply(tf.data.experimental.assert_cardinality(schedule.steps))
     return finished(counted, repeat, feed.options.shard is not None)

@@ -76,14 +76,17 @@ class Feed:
         """This rank's rows in a full batch."""
         return len(self.schedule.share(self.options.batch_size))
 
+    def runs(self, step: int = 0) -> Iterator[tuple[int, int]]:
+        """The steps of each block from `step` on. Processed batches come one to a block."""
+        size = 1 if self.is_processed else self.schedule.window_batches
+        sizes = (size, size) if size else block_batches(self._columns, self.share)
+        return self.schedule.runs(step, *sizes)
+
     def blocks(self, epoch: int, step: int = 0) -> Iterator[Block]:
-        """The rest of an epoch. Processed batches come one to a block."""
+        jobs = self.schedule.jobs(epoch, self.runs(step))
         if self.is_processed:
-            tasks = map(self._task, self.schedule.jobs(epoch, step, 1, 1))
-            return map(Block, self._pool.map(tasks))
-        window = self.schedule.window_batches
-        sizes = (window, window) if window else block_batches(self._columns, self.share)
-        return gather_ahead(self._columns, self.schedule.jobs(epoch, step, *sizes))
+            return map(Block, self._pool.map(map(self._task, jobs)))
+        return gather_ahead(self._columns, jobs)
 
     def _task(self, job: Job) -> Task:
         # Functions never see an empty batch: a stand-in row gives the shapes and is then cut.
@@ -107,7 +110,7 @@ class Feed:
             return self._batch(Job(np.arange(min(1, self.count))))
         if not self.schedule.steps:
             raise ValueError("There is no batch from which to learn what processing returns.")
-        return self._batch(next(self.schedule.jobs(self.options.initial_epoch, 0, 1, 1)))
+        return self._batch(next(self.schedule.jobs(self.options.initial_epoch, [(0, 1)])))
 
     def replayed(self, rows: Array, global_step: int) -> Batch:
         return self._batch(self.schedule.job(rows, 1, Purpose.REPLAY, global_step))

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,12 +32,9 @@ class Block(NamedTuple):
         keys = list(self.values)
         return (dict(zip(keys, batch, strict=True)) for batch in zip(*pieces, strict=True))
 
-    def split(self, batches: int) -> tuple["Block", "Block"]:
-        """The first `batches`, and the rest."""
-        rows = len(next(iter(self.values.values()))) // self.batches * batches
-        head = {key: read(values, slice(0, rows)) for key, values in self.values.items()}
-        tail = {key: read(values, slice(rows, None)) for key, values in self.values.items()}
-        return Block(head, batches), Block(tail, self.batches - batches)
+
+def batches_in(blocks: Iterable[Block]) -> Iterator[Batch]:
+    return chain.from_iterable(map(Block.cut, blocks))
 
 
 def _pieces(values: Any, count: int) -> Iterable[Any]:
@@ -88,6 +85,5 @@ def endless_batches(
             Job(order[start * batch_size : stop * batch_size], stop - start)
             for start, stop in growing_runs(0, steps, first, largest)
         )
-        for block in gather_ahead(columns, jobs):
-            yield from block.cut()
+        yield from batches_in(gather_ahead(columns, jobs))
         order = order[steps * batch_size :].copy()

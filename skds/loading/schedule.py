@@ -1,6 +1,6 @@
 """From (seed, epoch, step) to the row numbers of this rank."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,9 +38,9 @@ class Schedule:
             self._period = options.steps_per_epoch * options.batch_size
         else:
             raise ValueError("There are no rows to fill steps_per_epoch batches with.")
-        self._full_steps, tail = divmod(self._period, options.batch_size)
+        full_steps, tail = divmod(self._period, options.batch_size)
         self.tail = 0 if options.drop_remainder else tail
-        self.steps = self._full_steps + bool(self.tail)
+        self.steps = full_steps + bool(self.tail)
 
     def _orders(self, data: Any, count: int, row_bytes: int) -> Callable[[int], Order]:
         options, seed = self._options, self.seed
@@ -67,16 +67,18 @@ class Schedule:
         own = rows.reshape(batches, -1)[:, share.start : share.stop].ravel()
         return Job(own, batches, (*place, share.start))
 
-    def jobs(self, epoch: int, step: int, first: int, largest: int) -> Iterator[Job]:
-        """The rest of an epoch from `step` on, in runs of `first` up to `largest` batches."""
+    def runs(self, step: int, first: int, largest: int) -> Iterator[tuple[int, int]]:
+        """The steps from `step` on, in runs of `first` up to `largest`. The last stands alone."""
+        yield from growing_runs(step, self.steps - 1, first, largest)
+        if step < self.steps:
+            yield self.steps - 1, self.steps
+
+    def jobs(self, epoch: int, runs: Iterable[tuple[int, int]]) -> Iterator[Job]:
         epoch = epoch if self._options.training else 0
         origin, size = epoch * self._period, self._options.batch_size
-        for start, stop in growing_runs(step, self._full_steps, first, largest):
-            rows = self._laps.rows(origin + start * size, origin + stop * size)
+        for start, stop in runs:
+            rows = self._laps.rows(origin + start * size, origin + min(stop * size, self._period))
             yield self.job(rows, stop - start, Purpose.TRANSFORM, epoch, start)
-        if self.tail and step < self.steps:
-            rows = self._laps.rows(origin + self._period - self.tail, origin + self._period)
-            yield self.job(rows, 1, Purpose.TRANSFORM, epoch, self._full_steps)
 
     def opening_rows(self, count: int) -> Array:
         """The first rows of the run, for all ranks."""

@@ -36,7 +36,8 @@ def main():
             PeakMemory(pool.submit(os.getpid).result()) as peak,
         ):
             lines = pool.submit(run_suite, suite, folder).result()
-        lines.append((suite, "peak memory of all routes together", f"{peak.megabytes:.0f} MB", ""))
+        if suite != "scale":  # which measures its own processes
+            lines.append((suite, "peak memory, all routes", f"{peak.megabytes:.0f} MB", ""))
         print("\n".join(f"| {' | '.join(line)} |" for line in lines), flush=True)
 
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib
+import multiprocessing
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,11 @@ import psutil
 
 def run_suite(suite, folder):
     return list(importlib.import_module(f"benchmarks.{suite}").run(Path(folder)))
+
+
+def in_fresh_process(func, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(func, *arguments).result()
 
 
 def rates(routes, rounds=7, prepare=None):

@@ -1,6 +1,6 @@
 """The MNIST-1D table of Greydanus and Kobak (arXiv 2011.14439): python -m benchmarks.published
 
-The models and the schedule follow the paper: Adam at 0.01 on batches of 100. Each model is
+Four small models get 6,000 steps of Adam at 0.01 on batches of 100. Each model is
 trained through to_npy, DSSDisk.from_npy and kfeed, and again on plain arrays.
 """
 

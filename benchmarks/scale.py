@@ -1,13 +1,11 @@
 """Memory and time of each operation on tables of 1 GB and 10 GB, each in a fresh process."""
 
-import multiprocessing
 import shutil
 import time
-from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from benchmarks.harness import PeakMemory, spread, verdict
+from benchmarks.harness import PeakMemory, in_fresh_process, spread, verdict
 from benchmarks.workloads import TABLE, evict
 from skds import DSSDisk
 
@@ -60,11 +58,6 @@ def first_batch(folder):
     start = time.perf_counter()
     next(iter(DSSDisk.from_npy(folder / "set").dataset(TABLE.batch_size)))
     return time.perf_counter() - start
-
-
-def in_fresh_process(func, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(func, *arguments).result()
 
 
 def run(folder):

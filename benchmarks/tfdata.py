@@ -4,7 +4,7 @@ import datasets
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.harness import PeakMemory, compared, rates
+from benchmarks.harness import PeakMemory, compared, in_fresh_process, rates
 from benchmarks.workloads import IMAGES, PHOTOS, TABLE, WIDE, check_pass
 
 Dataset = tf.data.Dataset
@@ -66,6 +66,12 @@ def one_pass(dataset):
     return lambda: int(count())
 
 
+def memory_of_a_pass(data, size):
+    with PeakMemory() as peak:
+        one_pass(data.dataset(size, 0))()
+    return peak.megabytes
+
+
 ROUTES = {"skds": skds, "hand-tuned": hand_tuned, "from_generator": from_generator}
 SLOW_ROUTES = {"from_tensor_slices": tensor_slices, "Hugging Face": hugging_face}
 WORK = {
@@ -86,8 +92,7 @@ def run(folder):
         for name, route in routes.items():
             check_pass(name, route(small, size, folder), small)
         data = workload.save(folder / "set")
-        with PeakMemory() as peak:
-            one_pass(skds(data, size, folder))()
+        memory = in_fresh_process(memory_of_a_pass, data, size)
         passes = {name: one_pass(route(data, size, folder)) for name, route in routes.items()}
         found = rates(passes | {"the ceiling": one_pass(ceiling(data, size))})
         yield from compared(f"tf.data, {work}", found, targets)
@@ -95,6 +100,6 @@ def run(folder):
         yield (
             f"tf.data, {work}",
             f"memory of skds, for {stored:.0f} MB",
-            f"{peak.megabytes:.0f} MB",
+            f"{memory:.0f} MB",
             "",
         )

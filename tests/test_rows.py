@@ -88,6 +88,13 @@ def test_every_kind_gives_the_same_aligned_rows(count, verbs):
     assert source.drop("jets") == numbered(count)
 
 
+def test_a_lazy_set_keeps_its_own_index():
+    rows = np.arange(3)
+    views = numbered(9).lazy().take(rows)
+    rows += 5
+    assert views == numbered(3)
+
+
 def test_lazy_entries_share_one_index_however_deep():
     source = numbered(100)
     views = source.lazy().shuffle(0).split(SHARES, rng=0)["train"].take(np.arange(10))

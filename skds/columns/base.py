@@ -69,7 +69,7 @@ class VirtualColumn(ABC):
             yield from (block[i] for i in range(len(block)))
 
 
-def row_numbers(rows: Any, count: int) -> Array:
+def row_numbers(rows: Any, count: int, copy: bool = True) -> Array:
     """Check an index array, mask or slice, and turn it into non-negative row numbers."""
     if isinstance(rows, slice):
         return np.arange(*rows.indices(count))
@@ -88,7 +88,7 @@ def row_numbers(rows: Any, count: int) -> Array:
     low, high = int(rows.min()), int(rows.max())
     if low < -count or high >= count:
         raise IndexError(f"Row {high if high >= count else low} is outside the {count} rows.")
-    rows = rows.astype(np.intp)
+    rows = rows.astype(np.intp, copy=copy)
     return rows % count if low < 0 else rows
 
 

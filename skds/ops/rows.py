@@ -15,9 +15,11 @@ from skds.randomness import RngLike, as_rng
 from skds.skdict import SKDict
 
 
-def take(data: SKDict, rows: Any) -> dict[Key, Column]:
+def take(data: SKDict, rows: Any, stays_lazy: bool) -> dict[Key, Column]:
     table = table_of(data)
-    return select(table.columns, rows if isinstance(rows, slice) else row_numbers(rows, table.rows))
+    if not isinstance(rows, slice):
+        rows = row_numbers(rows, table.rows, copy=stays_lazy)  # the caller may change its array
+    return select(table.columns, rows)
 
 
 def shuffle(data: SKDict, over: Any, rng: RngLike) -> dict[Key, Any]:

@@ -150,7 +150,7 @@ class Rows(RowSet):
         >>> data.take(data["x"] > 1)["y"].tolist()
         ['c', 'd']
         """
-        return self._like(ops.take(self, rows))
+        return self._like(ops.take(self, rows, isinstance(self, self._lazy)))
 
     def windows(
         self,

@@ -12,9 +12,13 @@ _MOST_LISTED = 20
 
 
 def keyify(key: Any) -> Key:
-    if isinstance(key, tuple | list | set | frozenset):
-        return frozenset(key)
-    return frozenset((key,))
+    try:
+        return frozenset(key if isinstance(key, tuple | list | set | frozenset) else (key,))
+    except TypeError as error:
+        raise TypeError(
+            f"A key is a tag or a tuple of tags, such as an entry's name ({error}). "
+            "Store an array in the set, and pass its name."
+        ) from error
 
 
 def key_list(keys: Any) -> list[Any]:

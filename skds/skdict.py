@@ -87,8 +87,9 @@ class SKDict(dict[Any, Any]):
             return found
         known = keys.tags_in(self)
         unknown = keys.sorted_tags(key.difference(known))
+        hint = keys.suggestion(unknown, known) if unknown else " A list or tuple is a single key."
         raise KeyError(
-            f"No entry has the tags {show(key)}.{keys.suggestion(unknown, known)} "
+            f"No entry has the tags {show(key)}.{hint} "
             f"The tags are: {keys.listing(map(repr, known)) or 'none'}."
         )
 

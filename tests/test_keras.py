@@ -206,6 +206,15 @@ def test_in_memory_the_arrays_themselves_are_passed():
     assert DSS(x=np.ones(2, ">f4"), y=[0, 1]).kfeed("x", "y")["x"].dtype.isnative
 
 
+def test_text_in_memory_trains():
+    hashed = keras.layers.Hashing(4, output_mode="one_hot")
+    model = keras.Sequential([keras.Input((1,), dtype="string"), hashed, keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    feed = DSS(x=[["é"], ["b"]], y=[5, 5]).kfeed("x", "y", epochs=2, verbose=0)
+    first, second = model.fit(**feed).history["loss"]
+    assert second < first
+
+
 def test_mapped_arrays_stream_even_in_a_plain_set():
     numbered(10).to_npy("set")
     assert isinstance(DSS.from_npy("set", mmap_mode="r").kfeed("x", "y")["x"], tf.data.Dataset)

@@ -108,6 +108,11 @@ def test_out_of_fold_predictions_return_to_source_order(kind):
         out_of_fold([[0, 0]], [[1, 2]])
 
 
+def test_an_array_in_place_of_a_name_is_explained():
+    with pytest.raises(TypeError, match="pass its name"):
+        numbered(10).split(SHARES, stratify=np.zeros(10))
+
+
 def test_shuffle_over_keeps_groups_apart():
     data = DSS(a=numbered(9), b=numbered(5, first=20), note=[1]).shuffle(0, over=["a", "b"])
     assert sorted(data["b", "row"]) == list(range(20, 25)) != data["b", "row"].tolist()

@@ -4,12 +4,11 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-from skds.columns.base import VirtualColumn
 from skds.columns.convert import as_column
 from skds.columns.mapped import is_mapped
 from skds.export.datasets import Epochs, FinishedEpochs, dataset, feed_for
 from skds.export.layout import Layout, keys_in
-from skds.export.values import exportable
+from skds.export.values import exportable, is_numeric
 from skds.keys import Key, keyify, show, suggestion, tags_in
 from skds.loading.cache import cache_for_part
 from skds.loading.feed import Feed
@@ -40,11 +39,12 @@ def training_groups(data: SKDict, train: Any, valid: Any, parts: Key) -> dict[st
 def needs_stream(groups: dict[str, SKDict], layout: Layout, given: dict[str, Any]) -> bool:
     if _stream_options(given):
         return True
-    return any(
-        is_mapped(group[key]) or isinstance(as_column(key, group[key]), VirtualColumn)
+    columns = (
+        as_column(key, group[key])
         for group in groups.values()
         for key in keys_in(layout.structure(group))
     )
+    return any(is_mapped(column) or not is_numeric(column) for column in columns)
 
 
 def _stream_options(given: dict[str, Any]) -> list[str]:
@@ -70,8 +70,8 @@ def _arrays(group: SKDict, layout: Layout) -> tuple[Any, ...]:
     structure = layout.structure(group)
     arrays = {key: exportable(key, group[key]) for key in keys_in(structure)}
     for key, array in arrays.items():
-        if isinstance(array, VirtualColumn):
-            raise TypeError(f"{show(key)} is ragged, so no array: pad() it, or pass stream=True.")
+        if not is_numeric(array):
+            raise TypeError(f"Keras takes {show(key)} only as a stream. Leave stream=False out.")
     common_length(arrays)
     element = layout.packed(structure, arrays)
     return (element,) if layout.y is None else element

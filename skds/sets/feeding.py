@@ -271,8 +271,8 @@ class Feeding(RowSet):
             The groups to train and to validate on. A set that is not split trains on all rows,
             and without a `valid` group there is no validation.
         stream : bool, optional
-            Give datasets rather than arrays. By default, whenever the rows are mapped, lazy or
-            ragged, or an option of `loader` is given.
+            Give datasets rather than arrays. By default, whenever the rows are mapped, lazy,
+            ragged or text, or an option of `loader` is given.
         rng : int, Generator, RandomState or None
             Decides the order of a stream. Arrays are shuffled by Keras, which
             ``keras.utils.set_random_seed`` seeds.

@@ -1,7 +1,8 @@
 """The MNIST-1D table of Greydanus and Kobak (arXiv 2011.14439): python -m benchmarks.published
 
 Four small models get 6,000 steps of Adam at 0.01 on batches of 100. Each model is
-trained through to_npy, DSSDisk.from_npy and kfeed, and again on plain arrays.
+trained through to_npy, DSSDisk.from_npy and kfeed, again on plain arrays, and again through
+skds without reshuffling, which is what Keras does to arrays.
 """
 
 import tempfile
@@ -52,21 +53,35 @@ def accuracies(body, seed, feed):
     return 100 * history[-1], 100 * max(history)
 
 
-def main():
+def routes(folder):
+    """From a route's name to a function from a seed to the arguments of fit."""
     made = make_dataset()
-    train, test = ((made[f"x{part}"].astype("float32"), made[f"y{part}"]) for part in ("", "_test"))
-    plain = {"x": train[0], "y": train[1], "validation_data": test, "batch_size": 100}
-    print("| Model | Paper | skds, last | arrays, last | skds, best | arrays, best |")
-    print("| --- " * 6 + "|")
+    x, x_test = made["x"].astype("float32"), made["x_test"].astype("float32")
+    DSS(train=dict(x=x, y=made["y"]), valid=dict(x=x_test, y=made["y_test"])).to_npy(folder)
+    data = DSSDisk.from_npy(folder)
+    arrays = {"x": x, "y": made["y"], "validation_data": (x_test, made["y_test"])}
+
+    def in_one_order(seed):
+        return data.shuffle(seed, over=["train"]).kfeed("x", "y", batch_size=100, shuffle=False)
+
+    return {
+        "skds": lambda seed: data.kfeed("x", "y", batch_size=100, rng=seed),
+        "arrays": lambda seed: arrays | {"batch_size": 100},
+        "skds in one fixed order": in_one_order,
+    }
+
+
+def cell(body, feed_of):
+    last, best = np.transpose([accuracies(body, seed, feed_of(seed)) for seed in SEEDS])
+    return f"{last.mean():.1f} ± {last.std(ddof=1):.1f} (best {best.mean():.1f})"
+
+
+def main():
     with tempfile.TemporaryDirectory() as folder:
-        DSS(train=dict(x=train[0], y=train[1]), test=dict(x=test[0], y=test[1])).to_npy(folder)
-        data = DSSDisk.from_npy(folder)
+        feeds = routes(folder)
+        print(f"| Model | Paper | {' | '.join(feeds)} |\n{'| --- ' * (2 + len(feeds))}|")
         for body, published in PUBLISHED.items():
-            feeds = (data.kfeed("x", "y", valid="test", rng=s, batch_size=100) for s in SEEDS)
-            ours = np.array([accuracies(body, s, f) for s, f in zip(SEEDS, feeds, strict=True)])
-            arrays = np.array([accuracies(body, seed, plain) for seed in SEEDS])
-            columns = (route[:, which] for which in (0, 1) for route in (ours, arrays))
-            cells = " | ".join(f"{c.mean():.1f} ± {c.std(ddof=1):.1f}" for c in columns)
+            cells = " | ".join(cell(body, feed_of) for feed_of in feeds.values())
             print(f"| {body.__name__} | {published} | {cells} |", flush=True)
 
 

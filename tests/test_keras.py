@@ -118,6 +118,8 @@ def test_loader_options_reach_training_but_not_validation():
     assert batches["valid"] == [[124, 125, 126, 127], [128, 129]] * 2
 
 
+# Keras 3.10 warns at the end of any data whose length it did not know.
+@pytest.mark.filterwarnings("ignore:Your input ran out of data")
 def test_a_stream_trains():
     records = [{"x": [float(i)], "y": 0.0} for i in range(6)]
     valid = Stream(records[:3], 2, training=False)
@@ -242,6 +244,11 @@ class TestWhatTheExportReliesOn:
         tensor = tf.function(lambda: tf.numpy_function(lambda: array, [], tf.int64))()
         array[0] = 7
         assert tensor.numpy() == 7
+
+    def test_keras_repeats_one_order_of_arrays(self):
+        keras.utils.set_random_seed(0)
+        first, second = received(numbered(20).kfeed("x", "y", batch_size=20, epochs=2))["train"]
+        assert first == second != list(range(20))
 
     def test_a_tuple_of_targets_binds_to_dict_outputs_in_sorted_order(self):
         targets = np.array([[2.0]]), np.array([[11.0]])

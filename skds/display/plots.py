@@ -32,7 +32,10 @@ def _literal(text: Any) -> str:
 
 def _legend(ax: Any, handles: Mapping[str, Any]) -> None:
     if any(handles):
-        ax.legend(handles.values(), map(_literal, handles), frameon=False, fontsize="small")
+        # Set afterwards, since matplotlib hides a label that starts with an underscore.
+        legend = ax.legend(handles.values(), [" "] * len(handles), frameon=False, fontsize="small")
+        for text, label in zip(legend.get_texts(), handles, strict=True):
+            text.set_text(_literal(label))
 
 
 def _panel(ax: Any, side: str, size: float, **share: Any) -> Any:

@@ -45,7 +45,7 @@ def _bare(structure: Any) -> Any:
 
 def _conformed(role: str, structure: Any, tensors: Any, names: list[str]) -> Any:
     """`structure` nested as a model's `tensors` are, matched by name wherever names exist."""
-    names = list(tensors) if isinstance(tensors, Mapping) else names
+    names = list(tensors if isinstance(tensors, Mapping) else names)
     items = _bare(structure)
     if isinstance(items, frozenset):
         items = (items,)

@@ -274,8 +274,8 @@ class Feeding(RowSet):
             Give datasets rather than arrays. By default, whenever the rows are mapped, lazy,
             ragged or text, or an option of `loader` is given.
         rng : int, Generator, RandomState or None
-            Decides the order of a stream. Arrays are shuffled by Keras, which
-            ``keras.utils.set_random_seed`` seeds.
+            Decides the order of a stream. It has no say over arrays: Keras shuffles those, and on
+            TensorFlow repeats one order in every epoch. Pass ``stream=True`` for fresh ones.
         model : keras.Model, optional
             As for `dataset`. Needed to weight named targets when the outputs are a list.
         **fit_kwargs

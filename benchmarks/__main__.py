@@ -19,7 +19,7 @@ PACKAGES = ["skds", "numpy", "tensorflow", "keras", "torch", "tensordict", "grai
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; by default all")
-    parser.add_argument("--dir", help="a folder on a real disk, with 35 GB free for 'scale'")
+    parser.add_argument("--dir", help="a folder on a real disk, with 40 GB free for 'scale'")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")

@@ -1,5 +1,6 @@
 """Memory and time of each operation on tables of 1 GB and 10 GB, each in a fresh process."""
 
+import os
 import shutil
 import time
 
@@ -11,6 +12,7 @@ from skds import DSSDisk
 
 ROW_BYTES = 136
 SHARES = {"train": 0.8, "valid": 0.2}
+CONTROL = "a plain file copy"
 
 
 def halves(data):
@@ -27,6 +29,7 @@ def lazy_chain(data, folder):
 
 # Each operation, and how many row numbers it holds for each row of the set.
 OPERATIONS = {
+    CONTROL: (lambda data, folder: shutil.copytree(folder / "set", folder / "copy"), 0),
     "split": (lambda data, folder: data.split(SHARES, rng=0), 1),
     "shuffle": (lambda data, folder: data.shuffle(0), 1),
     "take": (lambda data, folder: data.take(np.arange(0, data.blen, 2)), 0.5),
@@ -39,11 +42,14 @@ OPERATIONS = {
 
 
 def measured(name, folder):
+    """From a cold cache to written files, so that both sizes pay for the disk."""
+    evict(folder / "set")
     data = DSSDisk.from_npy(folder / "set").to_disk(folder / "scratch")
     operation, indices = OPERATIONS[name]
     with PeakMemory() as peak:
         start = time.perf_counter()
         result = operation(data, folder)
+        os.sync()
         seconds = time.perf_counter() - start
     del result
     shutil.rmtree(folder / "copy", ignore_errors=True)
@@ -68,8 +74,8 @@ def run(folder):
             found[name].append(in_fresh_process(measured, name, folder))
     for name, pairs in found.items():
         figures = "; ".join(f"{seconds:.1f} s, {memory:.0f} MB" for seconds, memory in pairs)
-        is_met = all(memory < 256 for _, memory in pairs)
-        yield f"on disk, {name}", "1 GB; 10 GB (one run)", figures, verdict(is_met, "256 MB")
+        aim = "" if name == CONTROL else verdict(all(mb < 256 for _, mb in pairs), "256 MB")
+        yield f"on disk, {name}", "1 GB; 10 GB (one run)", figures, aim
     waits = [in_fresh_process(first_batch, folder) for _ in range(5)]
     aim = verdict(np.median(waits) < 1, "1 s")
     yield "first batch", "cold 10 GB set to a tensor", spread(waits, " s"), aim

@@ -26,6 +26,7 @@ from skds.storage.manifest import (
 )
 from skds.storage.npy import EntryWriter, header, raw_bytes, refuse_unstorable
 from skds.storage.reading import key_from_name
+from skds.storage.scratch import in_pieces
 
 
 def storable(data: Mapping[Key, Any]) -> dict[Key, Column]:
@@ -99,7 +100,8 @@ class _Save:
 
     def append(self, entries: Mapping[Key, Column], advance: Advance = lambda rows: None) -> None:
         for key, writer in self._writers.items():
-            writer.append(entries[key], advance)
+            for piece in in_pieces(key, entries[key], self._folder / "scratch"):
+                writer.append(piece, advance)
 
     def commit(self, parts: Key) -> None:
         entries = {} if self._clean else dict(self._old.entries)

@@ -4,13 +4,14 @@ import os
 import secrets
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from skds.columns.base import Column
 from skds.columns.pages import mapping_of
 from skds.columns.ragged import Ragged
+from skds.columns.scattered import by_stretch, dealt_out, is_scattered
 from skds.keys import Key, name_of, shared_keys
 from skds.progress import progress
 from skds.storage.npy import EntryWriter
@@ -66,4 +67,24 @@ def spill_batches(
 
 
 def spill(key: Key, column: Column, folder: PathLike | None) -> Column:
-    return spill_batches([{key: column}], folder)[key]
+    return _spill_pieces(key, in_pieces(key, column, folder), folder)
+
+
+def _spill_pieces(key: Key, pieces: Iterable[Column], folder: PathLike | None) -> Column:
+    return spill_batches(({key: piece} for piece in pieces), folder)[key]
+
+
+def in_pieces(key: Key, column: Column, folder: PathLike | None) -> Iterator[Column]:
+    """The rows of `column` in pieces that are quick to read, if need be through a scratch file."""
+    if not is_scattered(column):
+        yield column
+        return
+    with progress(f"Reordering {name_of(key)}", 2 * len(column)) as advance:
+
+        def counted(pieces: Iterable[Column]) -> Iterator[Column]:
+            for piece in pieces:
+                yield piece
+                advance(len(piece))
+
+        stored = _spill_pieces(key, counted(by_stretch(column)), folder)
+        yield from counted(dealt_out(column, stored))

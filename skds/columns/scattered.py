@@ -19,7 +19,7 @@ from skds.columns.ragged import flat_values, offsets_of, spans
 _STRETCH_BYTES = 512 << 20
 _FEWEST_STRETCHES = 4
 _WIDEST_ROW = 16 << 10  # wider rows are read at random about as fast as twice in order
-_INDEX_RUN = 1 << 20
+_INDEX_RUN = 1 << 19
 
 
 def is_scattered(column: Column) -> TypeGuard[Selected]:

@@ -2,13 +2,14 @@
 
 Four small models get 6,000 steps of Adam at 0.01 on batches of 100. Each model is
 trained through to_npy, DSSDisk.from_npy and kfeed, again on plain arrays, and again through
-skds without reshuffling, which is what Keras does to arrays.
+skds in the one order that Keras 3.16 gives arrays in every epoch and for every seed.
 """
 
 import tempfile
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers
 from mnist1d.data import make_dataset
 
@@ -60,14 +61,12 @@ def routes(folder):
     DSS(train=dict(x=x, y=made["y"]), valid=dict(x=x_test, y=made["y_test"])).to_npy(folder)
     data = DSSDisk.from_npy(folder)
     arrays = {"x": x, "y": made["y"], "validation_data": (x_test, made["y_test"])}
-
-    def in_one_order(seed):
-        return data.shuffle(seed, over=["train"]).kfeed("x", "y", batch_size=100, shuffle=False)
-
+    order = tf.random.experimental.stateless_shuffle(np.arange(len(x)), seed=[0, 0]).numpy()
+    ordered = data | {"train": data["train"].take(order)}
     return {
         "skds": lambda seed: data.kfeed("x", "y", batch_size=100, rng=seed),
         "arrays": lambda seed: arrays | {"batch_size": 100},
-        "skds in one fixed order": in_one_order,
+        "skds in Keras's order": lambda _: ordered.kfeed("x", "y", batch_size=100, shuffle=False),
     }
 
 

@@ -28,3 +28,16 @@ def test_floats_are_cast_and_other_values_stay_lists():
     (batch,) = data.loader(2).torch(cast_floats=False)
     assert batch["x"].tolist() == [1, 1]
     assert batch["x"].dtype == torch.float64
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU and CUDA_VISIBLE_DEVICES=0")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_batches_on_a_gpu_outlast_the_memory_that_they_came_through(workers):
+    torch.ones(1, device="cuda")  # workers must start after CUDA has
+    options = {"transform": lambda batch, rng: batch, "workers": workers} if workers else {}
+    with numbered(1_000_000).to_disk().loader(20_000, rng=0, **options) as loader:
+        kept = [batch for _ in range(3) for batch in loader.torch("cuda")]
+    assert all(tensor.is_cuda for batch in kept for tensor in batch.values())
+    expected = numbered(1_000_000).loader(20_000, rng=0)
+    found = [DSS({name: tensor.cpu().numpy() for name, tensor in b.items()}) for b in kept]
+    assert found == [batch for _ in range(3) for batch in expected]

@@ -28,6 +28,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 def _leased(size: int) -> NDArray[np.uint8]:
+    size += -size % (1 << (size.bit_length() - 5))  # up to 6% more, so that near sizes share
     for name, memory in reversed(_idle.copy().items()):
         if len(memory) == size and _idle.pop(name, None) is not None:
             break

@@ -134,6 +134,10 @@ def numeric(key: Key, column: Column) -> Column:
     return column
 
 
+def weight_column(key: Key, value: Any) -> Column:
+    return numeric(key, dense(key, value))
+
+
 def common_dtype(key: Key, named: Mapping[str, Column]) -> np.dtype[Any]:
     """The dtype in which the named pieces of one entry can be joined with no value changed."""
     if len({column.shape[1:] for column in named.values()}) > 1:

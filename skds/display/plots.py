@@ -9,7 +9,7 @@ import numpy as np
 
 from skds.arguments import optional_module
 from skds.columns.base import Array, Column, chunks, read
-from skds.columns.convert import as_column, dense, has_rows, numeric
+from skds.columns.convert import as_column, has_rows, numeric, weight_column
 from skds.display.grouping import facts_of, grouped
 from skds.display.histograms import refuse_crowding
 from skds.keys import Key, keyify, name_of, show
@@ -113,7 +113,7 @@ def draw_counts(data: SKDict, weight: Any, parts: Key, ax: Any) -> Any:
         rows = {g: common_length({k: as_column(k, data[k]) for k in keys}) for g, keys in groups}
         return _bars(_axes(ax), rows, parts, "rows")
     keys = data._selected(keyify(weight))
-    columns = {key - keyify(weight): numeric(key, dense(key, data[key])) for key in keys}
+    columns = {key - keyify(weight): weight_column(key, data[key]) for key in keys}
     sums = {g: sum(b.sum(dtype=np.float64) for (b,) in chunks(c)) for g, c in columns.items()}
     ax = _axes(ax, figsize=(8, 3.2))
     right = _panel(ax, "right", 1, sharey=ax)

@@ -7,7 +7,7 @@ import numpy as np
 
 from skds.arguments import optional_module
 from skds.columns.base import Column, chunks
-from skds.columns.convert import as_column, dense, has_rows, numeric
+from skds.columns.convert import as_column, has_rows, weight_column
 from skds.columns.ragged import flat_values
 from skds.display.grid import Grid, Line
 from skds.display.grouping import facts_of, group_name, grouped
@@ -60,7 +60,7 @@ def describe(data: SKDict, weight: Any, parts: Key) -> "Summary":
     columns = {key: as_column(key, value) for key, value in data.items() if has_rows(value)}
     weights = [] if weight is None else data._selected(keyify(weight))
     for key in weights:
-        numeric(key, dense(key, data[key]))
+        weight_column(key, data[key])
     with progress("Describing", sum(map(len, columns.values()))) as advance:
         found = {key: _statistics(c, key in weights, advance) for key, c in columns.items()}
     groups = grouped({key: facts_of(column) for key, column in columns.items()}, parts)

@@ -8,7 +8,7 @@ import numpy as np
 
 from skds.arguments import whole_number
 from skds.columns.base import Array, read
-from skds.columns.convert import dense, numeric
+from skds.columns.convert import numeric, weight_column
 from skds.keys import Key, listing, show
 from skds.loading.orders import Laps
 from skds.ops.apportion import largest_remainder
@@ -200,7 +200,7 @@ class Proportional:
     def bind(self, data: Any, batch_size: int, seed: int) -> Callable[[int], Array]:
         """See `Sampler`."""
         key, column = table_of(data).column(self.weight)
-        weights = read(numeric(key, dense(key, column))).astype(np.float64)
+        weights = read(weight_column(key, column)).astype(np.float64)
         if weights.ndim != 1 or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
             raise ValueError(
                 f"{show(key)} must hold one finite weight a row, none negative and not all zero. "

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from skds.columns.base import Array, Column, chunks, read
-from skds.columns.convert import dense, numeric
+from skds.columns.convert import numeric, weight_column
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged
 from skds.keys import Key, keyify, listing, show
@@ -98,7 +98,7 @@ def weights_beside(data: SKDict, key: Key, name: Any, weight: Any) -> dict[Key, 
         found for found in data if keyify(weight) <= found and found - keyify(weight) <= place
     ]
     found = max(beside, key=len, default=place | keyify(weight))
-    weights = numeric(found, dense(found, data[found]))
+    weights = weight_column(found, data[found])
     if weights.ndim != 1:
         raise ValueError(f"{show(found)} has shape {weights.shape}; give one weight a row.")
     return {found: weights}

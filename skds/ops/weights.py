@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from skds.columns.base import Array, Column, chunks
-from skds.columns.convert import as_column, dense, numeric
+from skds.columns.convert import as_column, weight_column
 from skds.columns.lazy import Computed, Progression
 from skds.keys import Key, keyify, listing, show, suggestion, tags_in
 from skds.ops.labels import classes_of, label_column, refuse_missing
@@ -128,7 +128,7 @@ def _weights_in(data: SKDict, group: Key, weight: Any, known: Key) -> dict[Key, 
     """A group's weights under their full keys; ones in each part if it has none."""
     tags = keyify(() if weight is None else weight)
     keys = data._selected(group)
-    found = {key: numeric(key, dense(key, data[key])) for key in keys if tags <= key}
+    found = {key: weight_column(key, data[key]) for key in keys if tags <= key}
     if found:
         return found
     if data._is_leaf(group):
@@ -169,7 +169,7 @@ def _labelled_weights(data: SKDict, by: Any, weight: Any) -> dict[Key, tuple[Col
         key = label_key - keyify(by) | keyify(weight)
         weights = as_column(key, data[key]) if data._is_leaf(key) else Progression(len(labels), 1.0)
         common_length({key: weights, label_key: labels})
-        pairs[key] = numeric(key, dense(key, weights)), labels
+        pairs[key] = weight_column(key, weights), labels
     if stray := [key for key in data if keyify(weight) <= key and key not in pairs]:
         raise ValueError(
             f"{listing(map(show, stray))} has no {by!r} column beside it, so it would stay "

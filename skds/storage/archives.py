@@ -49,8 +49,7 @@ def _write_entries(data: Mapping[Key, Any], write: _WriteArray) -> str:
             names, shape = [namer.stem(key)], column.shape
             if is_ragged(column):
                 names.append(namer.offsets(names[0]))
-                lengths = [block.lengths for (block,) in chunks(column)]
-                offsets = offsets_of(np.concatenate([np.zeros(0, np.int64), *lengths]))
+                offsets = offsets_of(column.lengths)  # type: ignore[union-attr]
                 write(names[1], offsets.dtype, offsets.shape, iter([offsets]))
                 shape = (int(offsets[-1]), *shape[2:])
             blocks = (flat_values(b) for (b,) in chunks(column)) if shape else iter([column])

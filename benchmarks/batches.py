@@ -5,11 +5,9 @@ from itertools import islice
 import torch
 from tensordict import TensorDict
 
-from benchmarks.harness import compared, rates
+from benchmarks.harness import SLOW_PEERS_BATCHES, compared, rates, rows_in
 from benchmarks.peers import Rows, with_grain, with_torch
 from benchmarks.workloads import IMAGES, TABLE, check_pass
-
-SLOW_PEERS_BATCHES = 200
 
 
 def routes(data, size, folder):
@@ -24,7 +22,7 @@ def routes(data, size, folder):
 
 
 def one_pass(batches):
-    return lambda: sum(len(batch["y"]) for batch in batches())
+    return lambda: rows_in(batches())
 
 
 def run(folder):

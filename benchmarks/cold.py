@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from benchmarks.harness import compared, rates
+from benchmarks.harness import compared, rates, rows_in
 from benchmarks.workloads import IMAGES, evict
 from skds import DSSDisk
 
@@ -24,8 +24,7 @@ def run(folder):
         evict(folder)
 
     def loader(**options):
-        epoch = DSSDisk.from_npy(folder).loader(size, **options)
-        return sum(len(batch["y"]) for batch in epoch)
+        return rows_in(DSSDisk.from_npy(folder).loader(size, **options))
 
     def memmap():
         x, y = (np.load(folder / f"{name}.npy", mmap_mode="r") for name in "xy")

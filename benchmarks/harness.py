@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+SLOW_PEERS_BATCHES = 200
+
 
 def run_suite(suite, folder):
     return list(importlib.import_module(f"benchmarks.{suite}").run(Path(folder)))
@@ -19,6 +21,10 @@ def run_suite(suite, folder):
 def in_fresh_process(func, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(func, *arguments).result()
+
+
+def rows_in(batches):
+    return sum(len(batch["y"]) for batch in batches)
 
 
 def rates(routes, rounds=7, prepare=None):

@@ -4,12 +4,11 @@ import datasets
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.harness import PeakMemory, compared, in_fresh_process, rates
+from benchmarks.harness import SLOW_PEERS_BATCHES, PeakMemory, compared, in_fresh_process, rates
 from benchmarks.workloads import IMAGES, PHOTOS, TABLE, WIDE, check_pass
 
 Dataset = tf.data.Dataset
 CHECKED_ROWS = 1500
-SLOW_PEERS_BATCHES = 200
 
 
 def skds(data, size, folder):

@@ -7,7 +7,7 @@ from itertools import islice
 
 import torch
 
-from benchmarks.harness import compared, rates
+from benchmarks.harness import compared, rates, rows_in
 from benchmarks.peers import Rows, with_grain
 from benchmarks.workloads import IMAGES
 
@@ -30,12 +30,12 @@ def run(folder):
     rows = Rows(data, process)
 
     def one_pass(batches):
-        return lambda: sum(len(batch["y"]) for batch in batches)
+        return lambda: rows_in(batches)
 
     def grain_pass():
         # Its workers start anew with each iterator and run ahead between passes, so each pass has
         # an iterator of its own, and the clock starts at its first batch.
-        return sum(len(batch["y"]) for batch in islice(started.pop(), ROWS // SIZE))
+        return rows_in(islice(started.pop(), ROWS // SIZE))
 
     def start_grain():
         started.append(iter(with_grain(rows, SIZE, workers=2)))

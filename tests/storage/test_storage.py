@@ -70,18 +70,6 @@ def test_save_and_load(entries):
             assert loaded[key].tobytes() == array.tobytes()
 
 
-def test_the_set_saved_in_format_1_opens():
-    expected = DSS(
-        {
-            ("early", "x"): np.arange(6, dtype="float32").reshape(3, 2),
-            ("early", "jets"): Ragged([1.5, 2.5, 3.5], [0, 2, 2, 3]),
-            ("late", "Jet_pt", 2017): np.array(["a", "é"]),
-        }
-    )
-    for cls in (DSS, DSSDisk):
-        assert cls.from_npy(Path(__file__).parent / "format_1", verify=True) == expected
-
-
 def test_clean_replaces_and_otherwise_merges():
     DSS(a=[1], d=[2]).to_npy("set")
     DSS(a=[3]).to_npy("set")

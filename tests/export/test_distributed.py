@@ -13,7 +13,7 @@ from skds import DSS
 
 pytestmark = pytest.mark.heavy
 LOOPBACK = socket.if_indextoname(1)
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 def needs(package):

@@ -1,0 +1,91 @@
+"""What users stored with a release opens, whole. The files were written by that release."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import numbered, rows_of
+
+from skds import DSS, Buckets, DSSDisk, DSSLazy, Ragged, Scaler, SKDict
+
+HERE = Path(__file__).parent
+FORMAT_1 = DSS(
+    {
+        ("early", "x"): np.arange(6, dtype="float32").reshape(3, 2),
+        ("early", "jets"): Ragged([1.5, 2.5, 3.5], [0, 2, 2, 3]),
+        ("late", "Jet_pt", 2017): np.array(["a", "é"]),
+    }
+)
+LOADERS = {
+    "exact": {},
+    "chunks": {"shuffle": "chunks"},
+    "in order": {"shuffle": False},
+    "buckets": {"sampler": Buckets("y"), "steps_per_epoch": 5},
+}
+
+
+def resumable(**options):
+    jets = Ragged.from_rows([np.ones(row % 3) for row in range(30)])
+    return (numbered(30) | {"jets": jets, "name": list("abc") * 10}).loader(4, rng=1, **options)
+
+
+def prepared(kind):
+    """A set that has been through every verb that leaves a view."""
+    group = numbered(12) | {"w": np.arange(1.0, 13), "jets": [[1.0] * (i % 3) for i in range(12)]}
+    data = kind(DSS(sig=group, bkg=group.take(slice(8))))
+    data = data.split({"fit": 0.75, "hold": 0.25}, over=["sig", "bkg"], rng=0)
+    data = data.balanced("sig", "bkg", weight="w").fuse("bkg", "sig", label="label")
+    data = data.balanced(by="y").stack(["row", "y"], "pair").standardize("x", ref="fit")[0]
+    return data.pad("jets", 2).windows(2) if kind is DSS.lazy else data
+
+
+@pytest.mark.parametrize("cls", [DSS, DSSDisk, DSSLazy])
+def test_format_1_opens(cls):
+    assert cls.from_npy(HERE / "format_1", verify=True) == FORMAT_1
+    assert cls.from_npz(HERE / "format_1.npz") == FORMAT_1
+    assert cls.from_hdf5(HERE / "format_1.h5") == FORMAT_1
+
+
+def test_format_1_can_be_added_to():
+    shutil.copytree(HERE / "format_1", "set")
+    DSS(more=[1]).to_npy("set", clean=False)
+    assert DSS.from_npy("set", verify=True) == FORMAT_1 | {"more": [1]}
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_a_loader_state_resumes(name):
+    stored = json.loads((HERE / "states_1.json").read_text())[name]
+    loader = resumable(**LOADERS[name])
+    loader.load_state_dict(stored["state"])
+    assert rows_of(loader) == stored["rest"]
+
+
+def test_a_scaler_dict_loads():
+    assert Scaler(**{"mean": [1.0, 2.0], "std": [2.0, 0.0]})([[3.0, 3.0]]).tolist() == [[1, 1]]
+
+
+def test_pickles_open_with_their_classes_and_parts():
+    stored = pickle.loads((HERE / "sets_1.pickle").read_bytes())
+    assert stored["dict"] == SKDict(a=dict(b=1))
+    for kind in (DSS.load, DSS.to_disk, DSS.lazy):
+        data, expected = stored[kind.__name__], prepared(kind)
+        assert type(data) is type(expected)
+        assert list(data) == list(expected)
+        for key in expected:
+            np.testing.assert_allclose(*(np.hstack(list(d[key])) for d in (data, expected)))
+        assert data.map_chunks(lambda chunk: {"n": [chunk.blen]}).keys() == {
+            frozenset({"fit", "n"}),
+            frozenset({"hold", "n"}),
+        }
+
+
+def test_a_pickled_reference_to_a_file_opens():
+    np.save("x.npy", np.arange(1000))
+    status = Path("x.npy").stat()
+    stamp = status.st_ino, status.st_size, status.st_mtime_ns
+    arguments = Path("x.npy"), False, stamp, (1000,), np.dtype("int64"), 128, (8,)
+    reopen = pickle.loads(b"cskds.columns.mapped\n_reopen\n.")
+    assert reopen(*arguments).tolist() == list(range(1000))

@@ -12,7 +12,19 @@ import psutil
 
 from benchmarks.harness import PeakMemory, run_suite
 
-SUITES = ["tfdata", "fit", "batches", "cold", "mixing", "workers", "windows", "splits", "scale"]
+SUITES = [
+    "tfdata",
+    "options",
+    "fit",
+    "batches",
+    "cold",
+    "mixing",
+    "workers",
+    "windows",
+    "splits",
+    "growth",
+    "scale",
+]
 PACKAGES = ["skds", "numpy", "tensorflow", "keras", "torch", "tensordict", "grain", "datasets"]
 
 
@@ -36,7 +48,7 @@ def main():
             PeakMemory(pool.submit(os.getpid).result()) as peak,
         ):
             lines = pool.submit(run_suite, suite, folder).result()
-        if suite != "scale":  # which measures its own processes
+        if suite not in ("growth", "scale"):  # which measure their own
             lines.append((suite, "peak memory, all routes", f"{peak.megabytes:.0f} MB", ""))
         print("\n".join(f"| {' | '.join(line)} |" for line in lines), flush=True)
 

@@ -24,4 +24,4 @@ def run(folder):
         "arrays": data.load().kfeed("x", "y", "w", batch_size=size),
     }
     found = rates({name: epoch_of(feed) for name, feed in feeds.items()})
-    yield from compared("`model.fit`, table", found, {"a constant batch": 0.9, "arrays": 1.4})
+    yield from compared("`model.fit`, table", found, {"a constant batch": 0.95, "arrays": 1.4})

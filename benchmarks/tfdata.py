@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from benchmarks.harness import SLOW_PEERS_BATCHES, PeakMemory, compared, in_fresh_process, rates
 from benchmarks.workloads import IMAGES, PHOTOS, TABLE, WIDE, check_pass
+from skds import Ragged
 
 Dataset = tf.data.Dataset
 CHECKED_ROWS = 1500
@@ -15,8 +16,14 @@ def skds(data, size, folder):
     return data.dataset(size, 0)
 
 
+def constant(entry):
+    if isinstance(entry, Ragged):
+        return tf.RaggedTensor.from_row_splits(entry.values, entry.offsets)
+    return tf.constant(entry)
+
+
 def hand_tuned(data, size, folder):
-    tensors, count = {name: tf.constant(a) for name, a in data.pretty.items()}, data.blen
+    tensors, count = {name: constant(a) for name, a in data.pretty.items()}, data.blen
     whole = count // size * size
 
     def index_batches(_):
@@ -76,9 +83,9 @@ SLOW_ROUTES = {"from_tensor_slices": tensor_slices, "Hugging Face": hugging_face
 WORK = {
     "table": (
         TABLE,
-        {"hand-tuned": 2, "from_generator": 5, "from_tensor_slices": 15, "the ceiling": 0.6},
+        {"hand-tuned": 2, "from_generator": 5, "from_tensor_slices": 15, "the ceiling": 0.75},
     ),
-    "wide": (WIDE, {"hand-tuned": 3}),
+    "wide": (WIDE, {"hand-tuned": 3, "the ceiling": 0.65}),
     "images": (IMAGES, {"hand-tuned": 1, "from_generator": 2}),
     "224 px images": (PHOTOS, {"hand-tuned": 1, "from_generator": 2}),
 }

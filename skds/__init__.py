@@ -1,13 +1,14 @@
 """Named numpy arrays, split, balanced and fed to Keras, in memory or from disk."""
 
+from skds.caution import SkdsWarning
 from skds.columns.ragged import Ragged
 from skds.config.building import from_config
 from skds.config.registry import register
 from skds.display.summary import Summary
+from skds.engine.processing import ProcessingError
+from skds.engine.samplers import Buckets, Proportional, Quotas, Sampler
+from skds.engine.transforms import RandomFlip, training_only
 from skds.loader import Loader
-from skds.loading.processing import ProcessingError
-from skds.loading.samplers import Buckets, Proportional, Quotas, Sampler
-from skds.loading.transforms import RandomFlip, training_only
 from skds.ops.rows import out_of_fold
 from skds.ops.scaling import Scaler
 from skds.sets.kinds import DSS, DSSDisk, DSSLazy
@@ -33,6 +34,7 @@ __all__ = [
     "SKDict",
     "Sampler",
     "Scaler",
+    "SkdsWarning",
     "StorageError",
     "Stream",
     "Summary",

@@ -2,16 +2,26 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
-Key = frozenset[Hashable]
+T = TypeVar("T")
+
+Key: TypeAlias = frozenset[Hashable]
+# A key as users write it: one tag, or a tuple, list or set of tags.
+KeyLike: TypeAlias = Hashable | Sequence[Hashable] | Set[Hashable]
+Keys: TypeAlias = KeyLike | Iterable[KeyLike]
+# A mapping's key type is invariant, so only Any admits both dict[str, T] and dict[int, T].
+ByKey: TypeAlias = Mapping[Any, T]
+_Rank: TypeAlias = tuple[int, Real] | tuple[int, str] | tuple[int, str, str]
+
+EVERYTHING: Key = frozenset()
 
 _MOST_LISTED = 20
 
 
-def keyify(key: Any) -> Key:
+def keyify(key: object) -> Key:
     try:
         return frozenset(key if isinstance(key, tuple | list | set | frozenset) else (key,))
     except TypeError as error:
@@ -21,9 +31,14 @@ def keyify(key: Any) -> Key:
         ) from error
 
 
-def key_list(keys: Any) -> list[Any]:
+def key_list(keys: Keys) -> list[KeyLike]:
     """Several keys as a list, where a lone tag counts as one key."""
     return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+
+
+def renamed(key: Key, names: ByKey[KeyLike]) -> Key:
+    kept = frozenset(tag for tag in key if tag not in names)
+    return kept.union(*(keyify(names[tag]) for tag in key - kept))
 
 
 def shared_keys(members: Mapping[str, Collection[Key]]) -> list[Key]:
@@ -40,7 +55,7 @@ def shared_keys(members: Mapping[str, Collection[Key]]) -> list[Key]:
     return list(owners)
 
 
-def _tag_order(tag: Hashable) -> tuple[Any, ...]:
+def _tag_order(tag: Hashable) -> _Rank:
     if isinstance(tag, Real):
         return (0, tag)
     if isinstance(tag, str):
@@ -53,7 +68,7 @@ def sorted_tags(tags: Iterable[Hashable]) -> list[Hashable]:
     return sorted(tags, key=_tag_order)
 
 
-def key_order(key: Key) -> list[tuple[Any, ...]]:
+def key_order(key: Key) -> list[_Rank]:
     return sorted(map(_tag_order, key))
 
 
@@ -85,19 +100,41 @@ def show(key: Key) -> str:
     return "{" + ", ".join(map(repr, sorted_tags(key))) + "}"
 
 
-def listing(items: Iterable[str]) -> str:
+def listing(items: Iterable[str], most: int = _MOST_LISTED, sep: str = ", ") -> str:
     """Join items for a message, cut short when there are many."""
     texts = list(items)
-    hidden = len(texts) - _MOST_LISTED
-    return ", ".join(texts[:_MOST_LISTED]) + (f" and {hidden} more" if hidden > 0 else "")
+    hidden = len(texts) - most
+    return sep.join(texts[:most]) + (f" and {hidden} more" if hidden > 0 else "")
 
 
-def suggestion(unknown: Iterable[Hashable], known: Iterable[Hashable]) -> str:
+def suggestion(unknown: Iterable[Hashable], known: Iterable[Hashable], cutoff: float = 0.6) -> str:
     """A sentence offering close spellings, or nothing."""
     by_text = {str(name).casefold(): name for name in known}
     close = [
         repr(by_text[match])
         for name in unknown
-        for match in difflib.get_close_matches(str(name).casefold(), by_text)
+        for match in difflib.get_close_matches(str(name).casefold(), by_text, cutoff=cutoff)
     ]
     return f" Did you mean {' or '.join(close)}?" if close else ""
+
+
+class TagIndex:
+    """Finds the keys that have some tags without going through all keys."""
+
+    def __init__(self, keys: Iterable[Key] = ()) -> None:
+        self._holders: dict[Hashable, dict[Key, None]] = {}
+        for key in keys:
+            self.add(key)
+
+    def add(self, key: Key) -> None:
+        for tag in key:
+            self._holders.setdefault(tag, {})[key] = None
+
+    def remove(self, key: Key) -> None:
+        for tag in key:
+            del self._holders[tag][key]
+
+    def having(self, tags: Key) -> Iterator[Key]:
+        """In the order in which they were added. There must be at least one tag."""
+        fewest = min((self._holders.get(tag, {}) for tag in tags), key=len)
+        return (key for key in fewest if tags <= key)

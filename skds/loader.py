@@ -1,19 +1,29 @@
 """The loader: a feed of batches, and the position that its consumer has reached."""
 
 from collections.abc import Iterator, Mapping
-from itertools import islice
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
-import numpy as np
+from numpy.typing import ArrayLike
 
-from skds.columns.base import row_numbers
-from skds.export import tfdata
-from skds.export.elements import Elements
-from skds.export.layout import Layout
+from skds.engine.cursor import Cursor
+from skds.engine.feed import Feed
+from skds.engine.state import saved
+from skds.export import datasets
+from skds.export.elements import Typing
+from skds.export.layout import Layout, Selector
 from skds.export.pytorch import TorchBatches
-from skds.loading.feed import Feed
-from skds.loading.gather import Batch, batches_in
-from skds.loading.state import Position, restored, saved
+from skds.keys import ByKey
+from skds.skdict import Value, adopting
+
+if TYPE_CHECKING:
+    from keras import Model
+    from tensorflow import TypeSpec
+    from tensorflow.data import Dataset
+    from torch import device as Device
+    from torch import dtype as TorchType
+
+    from skds.sets.kinds import DSS
 
 
 class Loader:
@@ -28,49 +38,14 @@ class Loader:
     [[0, 1], [2, 3], [4]]
     """
 
-    def __init__(self, feed: Feed, batch_class: Any) -> None:
-        self._feed = feed
-        self._batch_class = batch_class
-        first = feed.options.initial_epoch
-        self._at = Position(epoch=first, global_step=first * len(self))
-        self._is_resuming = False
-        self._is_between_passes = False
-        self._loop = object()
+    def __init__(self, feed: Feed) -> None:
+        self._feed, self._cursor = feed, Cursor(feed)
 
     def __len__(self) -> int:
         return self._feed.schedule.steps
 
-    def __iter__(self) -> Iterator[Any]:
-        self._start()
-        yield from map(self._batch_class._adopting, self._rest_of_epoch())
-
-    def _start(self) -> None:
-        if self._at.is_within_epoch and not self._is_resuming:
-            self._at.end_epoch()
-        self._is_resuming = self._is_between_passes = False
-
-    def _rest_of_epoch(self) -> Iterator[Batch]:
-        at, options, steps = self._at, self._feed.options, len(self)
-        size = options.batch_size
-        loop = self._loop = object()
-        planned = batches_in(self._feed.blocks(at.epoch, at.step))
-        is_over = not steps
-        while not is_over:
-            if self._loop is not loop:
-                raise RuntimeError("A newer loop, or a loaded state, has taken over this loader.")
-            is_last = at.step == steps - 1
-            fewest = 1 if is_last and not options.drop_remainder else size
-            if len(at.replay) >= fewest and at.may_replay:
-                batch = self._feed.replayed(np.array(at.replay[:size]), at.global_step)
-                del at.replay[:size]
-                at.may_replay = False
-            else:
-                batch = next(planned)
-                at.step, at.may_replay = at.step + 1, True
-                if is_over := is_last:
-                    at.end_epoch()
-            at.global_step += 1
-            yield batch
+    def __iter__(self) -> Iterator["DSS"]:
+        return self._cursor.epoch(partial(adopting, self._feed.batch_class))
 
     @property
     def epoch(self) -> int:
@@ -82,7 +57,7 @@ class Loader:
         >>> len(list(loader)), loader.epoch
         (3, 1)
         """
-        return self._at.epoch
+        return self._cursor.at.epoch
 
     @property
     def step(self) -> int:
@@ -94,7 +69,7 @@ class Loader:
         >>> [loader.step for batch in loader]
         [1, 2, 0]
         """
-        return self._at.step
+        return self._cursor.at.step
 
     @property
     def global_step(self) -> int:
@@ -106,9 +81,9 @@ class Loader:
         >>> [loader.global_step for batch in loader]
         [1, 2, 3]
         """
-        return self._at.global_step
+        return self._cursor.at.global_step
 
-    def replay(self, rows: Any) -> None:
+    def replay(self, rows: ArrayLike) -> None:
         """Serve these source rows again, in extra batches.
 
         An extra batch comes once a full one is queued, or else before the epoch's last batch
@@ -127,9 +102,9 @@ class Loader:
         >>> [batch["x"].tolist() for batch in loader]
         [[3, 3], [0, 1], [2, 3]]
         """
-        self._at.replay += row_numbers(np.atleast_1d(rows), self._feed.count).tolist()
+        self._cursor.replay(rows)
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Value]:
         """Return the position as plain JSON values. Rows that were read ahead do not count.
 
         Examples
@@ -137,9 +112,9 @@ class Loader:
         >>> DSS(x=np.arange(4)).loader(2).state_dict()["step"]
         0
         """
-        return saved(self._feed, self._at)
+        return saved(self._feed, self._cursor.at)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Value]) -> None:
         """Go to a saved position; the next loop finishes its epoch.
 
         `workers` and `shard` may differ from the saving loader's. A loader whose `rng` is not an
@@ -158,22 +133,21 @@ class Loader:
         >>> [batch["x"].tolist() for batch in second]
         [[2, 3]]
         """
-        self._at = restored(self._feed, state)
-        self._is_resuming, self._is_between_passes, self._loop = True, False, object()
+        self._cursor.load(state)
 
     def dataset(
         self,
         *,
-        x: Any = None,
-        y: Any = None,
-        w: Any = None,
+        x: Selector = None,
+        y: Selector = None,
+        w: Selector = None,
         repeat: bool = False,
-        model: Any = None,
-        specs: Mapping[Any, Any] | None = None,
-    ) -> Any:
+        model: "Model | None" = None,
+        specs: "ByKey[TypeSpec] | None" = None,
+    ) -> "Dataset":
         """Return a ``tf.data.Dataset`` that advances this loader batch by batch.
 
-        That keeps the counters exact; `DSS.dataset` keeps none, and is faster on small batches.
+        That keeps the counters exact, whereas `DSS.dataset` keeps none.
         A pass has ``len(loader)`` batches, so replays push the end of an epoch into the next.
 
         Parameters
@@ -187,28 +161,16 @@ class Loader:
         >>> [batch.numpy().tolist() for batch in loader.dataset(x="x")], loader.epoch
         ([[0, 1], [2, 3]], 1)
         """
-        elements = Elements(self._feed.example(), Layout(x, y, w, model), specs, None)
-        one_pass = tfdata.at_most(tfdata.from_passes(self._pass, elements), len(self))
-        return tfdata.finished(one_pass, repeat, self._feed.options.shard is not None)
-
-    def _pass(self) -> Iterator[Batch]:
-        left = len(self) - (self._at.step if self._is_resuming else 0)
-        if not self._is_between_passes:
-            self._start()
-        while left:
-            for batch in islice(self._rest_of_epoch(), left):
-                left -= 1
-                self._is_between_passes = not left
-                yield batch
+        return datasets.following(self._cursor, Layout(x, y, w, model), Typing(specs), repeat)
 
     def torch(
         self,
-        device: Any = None,
+        device: "str | Device | None" = None,
         *,
-        x: Any = None,
-        y: Any = None,
-        w: Any = None,
-        cast_floats: Any = None,
+        x: Selector = None,
+        y: Selector = None,
+        w: Selector = None,
+        cast_floats: "TorchType | bool | None" = None,
     ) -> TorchBatches:
         """Return an iterable of tensors that advances this loader. Needs PyTorch.
 

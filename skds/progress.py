@@ -3,15 +3,20 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+T = TypeVar("T")
 
 QUIET_SECONDS = 2.0
 
 Advance = Callable[[int], None]
-BarOption = bool | str | dict[str, Any] | Callable[[Iterable[Any]], Iterable[Any]]
+BarOption = bool | str | dict[str, object] | Callable[[Iterable[Any]], Iterable[Any]]
 
 
-def _tqdm(*args: Any, **options: Any) -> Any:
+def _tqdm(*args: object, **options: object) -> "tqdm":
     # Importing tqdm.auto warns in a notebook without widgets, which short work must not do.
     from tqdm.auto import tqdm
 
@@ -40,7 +45,7 @@ def progress(description: str, total: int, unit: str = "rows") -> Iterator[Advan
             bar.close()
 
 
-def with_bar(items: list[Any], option: BarOption) -> Iterable[Any]:
+def with_bar(items: list[T], option: BarOption) -> Iterable[T]:
     if callable(option):
         return option(items)
     if isinstance(option, str):

@@ -3,11 +3,12 @@
 from enum import IntEnum
 from numbers import Integral
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-RngLike = int | np.integer[Any] | np.random.Generator | np.random.RandomState | ModuleType | None
+Rng: TypeAlias = np.random.Generator | np.random.RandomState
+RngLike: TypeAlias = int | np.integer[Any] | Rng | ModuleType | None
 
 
 class Purpose(IntEnum):
@@ -19,10 +20,10 @@ class Purpose(IntEnum):
     BUCKET = 3
 
 
-def as_rng(rng: RngLike) -> Any:
+def as_rng(rng: RngLike) -> Rng:
     """An object with the methods that ``Generator`` and ``RandomState`` share."""
     if rng is None or rng is np.random:
-        return np.random
+        return cast(np.random.RandomState, np.random)  # the module has the global state's methods
     if isinstance(rng, np.random.Generator | np.random.RandomState):
         return rng
     if isinstance(rng, Integral) and not isinstance(rng, bool):
@@ -35,6 +36,13 @@ def draw_seed(rng: RngLike) -> int:
     return int.from_bytes(as_rng(rng).bytes(6), "little")
 
 
-def stream(seed: int, purpose: Purpose, *place: int) -> np.random.Generator:
-    """A generator that depends on its arguments alone, and is independent of all others."""
-    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, *place)))
+def stream(seed: int, *place: int) -> np.random.Generator:
+    """A generator that depends on its arguments alone, and is independent of all others.
+
+    The `place` starts with a `Purpose`.
+    """
+    if seed >> 64 or max(place) >> 32:
+        return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=place))
+    # The words that SeedSequence would make of those, which it takes in half the time.
+    words = np.array([seed & 0xFFFFFFFF, seed >> 32, 0, 0, *place], np.uint32)
+    return np.random.Generator(np.random.PCG64(words))

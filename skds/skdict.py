@@ -1,19 +1,26 @@
 """The set-keyed dictionary."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, TypeVar, overload
+from collections.abc import Callable, Hashable, ItemsView, Iterable, Mapping
+from typing import Any, Self, TypeAlias, TypeVar, overload
 
 import numpy as np
 
 from skds import keys
-from skds.keys import Key, show
+from skds.arguments import library_of
+from skds.keys import ByKey, Key, KeyLike, Keys, TagIndex, show
 from skds.progress import BarOption, with_bar
+from skds.values import joined, same_value
 
-_MISSING: Any = object()
+# What a key gives is a leaf of any type or a group, and only the keys at run time tell which.
+Value: TypeAlias = Any
+Entries: TypeAlias = ByKey[Value] | Iterable[tuple[KeyLike, Value]]
+
+_MISSING = object()
+_FEWEST_INDEXED = 32
 _Kind = TypeVar("_Kind", bound="SKDict")
 
 
-class SKDict(dict[Any, Any]):
+class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in data`
     """A dictionary whose keys are sets of tags.
 
     A whole key gives its value, a *leaf*. Some of a key's tags give a *group*: a new dictionary
@@ -34,11 +41,15 @@ class SKDict(dict[Any, Any]):
     SKDict({'sig': 2, 'bkg': 4})
     """
 
-    def __init__(self, /, *sources: Any, **entries: Any) -> None:
+    # In a slot, so that copies and pickles, which go by vars(), leave it behind.
+    __slots__ = ("__dict__", "__weakref__", "_index")
+    _index: TagIndex | None
+
+    def __init__(self, /, *sources: Entries, **entries: Value) -> None:
         self.update(*sources, **entries)
 
     @staticmethod
-    def keyify(key: Any) -> Key:
+    def keyify(key: KeyLike) -> Key:
         """Turn a tuple, list or set into a key, and anything else into a one-tag key.
 
         Examples
@@ -48,83 +59,92 @@ class SKDict(dict[Any, Any]):
         """
         return keys.keyify(key)
 
-    @overload
-    def _like(self, entries: Any = ()) -> Self: ...
+    def _like(self, entries: Entries = ()) -> Self:
+        """A dictionary of this class, with the same attributes and other entries."""
+        return self._recast(type(self), entries)
 
-    @overload
-    def _like(self, entries: Any, kind: type[_Kind]) -> _Kind: ...
-
-    def _like(self, entries: Any = (), kind: Any = None) -> Any:
-        """A dictionary with the same attributes, by default of this class, with other entries."""
-        new = (kind or type(self))()
+    def _recast(
+        self, kind: type[_Kind], entries: Entries, selected: Key = keys.EVERYTHING
+    ) -> _Kind:
+        """The same of another class. `selected` are the tags that a group leaves out."""
+        new = kind()
         vars(new).update(vars(self))
         new.update(entries)
         return new
 
-    @classmethod
-    def _adopting(cls, entries: Any) -> Self:
-        """A dictionary of entries that are flat and in their stored form already."""
-        new = dict.__new__(cls)
-        dict.update(new, entries)
-        return new
+    def _group(self, tags: Key) -> Self:
+        leaf = super().__getitem__
+        entries = [(key - tags, leaf(key)) for key in selected_keys(self, tags)]
+        return self._recast(type(self), entries, tags)
 
-    def _inherit(self, source: "SKDict") -> None:
+    def _inherit(self, source: "SKDict", under: Key) -> None:
         """Take over what a dictionary that is merged in knows about its entries."""
 
-    def _stored(self, key: Key, value: Any) -> Any:
+    def _stored(self, key: Key, value: Value) -> Value:
         """The form in which this class keeps a value."""
         return value
 
     def _matching(self, key: Key) -> list[Key]:
         if super().__contains__(key):
             return [key]
-        return [stored for stored in self if key <= stored]
+        if not key or len(self) < _FEWEST_INDEXED:
+            return [stored for stored in self if key <= stored]
+        index = getattr(self, "_index", None)
+        if index is None:
+            index = self._index = TagIndex(self)
+        return list(index.having(key))
 
-    def _selected(self, key: Key) -> list[Key]:
-        """The stored keys that ``self[key]`` stands for."""
-        found = self._matching(key)
-        if found or not key:
-            return found
-        known = keys.tags_in(self)
-        unknown = keys.sorted_tags(key.difference(known))
-        hint = keys.suggestion(unknown, known) if unknown else " A list or tuple is a single key."
-        raise KeyError(
-            f"No entry has the tags {show(key)}.{hint} "
-            f"The tags are: {keys.listing(map(repr, known)) or 'none'}."
-        )
+    def __getitem__(self, key: KeyLike) -> Value:
+        tags = frozenset((key,)) if type(key) is str else keys.keyify(key)
+        value = dict.get(self, tags, _MISSING)
+        return self._group(tags) if value is _MISSING else value
 
-    def _is_leaf(self, key: Key) -> bool:
-        return super().__contains__(key)
-
-    def __getitem__(self, key: Any) -> Any:
+    def __setitem__(self, key: KeyLike, value: Value) -> None:
         key = keys.keyify(key)
-        leaf = super().get
-        value = leaf(key, _MISSING)
-        if value is not _MISSING:
-            return value
-        return self._like((stored - key, leaf(stored)) for stored in self._selected(key))
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        key = keys.keyify(key)
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and not hasattr(value, "tocsr"):  # scipy's dok is a dict
             if isinstance(value, SKDict):
-                self._inherit(value)
+                self._inherit(value, key)
             for subkey, subvalue in list(value.items()):
                 self[key | keys.keyify(subkey)] = subvalue
         elif key:
             super().__setitem__(key, self._stored(key, value))
+            if index := getattr(self, "_index", None):
+                index.add(key)
         else:
             raise ValueError("A value needs at least one tag: the empty key means everything.")
 
-    def __delitem__(self, key: Any) -> None:
-        for stored in self._selected(keys.keyify(key)):
+    def __delitem__(self, key: KeyLike) -> None:
+        for stored in selected_keys(self, key):
             super().__delitem__(stored)
+            if index := getattr(self, "_index", None):
+                index.remove(stored)
 
     def __contains__(self, key: object) -> bool:
         key = keys.keyify(key)
         return not key or bool(self._matching(key))
 
-    def get(self, key: Any, default: Any = None, /) -> Any:
+    def clear(self) -> None:
+        """Remove all entries.
+
+        Examples
+        --------
+        >>> SKDict(a=1).clear()
+        """
+        self._index = None
+        super().clear()
+
+    def popitem(self) -> tuple[Key, Value]:
+        """Remove and return the last key and its value.
+
+        Examples
+        --------
+        >>> SKDict(a=1).popitem()
+        (frozenset({'a'}), 1)
+        """
+        self._index = None
+        return super().popitem()
+
+    def get(self, key: KeyLike, default: Value = None, /) -> Value:
         """Return the leaf or group at `key`, or `default`.
 
         Examples
@@ -134,7 +154,7 @@ class SKDict(dict[Any, Any]):
         """
         return self[key] if key in self else default  # noqa: SIM401
 
-    def pop(self, key: Any, default: Any = _MISSING, /) -> Any:
+    def pop(self, key: KeyLike, default: Value = _MISSING, /) -> Value:
         """Remove and return the leaf or group at `key`, or return `default`.
 
         Examples
@@ -148,7 +168,7 @@ class SKDict(dict[Any, Any]):
         del self[key]
         return value
 
-    def setdefault(self, key: Any, default: Any = None, /) -> Any:
+    def setdefault(self, key: KeyLike, default: Value = None, /) -> Value:
         """Return the leaf or group at `key`, storing `default` there first if there is none.
 
         Examples
@@ -160,7 +180,7 @@ class SKDict(dict[Any, Any]):
             self[key] = default
         return self.get(key, default)
 
-    def update(self, /, *sources: Any, **entries: Any) -> None:
+    def update(self, /, *sources: Entries, **entries: Value) -> None:  # type: ignore[override]
         """Merge in any number of mappings or iterables of pairs, then keyword entries.
 
         Examples
@@ -172,11 +192,8 @@ class SKDict(dict[Any, Any]):
         """
         for source in (*sources, entries):
             if isinstance(source, SKDict):
-                self._inherit(source)
-            pairs: Any = source
-            if hasattr(source, "keys"):
-                pairs = [(key, source[key]) for key in source.keys()]  # noqa: SIM118
-            for key, value in pairs:
+                self._inherit(source, keys.EVERYTHING)
+            for key, value in _pairs(source):
                 self[key] = value
 
     def copy(self) -> Self:
@@ -189,17 +206,17 @@ class SKDict(dict[Any, Any]):
         """
         return self._like(self)
 
-    def __or__(self, other: Any) -> Self:
+    def __or__(self, other: ByKey[Value]) -> Self:
         if not isinstance(other, Mapping):
             return NotImplemented
         return self.copy().__ior__(other)
 
-    def __ror__(self, other: Any) -> Self:
+    def __ror__(self, other: ByKey[Value]) -> Self:
         if not isinstance(other, Mapping):
             return NotImplemented
         return self._like(other).__ior__(self)
 
-    def __ior__(self, other: Any) -> Self:
+    def __ior__(self, other: Entries) -> Self:  # type: ignore[override]
         self.update(other)
         return self
 
@@ -215,23 +232,10 @@ class SKDict(dict[Any, Any]):
         return not self == other
 
     @classmethod
-    def _same(cls, a: Any, b: Any) -> bool:
-        if a is b:
-            return True
-        if any(None in getattr(value, "shape", ()) for value in (a, b)):  # ragged
-            return cls._same(*(v.tolist() if hasattr(v, "tolist") else v for v in (a, b)))
-        if hasattr(a, "__array__") or hasattr(b, "__array__"):
-            a, b = np.asanyarray(a), np.asanyarray(b)
-            if a.shape != b.shape or (a.dtype.kind == "V") != (b.dtype.kind == "V"):
-                return False
-            if a.dtype == object or b.dtype == object:
-                return cls._same(a.tolist(), b.tolist())
-            return bool(np.all((a == b) | ((a != a) & (b != b))))
-        if isinstance(a, list | tuple) and type(a) is type(b):
-            return len(a) == len(b) and all(map(cls._same, a, b))
-        return bool(a == b)
+    def _same(cls, a: Value, b: Value) -> bool:
+        return same_value(a, b)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (), vars(self) or None, None, iter(self.items())
 
     def __repr__(self) -> str:
@@ -245,10 +249,16 @@ class SKDict(dict[Any, Any]):
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(repr(self))
 
-    def _ipython_key_completions_(self) -> list[Any]:
+    def _ipython_key_completions_(self) -> list[Hashable]:
         return keys.tags_in(self)
 
-    def items(self, *tags: Any) -> Any:
+    @overload  # type: ignore[override]
+    def items(self) -> ItemsView[Key, Value]: ...
+
+    @overload
+    def items(self, tag: KeyLike, /, *tags: KeyLike) -> list[tuple[Key, Value]]: ...
+
+    def items(self, *tags: KeyLike) -> Iterable[tuple[Key, Value]]:
         """Return the usual view, or with `tags`, ``(k, self[k])`` for each key of that group.
 
         Examples
@@ -259,11 +269,11 @@ class SKDict(dict[Any, Any]):
         if not tags:
             return super().items()
         group = frozenset().union(*map(keys.keyify, tags))
-        if self._is_leaf(group):
+        if is_leaf(self, group):
             raise TypeError(f"{show(group)} is a leaf, so it has no keys to go through.")
-        return [(key - group, self[key - group]) for key in self._selected(group)]
+        return [(key - group, self[key - group]) for key in selected_keys(self, group)]
 
-    def dekey(self, *tags: Any) -> list[Any]:
+    def dekey(self, *tags: KeyLike) -> list[Value]:
         """Return ``self[k]`` for each key ``k`` of the group `tags`.
 
         Examples
@@ -273,7 +283,7 @@ class SKDict(dict[Any, Any]):
         """
         return [value for _, value in self.items(*tags)]
 
-    def only(self, *selectors: Any) -> Self:
+    def only(self, *selectors: KeyLike) -> Self:
         """Return the entries that any of the given keys selects, with their tags kept.
 
         Examples
@@ -284,7 +294,7 @@ class SKDict(dict[Any, Any]):
         chosen = self._chosen(selectors)
         return self._like(item for item in self.items() if item[0] in chosen)
 
-    def drop(self, *selectors: Any) -> Self:
+    def drop(self, *selectors: KeyLike) -> Self:
         """Return all entries but those that any of the given keys selects.
 
         Examples
@@ -295,10 +305,10 @@ class SKDict(dict[Any, Any]):
         chosen = self._chosen(selectors)
         return self._like(item for item in self.items() if item[0] not in chosen)
 
-    def _chosen(self, selectors: Iterable[Any]) -> set[Key]:
-        return {key for selector in selectors for key in self._selected(keys.keyify(selector))}
+    def _chosen(self, selectors: Iterable[KeyLike]) -> set[Key]:
+        return {key for selector in selectors for key in selected_keys(self, selector)}
 
-    def rename(self, names: Mapping[Any, Any]) -> Self:
+    def rename(self, names: ByKey[KeyLike]) -> Self:
         """Return a dictionary with tags replaced.
 
         Parameters
@@ -312,10 +322,10 @@ class SKDict(dict[Any, Any]):
         >>> SKDict(sig=dict(Jet_pt=1)).rename({"Jet_pt": "pt", "sig": ()})
         SKDict({'pt': 1})
         """
-        self._chosen([tag] for tag in names)
+        self._chosen((tag,) for tag in names)
         origins: dict[Key, Key] = {}
         for key in self:
-            new = key.difference(names).union(*(keys.keyify(names[t]) for t in key if t in names))
+            new = keys.renamed(key, names)
             if origins.setdefault(new, key) != key:
                 raise ValueError(
                     f"{show(origins[new])} and {show(key)} would both become {show(new)}. "
@@ -325,8 +335,8 @@ class SKDict(dict[Any, Any]):
 
     def map(
         self,
-        func: Callable[[Any], Any],
-        groups: Iterable[Any] | None = None,
+        func: Callable[[Value], Value],
+        groups: Keys = None,
         prog: BarOption = False,
     ) -> Self:
         """Return ``{g: func(self[g])}``, with dictionary results flattened.
@@ -345,11 +355,11 @@ class SKDict(dict[Any, Any]):
         >>> SKDict(sig=dict(x=1, w=2), bkg=dict(x=3)).map(len, ["sig", "bkg"])
         SKDict({'sig': 2, 'bkg': 1})
         """
-        chosen = list(self) if groups is None else keys.key_list(groups)
+        chosen = keys.key_list(self if groups is None else groups)
         return self._like((group, func(self[group])) for group in with_bar(chosen, prog))
 
     @classmethod
-    def zip(cls, *dicts: Any) -> Self:
+    def zip(cls, *dicts: Entries) -> Self:
         """Return a tuple of values for each key of any of `dicts`, with ``None`` in the gaps.
 
         Examples
@@ -362,7 +372,7 @@ class SKDict(dict[Any, Any]):
         return cls((key, tuple(source.get(key) for source in flat)) for key in every_key)
 
     @classmethod
-    def concatenate(cls, *dicts: Any) -> Self:
+    def concatenate(cls, *dicts: Entries) -> Self:
         """Concatenate the values of `dicts` key by key. All must have the same keys.
 
         Examples
@@ -372,9 +382,12 @@ class SKDict(dict[Any, Any]):
         """
         flat = {f"argument {i}": SKDict(source) for i, source in enumerate(dicts)}
         shared = keys.shared_keys(flat)
-        return cls((key, np.concatenate([d[key] for d in flat.values()])) for key in shared)
+        return cls(
+            (key, joined(key, {name: np.asanyarray(d[key]) for name, d in flat.items()}))
+            for key in shared
+        )
 
-    def mkeys(self, keys: Iterable[Any]) -> frozenset[Key] | tuple[tuple[()]]:
+    def mkeys(self, keys: Keys) -> frozenset[Key] | tuple[tuple[()]]:
         """Return the sub-keys that the groups `keys` share, or ``((),)`` if all are leaves.
 
         Raises
@@ -387,16 +400,8 @@ class SKDict(dict[Any, Any]):
         >>> SKDict(sig=dict(x=1), bkg=dict(x=3)).mkeys(["sig", "bkg"])
         frozenset({frozenset({'x'})})
         """
-        shared = self._subkeys(keys)
+        shared = subkeys(self, keys)
         return ((),) if shared == [frozenset()] else frozenset(shared)
-
-    def _subkeys(self, groups: Iterable[Any]) -> list[Key]:
-        return keys.shared_keys(
-            {
-                f"the group {show(group)}": [key - group for key in self._selected(group)]
-                for group in map(keys.keyify, keys.key_list(groups))
-            }
-        )
 
     def skeys(self) -> list[Key]:
         """Return the keys in sorted order, numbers before strings.
@@ -409,7 +414,7 @@ class SKDict(dict[Any, Any]):
         return sorted(self, key=keys.key_order)
 
     @property
-    def pretty(self) -> dict[str, Any]:
+    def pretty(self) -> dict[str, Value]:
         """A plain dict keyed by the sorted tags joined with ``/``, quoted where names collide.
 
         Examples
@@ -418,3 +423,59 @@ class SKDict(dict[Any, Any]):
         {'train/x': 1, '2017': 2, "'2017'": 3}
         """
         return {name: self[key] for key, name in keys.unique_names(self).items()}
+
+
+def _pairs(source: Any) -> Iterable[tuple[KeyLike, Value]]:
+    if hasattr(source, "keys"):
+        return [(key, source[key]) for key in source.keys()]  # noqa: SIM118
+    if hasattr(source, "column_names") or library_of(source) == "polars":
+        raise TypeError(
+            f"A {type(source).__name__} is a table, not pairs of keys and values. Use "
+            "DSS.from_arrow()."
+        )
+    return map(_pair, source)
+
+
+def _pair(item: Any) -> tuple[KeyLike, Value]:
+    if isinstance(item, Mapping):  # two names would pass for a key and its value
+        raise TypeError(
+            f"Expected pairs of a key and a value, got the record {item!r:.60}. For records, use "
+            "DSS.from_pandas(pandas.DataFrame(records)) or a Stream."
+        )
+    return item
+
+
+def is_leaf(data: SKDict, key: Key) -> bool:
+    return dict.__contains__(data, key)
+
+
+def selected_keys(data: SKDict, selector: KeyLike) -> list[Key]:
+    """The stored keys that ``data[selector]`` stands for."""
+    key = keys.keyify(selector)
+    found = data._matching(key)
+    if found or not key:
+        return found
+    known = keys.tags_in(data)
+    unknown = keys.sorted_tags(key.difference(known))
+    hint = keys.suggestion(unknown, known) if unknown else " A list or tuple is a single key."
+    raise KeyError(
+        f"No entry has the tags {show(key)}.{hint} "
+        f"The tags are: {keys.listing(map(repr, known)) or 'none'}."
+    )
+
+
+def subkeys(data: SKDict, groups: Keys) -> list[Key]:
+    """The keys within each of `groups`, which must be the same in all."""
+    return keys.shared_keys(
+        {
+            f"the group {show(group)}": [key - group for key in selected_keys(data, group)]
+            for group in map(keys.keyify, keys.key_list(groups))
+        }
+    )
+
+
+def adopting(kind: type[_Kind], entries: Value) -> _Kind:
+    """A dictionary of entries that are flat and in their stored form already."""
+    new = dict.__new__(kind)
+    dict.update(new, entries)
+    return new

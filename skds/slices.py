@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from skds.arguments import whole_number
+from skds.arguments import MOST_BATCH_ROWS, whole_number
+from skds.skdict import Value
+from skds.values import joined
 
 
 class GetNextSlice:
@@ -24,11 +26,11 @@ class GetNextSlice:
     (array([0, 1, 2]), array([3, 4]), array([0, 1, 2]))
     """
 
-    def __init__(self, next: Callable[[], Any]) -> None:
+    def __init__(self, next: Callable[[], ArrayLike]) -> None:
         self._next = next
-        self._rest: Any = ()
+        self._rest: Value = ()
 
-    def __call__(self, n: int) -> Any:
+    def __call__(self, n: int) -> Value:
         """Return up to `n` more items of the current array."""
         n = whole_number("n", n)
         if not len(self._rest):
@@ -36,7 +38,7 @@ class GetNextSlice:
         taken, self._rest = self._rest[:n], self._rest[n:]
         return taken
 
-    def iter(self, n: int, fill: bool = True, times: float = math.inf) -> Iterator[Any]:
+    def iter(self, n: int, fill: bool = True, times: float = math.inf) -> Iterator[Value]:
         """Yield batches of `n` items, never an empty one.
 
         Parameters
@@ -53,10 +55,12 @@ class GetNextSlice:
         >>> [batch.tolist() for batch in GetNextSlice(lambda: np.arange(3)).iter(4, times=2)]
         [[0, 1, 2, 0], [1, 2]]
         """
-        return self._batches(whole_number("n", n), fill, times)
+        return self._batches(
+            whole_number("n", n, 1, MOST_BATCH_ROWS if math.isinf(times) else None), fill, times
+        )
 
-    def _batches(self, n: int, fill: bool, times: float) -> Iterator[Any]:
-        pieces: list[Any] = []
+    def _batches(self, n: int, fill: bool, times: float) -> Iterator[Value]:
+        pieces: list[Value] = []
         wanted = n
         while times > 0:
             piece = self(wanted)
@@ -68,5 +72,11 @@ class GetNextSlice:
             if not len(self._rest):
                 times -= 1
             if pieces and (not wanted or not fill or times <= 0):
-                yield pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+                yield pieces[0] if len(pieces) == 1 else _joined(pieces)
                 pieces, wanted = [], n
+
+
+def _joined(pieces: list[Value]) -> Value:
+    return joined(
+        frozenset({"next()"}), {f"array {i}": np.asanyarray(p) for i, p in enumerate(pieces)}
+    )

@@ -2,20 +2,29 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, count, islice
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from skds.arguments import whole_number
+from skds.engine.bundles import Batch
+from skds.engine.collating import collated, finished, float_type
+from skds.engine.processing import ProcessingError
 from skds.export import tfdata
-from skds.export.elements import Elements
-from skds.export.layout import Layout
-from skds.keys import Key, shared_keys
-from skds.loading.gather import Batch
-from skds.loading.processing import ProcessingError, collated, float_type, with_floats
+from skds.export.elements import Elements, Typing
+from skds.export.fitting import Arguments, StreamOptions, check_backend, typing_for_fit
+from skds.export.layout import Layout, Selector
+from skds.export.packs import Pack
+from skds.keys import ByKey, Key, T, shared_keys
 from skds.randomness import Purpose, RngLike, draw_seed, stream
 from skds.sets.kinds import DSS
-from skds.skdict import SKDict
+from skds.skdict import SKDict, Value, adopting
+
+if TYPE_CHECKING:
+    from keras import Model
+    from tensorflow import TypeSpec
+    from tensorflow.data import Dataset
 
 _DRAWS_AT_ONCE = 1024
 
@@ -57,16 +66,16 @@ class Stream:
 
     def __init__(
         self,
-        source: Iterable[Any] | Callable[[], Iterable[Any]],
+        source: Iterable[object] | Callable[[], Iterable[object]],
         batch_size: int,
         *,
-        transform: Callable[[Any, bool], Any] | None = None,
+        transform: Callable[[Value, bool], Value] | None = None,
         training: bool = True,
         passes: int | None = None,
         buffer: int = 10_000,
         rng: RngLike = None,
         drop_remainder: bool = False,
-        cast_floats: Any = None,
+        cast_floats: DTypeLike | None = None,
     ) -> None:
         self._source, self._transform, self._training = source, transform, training
         self._batch_size = whole_number("batch_size", batch_size)
@@ -79,7 +88,7 @@ class Stream:
         self._peeked: list[Iterator[Batch]] = []
 
     def __iter__(self) -> Iterator[DSS]:
-        return map(DSS._adopting, self._loop())
+        return (adopting(DSS, batch) for batch in self._loop())
 
     def _loop(self) -> Iterator[Batch]:
         return self._peeked.pop() if self._peeked else self._batches()
@@ -99,7 +108,7 @@ class Stream:
                     "A pass over the source gave no batch, so going round never would."
                 )
 
-    def _records(self) -> Iterator[dict[Key, Any]]:
+    def _records(self) -> Iterator[dict[Key, Value]]:
         source = self._source if isinstance(self._source, Iterable) else self._source()
         if self._started and isinstance(self._source, Iterator):
             raise RuntimeError(
@@ -110,7 +119,7 @@ class Stream:
         for number, record in enumerate(source):
             yield from map(_flat, self._transformed(number, record))
 
-    def _transformed(self, number: int, record: Any) -> Iterator[Any]:
+    def _transformed(self, number: int, record: Value) -> Iterator[Value]:
         try:
             result = (
                 [record] if self._transform is None else self._transform(record, self._training)
@@ -121,22 +130,22 @@ class Stream:
                 f"transform failed on record {number}: {type(error).__name__}: {error}"
             ) from error
 
-    def _batch(self, records: list[dict[Key, Any]]) -> Batch:
+    def _batch(self, records: list[dict[Key, Value]]) -> Batch:
         for record in records:
             if record.keys() != records[0].keys():
                 shared_keys({"one record": records[0], "another": record})
         columns = {key: collated([record[key] for record in records]) for key in records[0]}
-        return {key: with_floats(values, self._floats) for key, values in columns.items()}
+        return finished(columns, self._floats)
 
     def dataset(
         self,
         *,
-        x: Any = None,
-        y: Any = None,
-        w: Any = None,
-        model: Any = None,
-        specs: Mapping[Any, Any] | None = None,
-    ) -> Any:
+        x: Selector = None,
+        y: Selector = None,
+        w: Selector = None,
+        model: "Model | None" = None,
+        specs: "ByKey[TypeSpec] | None" = None,
+    ) -> "Dataset":
         """Return a ``tf.data.Dataset``, each pass over which is one loop over this stream.
 
         Parameters
@@ -150,27 +159,38 @@ class Stream:
         >>> next(iter(Stream(records, 2, training=False).dataset(x="x"))).numpy()
         array([1., 2.])
         """
-        return self._dataset(Layout(x, y, w, model), specs)
+        return self._dataset(self._elements(Layout(x, y, w, model), Typing(specs)))
 
-    def _dataset(self, layout: Layout, specs: Mapping[Any, Any] | None) -> Any:
+    def _elements(self, layout: Layout, typing: Typing) -> Elements:
         batches = self._loop()
         if (first := next(batches, None)) is None:
             raise ValueError("The stream has no batch from which to learn the shapes.")
         self._peeked.append(chain([first], batches))  # so that no record is lost or doubled
-        dataset = tfdata.from_passes(self._loop, Elements(first, layout, specs, None))
-        return tfdata.finished(dataset, repeat=False, is_shard=False)
+        return Elements(first, layout, typing)
+
+    def _dataset(self, elements: Elements) -> "Dataset":
+        def one_pass() -> Iterator[Pack]:
+            # A batch to a pack, since a record that was read ahead could not be put back.
+            return (Pack.of(elements.arrays(batch)) for batch in self._loop())
+
+        return tfdata.finished(tfdata.of_any_batches(one_pass, elements), False, is_shard=False)
+
+    def _for_fit(self, layout: Layout, specs: "ByKey[TypeSpec] | None") -> "Dataset":
+        return self._dataset(
+            check_backend(self._elements(layout, typing_for_fit(specs, self._floats)))
+        )
 
     def kfeed(
         self,
-        x: Any,
-        y: Any,
-        w: Any = None,
+        x: Selector,
+        y: Selector,
+        w: Selector = None,
         *,
         valid: "Stream | None" = None,
-        model: Any = None,
-        specs: Mapping[Any, Any] | None = None,
-        **fit_kwargs: Any,
-    ) -> dict[str, Any]:
+        model: "Model | None" = None,
+        specs: "ByKey[TypeSpec] | None" = None,
+        **fit_kwargs: Unpack[StreamOptions],
+    ) -> Arguments:
         """Return the keyword arguments for Keras's ``model.fit``.
 
         Parameters
@@ -192,13 +212,13 @@ class Stream:
         if valid is not None and valid._training:
             raise ValueError("The valid stream must be made with training=False.")
         weighted = Layout(x, y, w, model, fit_kwargs.pop("class_weight", None))
-        result = {"x": self._dataset(weighted, specs), "shuffle": False}
+        result = {"x": self._for_fit(weighted, specs), "shuffle": False}
         if valid is not None:
-            result["validation_data"] = valid._dataset(Layout(x, y, w, model), specs)
-        return result | fit_kwargs
+            result["validation_data"] = valid._for_fit(Layout(x, y, w, model), specs)
+        return result | dict(fit_kwargs)
 
 
-def _flat(record: Any) -> dict[Key, Any]:
+def _flat(record: Value) -> dict[Key, Value]:
     if not isinstance(record, Mapping | tuple) or not record:
         raise TypeError(
             f"A record must be a mapping or a tuple of values, got {record!r:.80}. "
@@ -210,7 +230,7 @@ def _flat(record: Any) -> dict[Key, Any]:
     return {key: v.copy() if isinstance(v, np.ndarray) else v for key, v in flat.items()}
 
 
-def _shuffled(records: Iterator[Any], size: int, rng: np.random.Generator) -> Iterator[Any]:
+def _shuffled(records: Iterator[T], size: int, rng: np.random.Generator) -> Iterator[T]:
     held = list(islice(records, size))
     places = chain.from_iterable(rng.integers(size, size=_DRAWS_AT_ONCE).tolist() for _ in count())
     for record, place in zip(records, places, strict=False):

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import tracemalloc
 
 import numpy as np
 import psutil
@@ -61,7 +62,7 @@ def run_python(code, *arguments, **environment):
 
 def workers_of(pid=None):
     children = psutil.Process(pid).children()
-    return [child for child in children if "skds.loading.worker" in " ".join(child.cmdline())]
+    return [child for child in children if "skds.engine.worker_main" in " ".join(child.cmdline())]
 
 
 def eventually(condition, seconds=5):
@@ -69,3 +70,25 @@ def eventually(condition, seconds=5):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+FORMATS = {"npy": "set", "npz": "set.npz", "hdf5": "set.h5"}
+each_format = pytest.mark.parametrize("format", FORMATS)
+
+
+def round_trip(data, format, cls=DSS):
+    getattr(data, f"to_{format}")(FORMATS[format])
+    return getattr(cls, f"from_{format}")(FORMATS[format])
+
+
+def peak_megabytes(work):
+    """How far the memory that Python and numpy hold rises while `work` runs."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has no forks, signals or modes")

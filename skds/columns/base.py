@@ -3,45 +3,65 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from skds.columns.buffers import aligned_empty
+from skds.columns.buffers import SMALL_BYTES, aligned_empty
 from skds.columns.pages import announce
+from skds.values import Array, DType
 
-Array: TypeAlias = NDArray[Any]
-Rows: TypeAlias = "Array | slice"
+Rows: TypeAlias = Array | slice
 Column: TypeAlias = "Array | VirtualColumn"
+# Rows in memory: an array, a Ragged or SparseRows. Only the column's kind tells which.
+Block: TypeAlias = Any
+Shape: TypeAlias = tuple[Any, ...]  # whole numbers, and None for a ragged axis
+_Index: TypeAlias = ArrayLike | slice | EllipsisType | None
 
-CHUNK_BYTES = 8 << 20
 _NOMINAL_ITEMS = 8  # in a ragged row
+_NOMINAL_OBJECT_BYTES = 64
 
 
 class VirtualColumn(ABC):
     """Rows that are not laid out as one array."""
 
+    # Whether every row takes about the same memory.
+    _is_even = False
+
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def _read(self, rows: Rows) -> Any:
-        """The values of valid, non-negative `rows`, as an array or a ``Ragged``."""
+    def _read(self, rows: Rows) -> Block:
+        """The values of valid, non-negative `rows`."""
 
     @property
     @abstractmethod
     def _row_bytes(self) -> int:
-        """About how much memory the reading of one row takes."""
+        """About how much memory the reading of one row takes, on average."""
+
+    def _bytes_of(self, rows: Rows) -> int:
+        """About how much memory the reading of these very rows takes."""
+        return count_of(rows, len(self)) * self._row_bytes
+
+    def _buffers(self) -> list[Array]:
+        """The arrays that hold the rows, if this is no view of other columns."""
+        return []
+
+    def _outward(self) -> Block:
+        """This block in the form that users know."""
+        return self
 
     @property
     @abstractmethod
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """The type of the values."""
 
     @property
     @abstractmethod
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> Shape:
         """The row count, then the shape of a row, with ``None`` for a ragged axis."""
 
     @property
@@ -49,7 +69,7 @@ class VirtualColumn(ABC):
         """The number of axes."""
         return len(self.shape)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: "_Index | VirtualColumn | tuple[_Index, ...]") -> Block:
         if isinstance(index, tuple):
             first, *rest = index
             if first is Ellipsis:
@@ -58,18 +78,30 @@ class VirtualColumn(ABC):
             return picked[(*[slice(None)] * (picked.ndim - self.ndim + 1), *rest)]
         if isinstance(index, int | np.integer):
             return self._row(range(len(self))[index])
-        return self._read(row_numbers(index, len(self)))
+        if isinstance(index, VirtualColumn) and None in index.shape:
+            return self[:][index]
+        return outward(self._read(row_numbers(index, len(self))))
 
-    def _row(self, row: int) -> Any:
+    def _row(self, row: int) -> Block:
         return self._read(slice(row, row + 1))[0]
 
-    def __iter__(self) -> Iterator[Any]:
-        for rows in chunk_slices(self):
+    def __iter__(self) -> Iterator[Block]:
+        for rows in run_slices(len(self), max(1, (1 << 20) // row_bytes(self))):
             block = self._read(rows)
             yield from (block[i] for i in range(len(block)))
 
 
-def row_numbers(rows: Any, count: int, copy: bool = True) -> Array:
+def outward(block: Block) -> Block:
+    return block._outward() if isinstance(block, VirtualColumn) else block
+
+
+def buffers_of(value: object) -> list[Array]:
+    if isinstance(value, VirtualColumn):
+        return value._buffers()
+    return [value] if isinstance(value, np.ndarray) else []
+
+
+def row_numbers(rows: object, count: int, copy: bool = True) -> Array:
     """Check an index array, mask or slice, and turn it into non-negative row numbers."""
     if isinstance(rows, slice):
         return np.arange(*rows.indices(count))
@@ -88,13 +120,31 @@ def row_numbers(rows: Any, count: int, copy: bool = True) -> Array:
     low, high = int(rows.min()), int(rows.max())
     if low < -count or high >= count:
         raise IndexError(f"Row {high if high >= count else low} is outside the {count} rows.")
-    rows = rows.astype(np.intp, copy=copy)
-    return rows % count if low < 0 else rows
+    numbers = rows.astype(np.intp, copy=copy)
+    return numbers % count if low < 0 else numbers
 
 
-def read(column: Column, rows: Rows = slice(None)) -> Any:
+def numbers_of(rows: Rows, count: int) -> Array:
+    return np.arange(*rows.indices(count)) if isinstance(rows, slice) else rows
+
+
+def in_order(numbers: Array) -> tuple[Array, Array | None]:
+    """Row numbers sorted, and where each of them then stands, unless they were sorted."""
+    if not (numbers[1:] < numbers[:-1]).any():
+        return numbers, None
+    order = np.argsort(numbers)
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return numbers[order], places
+
+
+def count_of(rows: Rows, count: int) -> int:
+    return len(range(count)[rows] if isinstance(rows, slice) else rows)
+
+
+def read(column: Column, rows: Rows = slice(None)) -> Block:
     """Gather valid, non-negative `rows`. A slice may give a view; row numbers give a copy."""
-    if isinstance(column, VirtualColumn):
+    if not isinstance(column, np.ndarray):
         return column._read(rows)
     if isinstance(column, np.ma.MaskedArray):
         return column[rows]
@@ -102,14 +152,17 @@ def read(column: Column, rows: Rows = slice(None)) -> Any:
     if isinstance(rows, slice):
         return array[rows]
     announce(array, rows)
-    if array.dtype.hasobject or not (array.flags.c_contiguous and array.flags.aligned):
+    flags = array.flags
+    if array.dtype.hasobject or not (flags.c_contiguous and flags.aligned):
         return array[rows]  # take would first copy the whole array
+    if len(rows) * array.strides[0] < SMALL_BYTES:
+        return array.take(rows, 0)
     out = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
     # The default mode gathers into a temporary and copies that.
     return array.take(rows, axis=0, out=out, mode="clip")
 
 
-def no_rows(column: Column) -> Any:
+def no_rows(column: Column) -> Block:
     """An empty block, which shows the kind, dtype and row shape that reading gives."""
     return read(column, slice(0, 0))
 
@@ -118,10 +171,21 @@ def is_ragged(column: Column) -> bool:
     return None in column.shape
 
 
+def is_even(column: Column) -> bool:
+    return not isinstance(column, VirtualColumn) or column._is_even
+
+
 def row_bytes(column: Column) -> int:
     if isinstance(column, VirtualColumn):
         return max(1, column._row_bytes)
-    return max(1, math.prod(column.shape[1:]) * column.itemsize)
+    item = _NOMINAL_OBJECT_BYTES if column.dtype.hasobject else column.itemsize
+    return max(1, math.prod(column.shape[1:]) * item)
+
+
+def bytes_of(column: Column, rows: Rows) -> int:
+    if isinstance(column, VirtualColumn):
+        return column._bytes_of(rows)
+    return count_of(rows, len(column)) * row_bytes(column)
 
 
 def nominal_row_bytes(column: Column) -> int:
@@ -134,12 +198,13 @@ def run_slices(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def chunk_slices(*columns: Column, widen: int = 1) -> Iterator[slice]:
-    """Cover aligned columns in bounded chunks; `widen` allows for wider temporaries."""
-    size = CHUNK_BYTES // (widen * sum(map(row_bytes, columns)))
-    return run_slices(len(columns[0]), max(1, size))
+def offsets_of(lengths: ArrayLike) -> Array:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
-def chunks(*columns: Column, widen: int = 1) -> Iterator[list[Any]]:
-    for rows in chunk_slices(*columns, widen=widen):
-        yield [read(column, rows) for column in columns]
+def spans(starts: Array, lengths: Array) -> Array:
+    """All of ``arange(start, start + length)``, joined."""
+    offsets = offsets_of(lengths)
+    places = np.repeat(starts - offsets[:-1], lengths)
+    places += np.arange(len(places))
+    return places

@@ -6,20 +6,22 @@ freed blocks to the system: always, once anything in the process has used ``from
 
 import math
 import weakref
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from skds.values import Array, DType
+
 _ALIGNMENT = 64  # TensorFlow adopts a buffer on this boundary and copies any other.
-_RECYCLED_SIZES = range(64 << 10, 40 << 20)
+SMALL_BYTES = 64 << 10  # quicker to copy than to align or recycle
+_RECYCLED_SIZES = range(SMALL_BYTES, 40 << 20)
 _MOST_IDLE_BYTES = 96 << 20
 
 # Any thread, and the garbage collector, may come here: hence single dict operations and no lock.
 _idle: dict[int, memoryview] = {}
 
 
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     if dtype.hasobject:
         return np.empty(shape, dtype)
     size = math.prod(shape) * dtype.itemsize + _ALIGNMENT

@@ -1,111 +1,64 @@
-"""Views that compute their rows on demand. Every verb is written in terms of these."""
+"""Views that compute their rows on demand. Every verb is written in terms of these.
+
+Pickles of lazy sets name these classes and their attributes, so both keep their names.
+"""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from skds.columns.base import (
-    Array,
+    Block,
     Column,
     Rows,
-    VirtualColumn,
-    chunks,
+    in_order,
     no_rows,
+    numbers_of,
+    offsets_of,
     read,
     row_bytes,
 )
-from skds.columns.buffers import aligned_empty
-from skds.columns.ragged import Ragged, offsets_of
+from skds.columns.kinds import kind_of
+from skds.columns.reading import LazyColumn, Plan, Shared
 from skds.keys import Key
-
-_READING_METHODS = frozenset(
-    "all any argmax argmin argsort astype clip copy cumsum mask max mean min padded ravel reshape "  # noqa: SIM905
-    "round std sum tolist var".split()
-)
+from skds.values import Array, DType
 
 
-class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
-    """An entry of a lazy set. Indexing reads those rows; array methods read them all."""
-
-    def __init__(self, count: int, sources: Sequence[Column]) -> None:
-        self._count = count
-        self._sources = sources
-
-    def __len__(self) -> int:
-        return self._count
-
-    @cached_property
-    def _empty(self) -> Any:
-        return no_rows(self)
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._empty.dtype
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return (self._count, *self._empty.shape[1:])
-
-    @cached_property
-    def _row_bytes(self) -> int:
-        return max(map(row_bytes, [self._empty, *self._sources]))
-
-    @property
-    def lengths(self) -> Array:
-        """The number of items in each ragged row."""
-        return np.concatenate([self._empty.lengths, *(block.lengths for (block,) in chunks(self))])
-
-    if not TYPE_CHECKING:  # else any misspelt attribute would pass
-
-        def __getattr__(self, name: str) -> Any:
-            if name not in _READING_METHODS:
-                raise AttributeError(f"A lazy entry has no {name!r}. Read it with [:] or load().")
-            return getattr(read(self), name)
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
-        return np.array(read(self), dtype) if copy else np.asarray(read(self), dtype)
-
-    def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
-        if any(isinstance(out, LazyColumn) for out in options.get("out", ())):
-            raise TypeError("A lazy entry cannot be changed in place: assign a new value.")
-        loaded = [read(x) if isinstance(x, LazyColumn) else x for x in inputs]
-        return getattr(ufunc, method)(*loaded, **options)
-
-    def __repr__(self) -> str:
-        return f"<lazy rows, shape={self.shape}, dtype={self.dtype}>"
-
-
-def _as_slice(rows: range) -> slice:
-    if not rows:
+def _as_rows(index: Array | range) -> Rows:
+    if not isinstance(index, range):
+        return index
+    if not index:
         return slice(0, 0)
-    return slice(rows.start, rows.stop if rows.stop >= 0 else None, rows.step)
+    return slice(index.start, index.stop if index.stop >= 0 else None, index.step)
 
 
 def _compose(index: Array | range, rows: Rows) -> Array | range:
-    if isinstance(index, range) and not isinstance(rows, slice):
-        return index.start + rows * index.step
-    return index[rows]  # type: ignore[return-value]
+    if isinstance(rows, slice):
+        return index[rows]
+    return index.start + rows * index.step if isinstance(index, range) else index.take(rows)
 
 
-def _numbers(rows: Rows, count: int) -> Array:
-    return np.arange(*rows.indices(count)) if isinstance(rows, slice) else rows
+def _as_it_is(block: Block) -> Block:
+    return block
 
 
 class Selected(LazyColumn):
     """Some rows of a column."""
 
     def __init__(self, source: Column, index: Array | range) -> None:
-        super().__init__(len(index), [source])
         self.source = source
         self.index = index
+        super().__init__(len(index), [source])
 
-    def _read(self, rows: Rows) -> Any:
-        index = _compose(self.index, rows)
-        return read(self.source, _as_slice(index) if isinstance(index, range) else index)
+    def _need(self, rows: Rows, shared: Shared) -> tuple[Column, Rows]:
+        index = self.index
+        name = index if isinstance(index, range) else id(index)
+        return self.source, shared.once(name, rows, lambda: _as_rows(_compose(index, rows)))
+
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        return Plan([self._need(rows, shared)], _as_it_is)
 
 
 def select(columns: Mapping[Key, Column], rows: Rows) -> dict[Key, Column]:
@@ -129,57 +82,75 @@ def select(columns: Mapping[Key, Column], rows: Rows) -> dict[Key, Column]:
 class Joined(LazyColumn):
     """Columns end to end."""
 
-    def __init__(self, parts: Sequence[Column], dtype: np.dtype[Any]) -> None:
+    _what = "A joined entry"
+
+    def __init__(self, parts: Sequence[Column], dtype: DType, what: str = _what) -> None:
         # Flattened, so that joining again and again does not deepen the view.
         parts = [
             source
             for part in parts
-            for source in (part._sources if isinstance(part, Joined) else [part])
+            for source in (
+                part._sources if isinstance(part, Joined) and part.dtype == dtype else [part]
+            )
         ]
         self._offsets = offsets_of([len(part) for part in parts])
-        self._dtype = dtype
+        self._dtype, self._what = dtype, what
         super().__init__(int(self._offsets[-1]), parts)
 
-    def _read(self, rows: Rows) -> Any:
-        if isinstance(rows, slice) and rows.step in (None, 1):
-            start, stop, _ = rows.indices(len(self))
-            return self._concatenate(
-                [
-                    read(part, slice(max(start - offset, 0), max(stop - offset, 0)))
-                    for part, offset in zip(self._sources, self._offsets.tolist(), strict=False)
-                ]
-            )
-        rows = _numbers(rows, len(self))
-        owners = np.searchsorted(self._offsets, rows, side="right") - 1
-        places = [np.flatnonzero(owners == i) for i in range(len(self._sources))]
-        pieces = [
-            read(part, rows[place] - offset)
-            for part, place, offset in zip(self._sources, places, self._offsets, strict=False)
-        ]
-        if type(self._empty) is not np.ndarray:
-            return read(self._concatenate(pieces), np.argsort(np.concatenate(places)))
-        out = aligned_empty((len(rows), *self.shape[1:]), self._dtype)
-        for place, piece in zip(places, pieces, strict=True):
-            out[place] = piece
-        return out
+    @cached_property
+    def _empty(self) -> Block:
+        # The widest first: ragged rows with no items do not show the shape of one.
+        empties = sorted(map(no_rows, self._sources), key=lambda block: -block.ndim)
+        return kind_of(empties[0]).join(self._what, empties, self._dtype)
 
-    def _concatenate(self, pieces: list[Any]) -> Any:
-        if isinstance(pieces[0], Ragged):
-            return Ragged._concatenate(pieces, self._dtype)
-        if any(isinstance(piece, np.ma.MaskedArray) for piece in pieces):
-            return np.ma.concatenate(pieces).astype(self._dtype)
-        return np.concatenate(pieces, dtype=self._dtype, casting="unsafe")
+    @cached_property
+    def _borders(self) -> bytes:
+        """The same for all columns of a table, which then route their rows once."""
+        return self._offsets.tobytes()
+
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        owned, places = shared.once(self._borders, rows, partial(_routed, self._offsets, rows))
+        needs = []
+        for owner, own in owned:
+            part = self._sources[owner]
+            needs.append(part._need(own, shared) if type(part) is Selected else (part, own))
+
+        def combine(*pieces: Block) -> Block:
+            block = kind_of(self._empty).join(self._what, [self._empty, *pieces], self._dtype)
+            return block if places is None else read(block, places)
+
+        return Plan(needs, combine)
+
+
+def _routed(offsets: Array, rows: Rows) -> tuple[list[tuple[int, Rows]], Array | None]:
+    """The rows that each part owns, and where each row asked for stands among those."""
+    if isinstance(rows, slice) and rows.step in (None, 1):
+        start, stop, _ = rows.indices(int(offsets[-1]))
+        starts = np.clip(offsets, start, stop)
+        return [
+            (i, slice(int(starts[i] - offsets[i]), int(starts[i + 1] - offsets[i])))
+            for i in np.flatnonzero(np.diff(starts)).tolist()
+        ], None
+    numbers, places = in_order(numbers_of(rows, int(offsets[-1])))
+    starts = np.searchsorted(numbers, offsets)
+    return [
+        (i, numbers[starts[i] : starts[i + 1]] - offsets[i])
+        for i in np.flatnonzero(np.diff(starts)).tolist()
+    ], places
 
 
 class Computed(LazyColumn):
     """A function of aligned columns in which each output row depends on its input row alone."""
 
-    def __init__(self, func: Callable[..., Any], *sources: Column) -> None:
-        super().__init__(len(sources[0]), sources)
+    def __init__(self, func: Callable[..., Block], *sources: Column, empty: Block = None) -> None:
+        """`empty` stands for the result on no rows, for a function that needs some."""
         self._func = func
+        if empty is not None:
+            self._empty = empty
+        super().__init__(len(sources[0]), sources)
 
-    def _read(self, rows: Rows) -> Any:
-        return self._func(*(read(source, rows) for source in self._sources))
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        return Plan([(source, rows) for source in self._sources], self._func)
 
     @cached_property
     def _row_bytes(self) -> int:
@@ -191,26 +162,27 @@ class Computed(LazyColumn):
 class Progression(LazyColumn):
     """``first``, ``first + step``, ...: row numbers, or with no step a constant."""
 
-    def __init__(self, count: int, first: Any, step: int = 0) -> None:
+    def __init__(self, count: int, first: float, step: int = 0) -> None:
+        self._first, self._step = first, step
         super().__init__(count, [])
-        self._first = first
-        self._step = step
 
-    def _read(self, rows: Rows) -> Array:
-        return self._first + _numbers(rows, len(self)) * self._step
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        return Plan([], lambda: self._first + numbers_of(rows, len(self)) * self._step)
 
 
 class Windows(LazyColumn):
     """Row ``i`` holds the source's rows ``i + offsets``."""
 
     def __init__(self, source: Column, offsets: Array) -> None:
-        super().__init__(max(0, len(source) - int(offsets.max())), [source])
         self._offsets = offsets
+        super().__init__(max(0, len(source) - int(offsets.max())), [source])
 
-    def _read(self, rows: Rows) -> Any:
-        places = np.add.outer(_numbers(rows, len(self)), self._offsets)
-        flat = read(self._sources[0], places.ravel())
-        return flat.reshape(places.shape + flat.shape[1:])
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        starts = numbers_of(rows, len(self))
+        name = "windows", len(self), self._offsets.tobytes()
+        places = shared.once(name, rows, lambda: np.add.outer(starts, self._offsets).ravel())
+        shape = (len(starts), *self._offsets.shape)
+        return Plan([(self._sources[0], places)], lambda flat: flat.reshape(shape + flat.shape[1:]))
 
     @cached_property
     def _row_bytes(self) -> int:

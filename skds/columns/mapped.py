@@ -1,16 +1,19 @@
 """Memory maps that pickle as a reference to their file."""
 
 import errno
+import multiprocessing
 import os
-import resource
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, SupportsIndex
 
 import numpy as np
 
+from skds.columns.base import buffers_of
 from skds.columns.pages import mapping_of
+from skds.system import allow_open_files
+from skds.values import DType
 
 _BY_VALUE_BYTES = 1024  # no larger than a reference, and outlives the file
 
@@ -20,6 +23,7 @@ class _Origin(NamedTuple):
     writable: bool
     stamp: tuple[int, ...] | None
     address: int  # where byte 0 of the file would lie in memory
+    scratch_of: int | None  # the process that removes the file once it is unmapped
 
 
 def _stamp(path: Path, writable: bool) -> tuple[int, ...] | None:
@@ -31,7 +35,7 @@ def _stamp(path: Path, writable: bool) -> tuple[int, ...] | None:
     return status.st_ino, status.st_size, 0 if writable else status.st_mtime_ns
 
 
-class MappedArray(np.memmap[Any, np.dtype[Any]]):
+class MappedArray(np.memmap[Any, DType]):
     """An ``np.memmap`` whose pickle names the file in place of holding its bytes."""
 
     _origin: _Origin | None
@@ -49,13 +53,15 @@ class MappedArray(np.memmap[Any, np.dtype[Any]]):
         item = super().__getitem__(index)
         return np.asarray(item) if isinstance(item, MappedArray) and not is_mapped(item) else item
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         origin = self._origin
         if (
             origin is None
             or origin.stamp is None
             or self.nbytes <= _BY_VALUE_BYTES
             or not is_mapped(self)
+            # A pool's worker drops its result, and so the file, before the parent can open it.
+            or (origin.scratch_of == os.getpid() and multiprocessing.parent_process())
             or origin.stamp != _stamp(origin.path, origin.writable)
         ):
             return np.asarray(self).__reduce_ex__(protocol)
@@ -63,13 +69,14 @@ class MappedArray(np.memmap[Any, np.dtype[Any]]):
         return _reopen, (origin.path, origin.writable, origin.stamp, *layout)
 
 
-def is_mapped(value: Any) -> bool:
-    return mapping_of(value) is not None
+def is_mapped(value: object) -> bool:
+    """Whether the values of this entry lie in a mapped file."""
+    return any(mapping_of(array) is not None for array in buffers_of(value)[:1])
 
 
-def adopt(array: np.memmap[Any, Any]) -> MappedArray:
+def adopt(array: np.memmap[Any, DType], is_scratch: bool = False) -> MappedArray:
     """Give a view of a mapped file the cheap pickle."""
-    if isinstance(array, MappedArray):
+    if isinstance(array, MappedArray) and not is_scratch:
         return array
     root: Any = array
     while isinstance(root.base, np.ndarray):
@@ -78,7 +85,8 @@ def adopt(array: np.memmap[Any, Any]) -> MappedArray:
     if root.filename is not None and root.mode != "c":  # private changes are not in the file
         path, writable = Path(root.filename), root.mode != "r"
         address = root.ctypes.data - root.offset
-        adopted._origin = _Origin(path, writable, _stamp(path, writable), address)
+        owner = os.getpid() if is_scratch else None
+        adopted._origin = _Origin(path, writable, _stamp(path, writable), address, owner)
     return adopted
 
 
@@ -87,7 +95,7 @@ def _reopen(
     writable: bool,
     stamp: tuple[int, ...],
     shape: tuple[int, ...],
-    dtype: np.dtype[Any],
+    dtype: DType,
     offset: int,
     strides: tuple[int, ...],
 ) -> MappedArray:
@@ -115,18 +123,15 @@ def _descriptors_in_use() -> int:
 @contextmanager
 def descriptor_room(path: Path) -> Iterator[None]:
     """Make room for the descriptor that a mapping keeps open, or explain the limit."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:
-        if 0 < soft < 2 * _descriptors_in_use() and soft != hard:
-            soft = 2 * soft if hard == resource.RLIM_INFINITY else min(2 * soft, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+        allow_open_files(2 * _descriptors_in_use())
         yield
     except OSError as error:
         if error.errno != errno.EMFILE:
             raise
         raise OSError(
             errno.EMFILE,
-            f"Cannot map {path}: each mapped entry keeps a file open, and the limit is {soft} "
-            "open files. Raise it (ulimit -n), stack() columns into fewer entries, or load them "
-            "into memory with DSS.from_npy()",
+            f"Cannot map {path}: each mapped entry keeps a file open, and the limit is "
+            f"{allow_open_files(0)} open files. Raise it (ulimit -n), stack() columns into fewer "
+            "entries, or load them into memory with DSS.from_npy()",
         ) from error

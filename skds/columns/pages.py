@@ -5,30 +5,31 @@ costs a system call, so hints are given only when touching a few of the rows had
 """
 
 import mmap
-import resource
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from skds.system import disk_faults
+from skds.values import Array
 
 _HAS_HINTS = hasattr(mmap, "MADV_WILLNEED")
 _PROBED_ROWS = 32
+_SMALLEST_HINTED = 1 << 20  # the kernel's own read-ahead soon has all of a smaller file
 _BRIDGED_PAGES = 2  # reading a gap this small is cheaper than another request
 _HINT_PAGES = (128 << 10) // mmap.PAGESIZE  # Linux ignores a hint beyond its read-ahead size
 
 
-def mapping_of(array: Any) -> mmap.mmap | None:
+def mapping_of(array: object) -> mmap.mmap | None:
     """The mapping whose memory `array` is a view of, if any."""
     while isinstance(array, np.ndarray):
         array = array.base
     return array if isinstance(array, mmap.mmap) else None
 
 
-def announce(array: NDArray[Any], rows: NDArray[Any]) -> None:
-    mapping = mapping_of(array)
-    if not _HAS_HINTS or mapping is None or not (array.size and len(rows)):
+def announce(array: Array, rows: Array) -> None:
+    if not _HAS_HINTS or array.nbytes < _SMALLEST_HINTED or not len(rows):
         return
-    if array[:1].flags.c_contiguous and _is_cold(mapping, array, rows):
+    mapping = mapping_of(array)
+    if mapping is not None and array[:1].flags.c_contiguous and _is_cold(array, rows):
         origin = array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
         starts = np.sort(origin + rows * array.strides[0])
         for first, end in _page_runs(starts, array[:1].nbytes):
@@ -37,23 +38,18 @@ def announce(array: NDArray[Any], rows: NDArray[Any]) -> None:
                 mapping.madvise(mmap.MADV_WILLNEED, page * mmap.PAGESIZE, length)
 
 
-def _disk_faults() -> int:
-    return resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_majflt
-
-
-def _is_cold(mapping: mmap.mmap, array: NDArray[Any], rows: NDArray[Any]) -> bool:
-    corner: Any = (slice(None), *[0] * (array.ndim - 1))
-    first_values = array[corner]
+def _is_cold(array: Array, rows: Array) -> bool:
+    first_values = array.T[(0,) * (array.ndim - 1)]
     sample = rows[:: -(len(rows) // _PROBED_ROWS + 1)]
-    before = _disk_faults()
+    before = disk_faults()
     for probe in (sample[:1], sample[1:4], sample[4:]):
         first_values[probe]
-        if _disk_faults() > before:
+        if disk_faults() > before:
             return True
     return False
 
 
-def _page_runs(starts: NDArray[Any], length: int) -> list[tuple[int, int]]:
+def _page_runs(starts: Array, length: int) -> list[tuple[int, int]]:
     """Ranges of pages that cover `length` bytes from each of the sorted `starts`."""
     firsts = starts // mmap.PAGESIZE
     ends = (starts + length - 1) // mmap.PAGESIZE + 1

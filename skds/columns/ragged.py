@@ -1,30 +1,42 @@
 """Rows of unequal length, kept as values plus offsets."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import ArrayLike, DTypeLike
 
-from skds.arguments import optional_module, whole_number
-from skds.columns.base import Array, Rows, VirtualColumn, chunks, read, row_bytes
+from skds.arguments import MOST_PLACES, library_of, optional_module, whole_number
+from skds.columns.base import (
+    Block,
+    Column,
+    Rows,
+    Shape,
+    VirtualColumn,
+    buffers_of,
+    count_of,
+    offsets_of,
+    read,
+    row_bytes,
+    spans,
+)
+from skds.columns.items import filled_with, from_awkward_items, is_text, joined_items, with_gaps
+from skds.columns.runs import checked_offsets, item_count, located
+from skds.values import Array, DType
 
+if TYPE_CHECKING:
+    import awkward
 
-def offsets_of(lengths: Any) -> Array:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-
-
-def spans(starts: Array, lengths: Array) -> Array:
-    """All of ``arange(start, start + length)``, joined."""
-    offsets = offsets_of(lengths)
-    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+_PLACE_BYTES = 16  # gathering also builds a few 8-byte positions for each item
 
 
 class Ragged(VirtualColumn, NDArrayOperatorsMixin):
     """An entry whose rows differ in length, such as the jets of each event.
 
     Arithmetic and numpy's element-wise functions work item by item, with scalars, with one value
-    for each row, and with other `Ragged` of the same lengths.
+    for each row, and with other `Ragged` of the same lengths. As in Awkward Array, ``r[:, 0]``
+    and ``r[:, :2]`` choose places within each row, and ``r[r > 30]`` keeps some items.
 
     Parameters
     ----------
@@ -40,33 +52,23 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
     (array([50., 20.]), array([2, 0, 1]), (3, None))
     >>> (jets / 10).tolist()
     [[5.0, 2.0], [], [7.0]]
+    >>> jets[jets > 30].tolist()
+    [[50.0], [], [70.0]]
     """
 
-    def __init__(self, values: Any, offsets: Any) -> None:
-        values, offsets = np.asanyarray(values), np.asanyarray(offsets)
-        if values.ndim == 0 or values.dtype.hasobject or isinstance(values, np.ma.MaskedArray):
+    def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
+        items = joined_items([values]) if isinstance(values, list) else np.asanyarray(values)
+        is_plain = items.ndim and not isinstance(items, np.ma.MaskedArray)
+        if not is_plain or (items.dtype.hasobject and not is_text(items)):
             raise TypeError(
-                f"Ragged values must be a plain array, got {type(values).__name__} of "
-                f"{values.dtype}. Only one axis can be ragged, and no value can be missing."
+                f"Ragged values must be a plain array of numbers or text, got "
+                f"{type(items).__name__} of {items.dtype}. Only one axis can be ragged."
             )
-        if offsets.ndim != 1 or not offsets.size or offsets.dtype.kind not in "iu":
-            raise TypeError("Ragged offsets must be a flat array of integers, one more than rows.")
-        if offsets.dtype != np.int64:
-            offsets = offsets.astype(np.int64)
-        falls = any((ends < starts).any() for starts, ends in chunks(offsets[:-1], offsets[1:]))
-        if falls or offsets[0] < 0 or offsets[-1] > len(values):
-            raise ValueError(f"Ragged offsets must rise and stay within the {len(values)} values.")
-        self.values: Array = values
-        self.offsets: Array = offsets
+        self.values: Array = items
+        self.offsets: Array = checked_offsets(np.asanyarray(offsets), len(items))
 
     @classmethod
-    def _unchecked(cls, values: Array, offsets: Array) -> "Ragged":
-        ragged = cls.__new__(cls)
-        ragged.values, ragged.offsets = values, offsets
-        return ragged
-
-    @classmethod
-    def from_rows(cls, rows: Iterable[Any]) -> "Ragged":
+    def from_rows(cls, rows: Iterable[ArrayLike]) -> "Ragged":
         """Build from a list of arrays or lists, or from an Awkward array.
 
         Examples
@@ -74,40 +76,27 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
         >>> Ragged.from_rows([[1, 2], [], [3]]).offsets
         array([0, 2, 2, 3])
         """
-        if type(rows).__module__.startswith("awkward"):
+        if library_of(rows) == "awkward":
             ak = optional_module("awkward", "awkward")
             lengths = ak.to_numpy(ak.num(rows, axis=1), allow_missing=False)
-            values = ak.to_numpy(ak.flatten(rows, axis=1), allow_missing=False)
-            return cls(values, offsets_of(lengths))
-        rows = list(rows)
-        arrays = [np.asanyarray(row) for row in rows]
-        if any(array.ndim == 0 or np.ma.is_masked(array) for array in arrays):
-            raise TypeError("Each ragged row must be a list or an array, with no missing value.")
-        # An empty list has no dtype or item shape of its own, so it must not get a say.
-        typed = [array for array in arrays if len(array)] or arrays[:1] or [np.zeros(0)]
-        return cls(np.asarray(np.concatenate(typed)), offsets_of([len(a) for a in arrays]))
-
-    @classmethod
-    def _of_equal_rows(cls, array: Array) -> "Ragged":
-        rows, length, *item = array.shape
-        return cls._unchecked(array.reshape(rows * length, *item), np.arange(rows + 1) * length)
-
-    @classmethod
-    def _concatenate(cls, parts: Sequence["Ragged"], dtype: np.dtype[Any]) -> "Ragged":
-        pieces = [read(part).values for part in parts]
-        values = np.concatenate(pieces, dtype=dtype, casting="unsafe")
-        return cls._unchecked(values, offsets_of(np.concatenate([p.lengths for p in parts])))
+            return cls(from_awkward_items(ak.flatten(rows, axis=1)), offsets_of(lengths))
+        listed: list[Block] = list(rows)
+        for row in listed:
+            has_items = isinstance(row, list | tuple) or np.ndim(row)
+            if not has_items or np.ma.is_masked(row):
+                raise TypeError("Each ragged row must be a list or an array, with no mask.")
+        return cls(joined_items(listed), offsets_of([len(row) for row in listed]))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """The type of the values."""
         return self.values.dtype
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> Shape:
         """The row count, ``None``, then the shape of an item."""
         return (len(self), None, *self.values.shape[1:])
 
@@ -118,26 +107,129 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
 
     @property
     def _row_bytes(self) -> int:
-        # Gathering also builds a few 8-byte positions for each item.
-        return 8 + (row_bytes(self.values) + 16) * len(self.values) // max(1, len(self))
+        return self._bytes_of(slice(None)) // max(1, len(self))
+
+    def _bytes_of(self, rows: Rows) -> int:
+        each = row_bytes(self.values) + _PLACE_BYTES
+        return 8 * count_of(rows, len(self)) + each * item_count(self.offsets, rows)
+
+    def _buffers(self) -> list[Array]:
+        return [*buffers_of(self.values), self.offsets]
 
     def _row(self, row: int) -> Array:
         return read(self.values, slice(self.offsets[row], self.offsets[row + 1]))
 
     def _read(self, rows: Rows) -> "Ragged":
-        if isinstance(rows, slice):
-            start, stop, step = rows.indices(len(self))
-            if step == 1:
-                offsets = read(self.offsets, slice(start, max(start, stop) + 1))
-                values = read(self.values, slice(offsets[0], offsets[-1]))
-                return self._unchecked(values, offsets - offsets[0] if offsets[0] else offsets)
-            rows = np.arange(start, stop, step)
-        starts = read(self.offsets, rows)
-        lengths = read(self.offsets, rows + 1) - starts
-        return self._unchecked(read(self.values, spans(starts, lengths)), offsets_of(lengths))
+        places, offsets = located(self.offsets, rows)
+        return ragged_of(read(self.values, places), offsets)
 
-    def _with_values(self, values: Array) -> "Ragged":
-        return self._unchecked(values, self.offsets)
+    def __getitem__(self, index: Block) -> Block:
+        if isinstance(index, VirtualColumn) and None in index.shape:
+            return self._where(read(index))
+        if not isinstance(index, tuple):
+            return super().__getitem__(index)
+        if index[0] is Ellipsis:
+            index = (*[slice(None)] * (self.ndim - len(index) + 1), *index[1:])
+        first, *rest = index
+        rows = self[first]
+        if not isinstance(rows, Ragged):
+            return rows[tuple(rest)]
+        picked = rows._places(rest[0]) if rest else rows
+        within = (slice(None), *rest[1:])
+        if isinstance(picked, Ragged):
+            return ragged_of(picked.values[within], picked.offsets)
+        return picked[within]
+
+    def _where(self, keep: "Ragged") -> "Ragged":
+        if keep.dtype != bool or keep.ndim != 2:
+            raise TypeError("Items are chosen by one boolean each. For more, use to_awkward().")
+        rows = read(self)
+        kept = rows._items_of(keep)
+        return ragged_of(rows.values[kept], offsets_of(kept)[rows.offsets])
+
+    def _places(self, places: object) -> "Ragged | Array":
+        starts, lengths = self.offsets[:-1], self.lengths
+        if isinstance(places, int | np.integer):
+            if len(short := np.flatnonzero(lengths < max(places + 1, -places))):
+                raise IndexError(
+                    f"Row {short[0]} has {lengths[short[0]]} items, so none at {places}. Keep the "
+                    "rows that are long enough, or use .padded() first."
+                )
+            return self.values[starts + places % np.maximum(lengths, 1)]
+        if not isinstance(places, slice):
+            raise TypeError("Places are chosen by a number or a slice. For more, use to_awkward().")
+        distinct, which = np.unique(lengths, return_inverse=True)
+        ranges = [range(length)[places] for length in distinct.tolist()]
+        firsts, counts = np.array([(r.start, len(r)) for r in ranges], int).reshape(-1, 2)[which].T
+        steps = spans(np.zeros_like(counts), counts) * (places.step or 1)
+        return ragged_of(
+            self.values[np.repeat(starts + firsts, counts) + steps], offsets_of(counts)
+        )
+
+    def _reduced(self, ufunc: np.ufunc, axis: int | None, dtype: DType) -> Block:
+        rows = read(self)
+        if axis is None:
+            return ufunc.reduce(rows.values, axis=None, dtype=dtype)
+        if axis not in (1, 1 - self.ndim):
+            raise ValueError(f"axis must be 1 or None, got {axis}. For more, use to_awkward().")
+        is_filled = rows.lengths > 0
+        out = np.zeros((len(rows), *self.shape[2:]), dtype)
+        out[is_filled] = ufunc.reduceat(rows.values, rows.offsets[:-1][is_filled], dtype=dtype)
+        return out if ufunc.identity is not None else with_gaps(out, ~is_filled)
+
+    def sum(self, axis: Literal[1, -1] | None = None) -> Block:
+        """Return the sum of all items, or with ``axis=1`` of each row.
+
+        Examples
+        --------
+        >>> Ragged.from_rows([[1, 2], []]).sum(axis=1)
+        array([3, 0])
+        """
+        return self._reduced(np.add, axis, np.zeros(0, self.dtype).sum().dtype)
+
+    def min(self, axis: Literal[1, -1] | None = None) -> Block:
+        """Return the smallest item, or with ``axis=1`` that of each row. An empty row gives NaN.
+
+        Examples
+        --------
+        >>> Ragged.from_rows([[1.0, 2.0], []]).min(axis=1)
+        array([ 1., nan])
+        """
+        return self._reduced(np.fmin, axis, self.dtype)
+
+    def max(self, axis: Literal[1, -1] | None = None) -> Block:
+        """Return the largest item, or with ``axis=1`` that of each row. An empty row gives NaN.
+
+        Examples
+        --------
+        >>> Ragged.from_rows([[1, 2], [3]]).max(axis=1)
+        array([2, 3])
+        """
+        return self._reduced(np.fmax, axis, self.dtype)
+
+    def astype(self, dtype: DTypeLike) -> "Ragged":
+        """Return the same rows with values of another type, converted as numpy does.
+
+        Examples
+        --------
+        >>> Ragged.from_rows([[1, 2], [3]]).astype("float32").dtype
+        dtype('float32')
+        """
+        rows = read(self)
+        return ragged_of(rows.values.astype(dtype), rows.offsets)
+
+    def to_awkward(self) -> "awkward.Array":
+        """Return an Awkward array over the same memory. Text is copied.
+
+        Examples
+        --------
+        >>> Ragged.from_rows([[1, 2], [3]]).to_awkward()
+        <Array [[1, 2], [3]] type='2 * var * int64'>
+        """
+        ak, values = optional_module("awkward", "awkward"), read(self.values)
+        items = ak.from_iter(values.tolist()) if values.dtype.hasobject else ak.from_numpy(values)
+        offsets = ak.index.Index64(np.asarray(self.offsets))
+        return ak.Array(ak.contents.ListOffsetArray(offsets, items.layout))
 
     def mask(self, length: int | None = None) -> Array:
         """Return, for each place that `padded` gives, whether it holds an item.
@@ -147,10 +239,11 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
         >>> Ragged.from_rows([[1, 2], [3]]).mask().tolist()
         [[True, True], [True, False]]
         """
-        width = self.lengths.max(initial=0) if length is None else whole_number("length", length)
-        return np.arange(width) < self.lengths[:, None]
+        if length is None:
+            return np.arange(self.lengths.max(initial=0)) < self.lengths[:, None]
+        return np.arange(whole_number("length", length, 1, MOST_PLACES)) < self.lengths[:, None]
 
-    def padded(self, length: int | None = None, fill: Any = 0) -> Array:
+    def padded(self, length: int | None = None, fill: object = 0) -> Array:
         """Return a rectangular array.
 
         Parameters
@@ -165,16 +258,12 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
         >>> Ragged.from_rows([[1, 2], [3]]).padded(3).tolist()
         [[1, 2, 0], [3, 0, 0]]
         """
-        if self.dtype.kind in "biu" and not (
-            np.isfinite(fill) and np.asarray(fill).astype(self.dtype) == fill
-        ):
-            raise ValueError(f"fill={fill!r} does not fit {self.dtype} values; choose another.")
         mask = self.mask(length)
-        out = np.full(mask.shape + self.values.shape[1:], fill, self.dtype)
+        out = filled_with(fill, mask.shape + self.values.shape[1:], self.dtype)
         out[mask] = read(self.values, spans(self.offsets[:-1], mask.sum(axis=1)))
         return out
 
-    def tolist(self) -> list[Any]:
+    def tolist(self) -> list[list[Block]]:
         """Return the rows as nested lists.
 
         Examples
@@ -184,15 +273,17 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
         """
         return [row.tolist() for row in self]
 
-    def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Block, **options: Block
+    ) -> "Ragged":
         if method != "__call__" or ufunc.nout != 1 or ufunc.signature is not None:
             raise TypeError(f"{ufunc.__name__} cannot do that on ragged rows: use their .values.")
         rows = read(self)
         if "out" in options:
             options["out"] = rows._items_of(options["out"][0])
-        return rows._with_values(np.asarray(ufunc(*map(rows._items_of, inputs), **options)))
+        return ragged_of(np.asarray(ufunc(*map(rows._items_of, inputs), **options)), rows.offsets)
 
-    def _items_of(self, other: Any) -> Any:
+    def _items_of(self, other: Block) -> Block:
         other = read(other) if isinstance(other, VirtualColumn) else other
         if isinstance(other, Ragged):
             if np.array_equal(other.offsets, self.offsets):
@@ -203,13 +294,23 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
             return np.repeat(other, self.lengths)
         raise ValueError(f"{self!r} pairs only with a scalar, a value a row, or equal row lengths.")
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         raise TypeError("Ragged rows are not one array: use .padded(), .values or .tolist().")
 
     def __repr__(self) -> str:
         return f"Ragged(shape={self.shape}, dtype={self.dtype})"
 
 
-def flat_values(block: Any) -> Array:
-    """The items of a block that `read` gave, ragged or not."""
-    return block.values if isinstance(block, Ragged) else block
+def ragged_of(values: Column, offsets: Array) -> Ragged:
+    """A `Ragged` of parts that are known to fit. Its values may be lazy."""
+    ragged = Ragged.__new__(Ragged)
+    vars(ragged).update(values=values, offsets=offsets)
+    return ragged
+
+
+def as_ragged(block: Block) -> Ragged:
+    """A block whose rows happen to be of one length, as a `Ragged`."""
+    if isinstance(block, Ragged):
+        return block
+    rows, length, *item = block.shape
+    return ragged_of(block.reshape(rows * length, *item), np.arange(rows + 1) * length)

@@ -11,10 +11,11 @@ from typing import TypeGuard
 
 import numpy as np
 
-from skds.columns.base import Array, Column, row_bytes, run_slices
-from skds.columns.lazy import LazyColumn, Selected
+from skds.columns.base import Column, offsets_of, row_bytes, run_slices, spans
+from skds.columns.lazy import Selected
 from skds.columns.mapped import is_mapped
-from skds.columns.ragged import flat_values, offsets_of, spans
+from skds.columns.reading import roots
+from skds.values import Array
 
 _STRETCH_BYTES = 512 << 20
 _FEWEST_STRETCHES = 4
@@ -30,20 +31,27 @@ def is_scattered(column: Column) -> TypeGuard[Selected]:
     return (
         width <= _WIDEST_ROW
         and _FEWEST_STRETCHES * _STRETCH_BYTES < size < len(column) * (width + mmap.PAGESIZE)
-        and _reads_a_file(column)
+        and any(map(is_mapped, roots(column)))
         and any((rows[1:] < rows[:-1]).any() for rows in _index_runs(column))
     )
 
 
 def by_stretch(column: Selected) -> Iterator[Column]:
     """The first pass: the rows of `column`, stably sorted by the stretch that they lie in."""
-    for stretch in run_slices(len(column.source), _stretch_rows(column)):
-        for rows in _index_runs(column):
-            yield Selected(column.source, rows[(stretch.start <= rows) & (rows < stretch.stop)])
+    by_place = np.empty(len(column), np.min_scalar_type(len(column.source)))
+    for rows, places in _places(column):
+        by_place[places] = rows
+    for run in run_slices(len(by_place), _INDEX_RUN):
+        yield Selected(column.source, by_place[run].astype(np.intp))
 
 
 def dealt_out(column: Selected, stored: Column) -> Iterator[Column]:
     """The second pass: the rows of `column` in its own order, from a `stored` first pass."""
+    return (Selected(stored, places) for _, places in _places(column))
+
+
+def _places(column: Selected) -> Iterator[tuple[Array, Array]]:
+    """Each run of the index, and where its rows stand in the first pass."""
     size = _stretch_rows(column)
     count = -(-len(column.source) // size)
     totals = sum(np.bincount(rows // size, minlength=count) for rows in _index_runs(column))
@@ -54,7 +62,7 @@ def dealt_out(column: Selected, stored: Column) -> Iterator[Column]:
         places = np.empty(len(rows), np.intp)
         places[np.argsort(stretches, kind="stable")] = spans(cursors, counts)
         cursors = cursors + counts
-        yield Selected(stored, places)
+        yield rows, places
 
 
 def _stretch_rows(column: Selected) -> int:
@@ -63,9 +71,3 @@ def _stretch_rows(column: Selected) -> int:
 
 def _index_runs(column: Selected) -> Iterator[Array]:
     return (np.asarray(column.index[run]) for run in run_slices(len(column), _INDEX_RUN))
-
-
-def _reads_a_file(column: Column) -> bool:
-    if isinstance(column, LazyColumn):
-        return any(map(_reads_a_file, column._sources))
-    return is_mapped(flat_values(column))

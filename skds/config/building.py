@@ -3,18 +3,19 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import skds.config.builtins  # noqa: F401  (registers them)
+from skds.arguments import PathLike
 from skds.config.registry import Bound, refuse_unknown
-from skds.loading.options import Options
+from skds.engine.options import Options
 from skds.sets.kinds import DSS
-from skds.storage.scratch import PathLike, as_path
+from skds.skdict import Value
+from skds.storage.paths import as_path
 
 _SECTIONS = ("source", "steps", "load", "transform", "loader", "format")
 
 
-def from_config(config: Mapping[str, Any] | PathLike) -> Any:
+def from_config(config: Mapping[str, Value] | PathLike) -> Value:
     """Build a loader from a mapping or a TOML file. It names registered functions, never code.
 
     Parameters
@@ -54,19 +55,19 @@ def from_config(config: Mapping[str, Any] | PathLike) -> Any:
         raise
 
 
-def _table(config: Mapping[str, Any], section: str) -> dict[str, Any]:
+def _table(config: Mapping[str, Value], section: str) -> dict[str, Value]:
     table = config.get(section, {})
     if not isinstance(table, Mapping):
         raise ValueError(f"The section {section!r} must be a table, got {table!r}.")
     return dict(table)
 
 
-def _sequence(config: Mapping[str, Any], section: str, kind: str) -> list[Bound]:
+def _sequence(config: Mapping[str, Value], section: str, kind: str) -> list[Bound]:
     entries = config.get(section, [])
     return [Bound(kind, e) for e in (entries if isinstance(entries, list | tuple) else [entries])]
 
 
-def _build(config: Mapping[str, Any], folder: Path) -> Any:
+def _build(config: Mapping[str, Value], folder: Path) -> Value:
     refuse_unknown("section", config, _SECTIONS)
     options = _table(config, "loader")
     plain = [name for name in Options.names() if name not in ("process", "transform")]
@@ -93,7 +94,7 @@ def _build(config: Mapping[str, Any], folder: Path) -> Any:
     return loader if finish is None else finish(loader)
 
 
-def _as_set(result: Any, kind: str) -> DSS:
+def _as_set(result: Value, kind: str) -> DSS:
     if not isinstance(result, Mapping):
         raise TypeError(f"A {kind} must give a set of arrays, got {type(result).__name__}.")
     return (result if isinstance(result, DSS) else DSS(result)).lazy()

@@ -1,25 +1,35 @@
 """What every configuration can name."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skds.arguments import whole_number
 from skds.columns.base import read
-from skds.columns.convert import dense
+from skds.columns.checks import dense
 from skds.config.registry import Bound, register
-from skds.keys import key_list
+from skds.engine.samplers import Buckets, Proportional, Quotas
+from skds.engine.transforms import RandomFlip, training_only
+from skds.export.layout import Selector
+from skds.export.pytorch import TorchBatches
+from skds.keys import KeyLike, Keys, key_list
 from skds.loader import Loader
-from skds.loading.samplers import Buckets, Proportional, Quotas
-from skds.loading.transforms import RandomFlip
-from skds.ops.parts import table_of
+from skds.ops.tables import table_of
 from skds.sets.kinds import DSS, DSSDisk
-from skds.storage.reading import open_npy
-from skds.storage.scratch import as_path
+from skds.skdict import Value
+from skds.storage.npy import open_npy
+from skds.storage.paths import as_path
+from skds.values import Array
+
+if TYPE_CHECKING:
+    from tensorflow.data import Dataset
 
 
-def _column(data: DSS, name: Any) -> Any:
+_MOST_REPEATED = 2_000_000_000  # rows
+
+
+def _column(data: DSS, name: KeyLike) -> Array:
     return read(dense(*table_of(data).column(name)))
 
 
@@ -39,19 +49,19 @@ def _hdf5(path: str) -> DSS:
 
 
 @register("step", "group")
-def _group(data: DSS, key: Any) -> DSS:
+def _group(data: DSS, key: KeyLike) -> DSS:
     return data[key]
 
 
 @register("step", "pick")
-def _pick(data: DSS, keys: Any = None, where: Mapping[str, Any] | None = None) -> DSS:
+def _pick(data: DSS, keys: Keys = None, where: Mapping[str, Keys] | None = None) -> DSS:
     for name, values in (where or {}).items():
-        data = data.take(np.isin(_column(data, name), key_list(values)))
+        data = data.take(np.isin(_column(data, name), np.array(key_list(values))))
     return data if keys is None else data.only(*key_list(keys))
 
 
 @register("step", "sort")
-def _sort(data: DSS, by: Any, descending: bool = False) -> DSS:
+def _sort(data: DSS, by: Keys, descending: bool = False) -> DSS:
     columns = [_column(data, name) for name in reversed(key_list(by))]
     if not descending:
         return data.take(np.lexsort(columns))
@@ -60,7 +70,7 @@ def _sort(data: DSS, by: Any, descending: bool = False) -> DSS:
 
 
 @register("step", "filter")
-def _filter(data: DSS, hook: Any) -> DSS:
+def _filter(data: DSS, hook: object) -> DSS:
     mask = np.asarray(Bound("filter", hook)(data))
     if mask.dtype != bool:
         raise TypeError(f"The filter {hook!r} must return booleans, got {mask.dtype}.")
@@ -74,37 +84,48 @@ def _slice(data: DSS, start: int | None = None, stop: int | None = None, step: i
 
 @register("step", "repeat")
 def _repeat(data: DSS, times: int) -> DSS:
-    return data.take(np.tile(np.arange(data.blen), whole_number("times", times)))
+    return data.take(
+        np.tile(
+            np.arange(data.blen),
+            whole_number("times", times, 1, _MOST_REPEATED // max(1, data.blen)),
+        )
+    )
 
 
 @register("load", "npy")
-def _npy_file(path: Any) -> Any:
-    return open_npy(as_path(path))
+def _npy_file(path: str) -> Array:
+    return open_npy(as_path(path), {})
 
 
-@register("transform", "flip")
-def _flip(batch: DSS, rng: Any, keys: Any, axis: int = 1, probability: float = 0.5) -> DSS:
+def _flip(
+    batch: DSS, rng: np.random.Generator, keys: Keys = (), axis: int = 1, probability: float = 0.5
+) -> Value:
     return RandomFlip(*key_list(keys), axis=axis, probability=probability)(batch, rng)
 
 
-_flip.training_only = True  # type: ignore[attr-defined]
-
+register("transform", "flip")(training_only(_flip))
 register("sampler", "buckets")(Buckets)
 register("sampler", "proportional")(Proportional)
 
 
 @register("sampler", "quotas")
-def _quotas(by: Any, counts: Any) -> Quotas:
+def _quotas(by: KeyLike, counts: Value) -> Quotas:
     return Quotas(by, dict(counts))  # pairs too, since the keys of a TOML table are always text
 
 
 @register("format", "dataset")
 def _dataset(
-    loader: Loader, x: Any = None, y: Any = None, w: Any = None, repeat: bool = False
-) -> Any:
+    loader: Loader, x: Selector = None, y: Selector = None, w: Selector = None, repeat: bool = False
+) -> "Dataset":
     return loader.dataset(x=x, y=y, w=w, repeat=repeat)
 
 
 @register("format", "torch")
-def _torch(loader: Loader, device: Any = None, x: Any = None, y: Any = None, w: Any = None) -> Any:
+def _torch(
+    loader: Loader,
+    device: str | None = None,
+    x: Selector = None,
+    y: Selector = None,
+    w: Selector = None,
+) -> TorchBatches:
     return loader.torch(device, x=x, y=y, w=w)

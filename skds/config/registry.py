@@ -1,12 +1,14 @@
 """The things that a configuration may name."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Literal, TypeVar
 
 from skds.keys import suggestion
+from skds.skdict import Value
 
-F = TypeVar("F", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Value])
+_Role = Literal["source", "step", "filter", "load", "transform", "sampler", "format"]
 
 # How many arguments each kind of function gets before its options.
 _LEADING = {
@@ -18,10 +20,10 @@ _LEADING = {
     "sampler": 0,
     "format": 1,
 }
-_REGISTERED: dict[str, dict[str, Callable[..., Any]]] = {kind: {} for kind in _LEADING}
+_REGISTERED: dict[str, dict[str, Callable[..., Value]]] = {kind: {} for kind in _LEADING}
 
 
-def refuse_unknown(what: str, given: Any, known: Any) -> None:
+def refuse_unknown(what: str, given: Iterable[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
             raise ValueError(
@@ -30,7 +32,7 @@ def refuse_unknown(what: str, given: Any, known: Any) -> None:
             )
 
 
-def register(kind: str, name: str | None = None) -> Callable[[F], F]:
+def register(kind: _Role, name: str | None = None) -> Callable[[F], F]:
     """Make a function available to `from_config`. A later one of the same name replaces it.
 
     Parameters
@@ -70,7 +72,7 @@ def register(kind: str, name: str | None = None) -> Callable[[F], F]:
 class Bound:
     """A registered function with its options, checked before anything runs."""
 
-    def __init__(self, kind: str, entry: Any) -> None:
+    def __init__(self, kind: str, entry: object) -> None:
         entry = {"name": entry} if isinstance(entry, str) else entry
         if not isinstance(entry, Mapping) or not isinstance(entry.get("name"), str):
             raise ValueError(f"A {kind} is a name, or a table with a name; got {entry!r}.")
@@ -90,5 +92,5 @@ class Bound:
         except TypeError as error:
             raise ValueError(f"The {kind} {name!r} is {error}.") from error
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Value:
         return self.func(*arguments, **self.options)

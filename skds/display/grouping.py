@@ -1,23 +1,25 @@
 """Guessing which of a key's tags names the column, and which the group.
 
-Only displays rely on the guess; no operation does.
+The schema says which tags are parts. Only displays rely on this further guess.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import TypeAlias
 
+from skds.columns.base import Shape
 from skds.keys import Key, name_of, sorted_tags
+from skds.ops.tables import Parts, row_count
 
 # An entry's row count, and anything that tells one kind of row from another.
-Facts = Mapping[Key, tuple[int | None, Hashable]]
+Facts: TypeAlias = Mapping[Key, tuple[int | None, Hashable]]
 
 
-def _axes(keys: list[Key], parts: Key) -> list[dict[Key, Hashable]]:
+def _axes(keys: list[Key], parts: Parts) -> list[dict[Key, Hashable]]:
     """Families of tags that never occur together, each as the tag that it gives a key."""
     holders = defaultdict(list)
     for key in keys:
-        for tag in sorted_tags(key - parts or key):
+        for tag in sorted_tags(key - parts.of(key) or key):
             holders[tag].append(key)
     axes: list[dict[Key, Hashable]] = []
     for tag, held in holders.items():
@@ -40,7 +42,7 @@ def _awkwardness(axis: Mapping[Key, Hashable], facts: Facts) -> tuple[int, ...]:
     )
 
 
-def grouped(facts: Facts, parts: Key) -> dict[Key, list[Key]]:
+def grouped(facts: Facts, parts: Parts) -> dict[Key, list[Key]]:
     """The keys of each group."""
     axes = sorted(_axes(list(facts), parts), key=lambda axis: _awkwardness(axis, facts))
     groups = defaultdict(list)
@@ -54,18 +56,17 @@ def group_name(group: Key, parts: Key) -> str:
     return "/".join(name_of(tags) for tags in (group - parts, group & parts) if tags)
 
 
-def facts_of(value: Any) -> tuple[int | None, Hashable]:
+def facts_of(value: object) -> tuple[int | None, Hashable]:
     shape = shape_of(value)
     return (shape[0] if shape else None), (shape[1:], dtype_of(value))
 
 
-def shape_of(value: Any) -> tuple[Any, ...]:
+def shape_of(value: object) -> Shape:
     """Without converting or reading anything."""
     if hasattr(value, "shape"):
         return tuple(value.shape)
-    has_length = hasattr(value, "__len__") and not isinstance(value, str | bytes)
-    return (len(value),) if has_length else ()
+    return () if (rows := row_count(value)) is None else (rows,)
 
 
-def dtype_of(value: Any) -> str:
+def dtype_of(value: object) -> str:
     return str(getattr(value, "dtype", type(value).__name__))

@@ -1,36 +1,43 @@
 """Drawing with matplotlib, which is imported on first use."""
 
 import math
-from collections.abc import Mapping
-from itertools import cycle
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.columns.base import Array, Column, chunks, read
-from skds.columns.convert import as_column, has_rows, numeric, weight_column
+from skds.caution import warn
+from skds.columns.base import Column, read
+from skds.columns.checks import numeric, weight_column
+from skds.columns.convert import as_column, has_rows
+from skds.columns.reading import chunks
 from skds.display.grouping import facts_of, grouped
-from skds.display.histograms import refuse_crowding
-from skds.keys import Key, keyify, name_of, show
-from skds.ops.parts import common_length
-from skds.skdict import SKDict
+from skds.display.histograms import Curve, Histograms, refuse_crowding
+from skds.keys import Key, KeyLike, keyify, name_of, show
+from skds.ops.tables import Tables, common_length
+from skds.skdict import Value, selected_keys
+from skds.values import Array
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+USUAL_RATIO = ("train", "valid")
 _MARKERS = "os^vD"
 
 
-def _axes(ax: Any, **figure: Any) -> Any:
+def _axes(ax: "Axes | None", **figure: object) -> "Axes":
     if ax is not None:
         return ax
     return optional_module("matplotlib.pyplot", "plot").subplots(layout="constrained", **figure)[1]
 
 
-def _literal(text: Any) -> str:
+def _literal(text: object) -> str:
     """matplotlib reads what stands between dollar signs as a formula."""
     return str(text).replace("$", r"\$")
 
 
-def _legend(ax: Any, handles: Mapping[str, Any]) -> None:
+def _legend(ax: "Axes", handles: Mapping[str, object]) -> None:
     if any(handles):
         # Set afterwards, since matplotlib hides a label that starts with an underscore.
         legend = ax.legend(handles.values(), [" "] * len(handles), frameon=False, fontsize="small")
@@ -38,7 +45,7 @@ def _legend(ax: Any, handles: Mapping[str, Any]) -> None:
             text.set_text(_literal(label))
 
 
-def _panel(ax: Any, side: str, size: float, **share: Any) -> Any:
+def _panel(ax: "Axes", side: str, size: float, **share: object) -> "Axes":
     """Give the bottom or the right of `ax` to new axes."""
     spec = ax.get_subplotspec()
     if spec is None:
@@ -57,62 +64,90 @@ def _heights(sums: Array, edges: Array, density: bool) -> tuple[Array, Array]:
     return sums[0] / scale, np.sqrt(sums[1]) / abs(scale)
 
 
+def _ratios(curves: Sequence[Curve], ratio: Sequence[KeyLike] | None) -> dict[Curve, Curve]:
+    """For each curve that has the first tags of `ratio`, its like with the second."""
+    if not ratio:
+        return {}
+    top, bottom = map(keyify, ratio)
+    pairs = {
+        curve: other
+        for curve in curves
+        for other in curves
+        if top <= curve.tags and other is not curve and other.tags == curve.tags - top | bottom
+    }
+    if not pairs and tuple(ratio) != USUAL_RATIO:
+        warn(f"No two histograms differ just in {show(top)} and {show(bottom)}: no ratio.")
+    return pairs
+
+
 def draw_histograms(
-    edges: Array,
-    curves: Mapping[str, Mapping[Key, Array]],
-    title: str,
-    density: bool,
-    ratio: Any,
-    ax: Any,
-) -> Any:
-    ax = _axes(ax)
+    found: Histograms, title: str, density: bool, ratio: Sequence[KeyLike] | None, ax: "Axes | None"
+) -> "Axes":
+    ax, edges = _axes(ax), found.edges
     middles = (edges[:-1] + edges[1:]) / 2
-    pair = [keyify(part) for part in ratio or ()]
-    has_ratio = pair and any(set(pair) <= set(parts) for parts in curves.values())
-    lower = _panel(ax, "bottom", 0.3, sharex=ax) if has_ratio else None
+    pairs = _ratios(list(found.sums), ratio)
+    lower = _panel(ax, "bottom", 0.3, sharex=ax) if pairs else None
     handles = {}
-    for i, (curve, parts) in enumerate(curves.items()):
+    for i, name in enumerate(dict.fromkeys(curve.title for curve in found.sums)):
         colour = f"C{i}"
-        markers = cycle(_MARKERS)
-        for j, (part, sums) in enumerate(parts.items()):
-            heights, errors = _heights(sums, edges, density)
-            label = ", ".join(filter(None, [curve, name_of(part)]))
+        for j, curve in enumerate(curve for curve in found.sums if curve.title == name):
+            heights, errors = _heights(found.sums[curve], edges, density)
+            label = ", ".join(filter(None, [name, name_of(curve.part)]))
+            marker = _MARKERS[(j - 1) % len(_MARKERS)]
             if j == 0:
                 handles[label] = ax.stairs(heights, edges, color=colour, linewidth=1.4)
                 band = {"fill": True, "color": colour, "alpha": 0.25, "linewidth": 0}
                 ax.stairs(heights + errors, edges, baseline=heights - errors, **band)
             else:
-                style = {"fmt": next(markers), "color": colour, "markersize": 3, "elinewidth": 0.8}
+                style = {"fmt": marker, "color": colour, "markersize": 3, "elinewidth": 0.8}
                 handles[label] = ax.errorbar(middles, heights, errors, **style)
-        if lower is not None and set(pair) <= set(parts):
-            _draw_ratio(lower, edges, [parts[part] for part in pair], colour)
+            if lower is not None and curve in pairs:
+                _draw_ratio(
+                    lower, edges, [found.sums[curve], found.sums[pairs[curve]]], colour, marker
+                )
     ax.set_ylabel("density" if density else "sum of weights")
     _legend(ax, handles)
+    _note_outliers(ax, found.beyond)
     if lower is not None:
-        lower.axhline(1, color="grey", linewidth=0.8)
-        lower.set(ylim=(0, 2), yticks=[0.5, 1, 1.5])
-        lower.set_ylabel(_literal(" / ".join(map(name_of, pair))))
-        ax.tick_params(labelbottom=False)
+        _finish_ratio(ax, lower, " / ".join(name_of(keyify(tags)) for tags in ratio or ()))
     (lower or ax).set_xlabel(_literal(title))
     return ax
 
 
-def _draw_ratio(ax: Any, edges: Array, sums: list[Array], colour: str) -> None:
+def _note_outliers(ax: "Axes", beyond: Array) -> None:
+    for count, side, word in zip(
+        beyond.tolist(), ("left", "right"), ("lower", "higher"), strict=True
+    ):
+        if count:
+            ax.set_title(f"with {count:,} {word} in the end bin", loc=side, fontsize="x-small")
+
+
+def _finish_ratio(ax: "Axes", lower: "Axes", title: str) -> None:
+    ratios = np.concatenate([np.asarray(line.get_ydata(), float) for line in lower.lines])
+    typical = np.quantile(ratios[np.isfinite(ratios)], 0.9) if np.isfinite(ratios).any() else 1
+    lower.axhline(1, color="grey", linewidth=0.8)
+    lower.set(ylim=(0, max(2, 1.2 * typical)), ylabel=_literal(title))
+    lower.locator_params(axis="y", nbins=4, prune="upper")
+    ax.tick_params(labelbottom=False)
+
+
+def _draw_ratio(ax: "Axes", edges: Array, sums: list[Array], colour: str, marker: str) -> None:
     (top, top_error), (bottom, bottom_error) = (_heights(s, edges, density=True) for s in sums)
     bottom = np.where(bottom == 0, np.nan, bottom)
     ratio = top / bottom
     errors = np.hypot(top_error, ratio * bottom_error) / abs(bottom)
     middles = (edges[:-1] + edges[1:]) / 2
-    ax.errorbar(middles, ratio, errors, fmt="o", color=colour, markersize=2.5, elinewidth=0.8)
+    ax.errorbar(middles, ratio, errors, fmt=marker, color=colour, markersize=2.5, elinewidth=0.8)
 
 
-def draw_counts(data: SKDict, weight: Any, parts: Key, ax: Any) -> Any:
+def draw_counts(source: Tables, weight: KeyLike, ax: "Axes | None") -> "Axes":
+    data, parts = source.data, source.parts.tags
     if weight is None:
         facts = {key: facts_of(value) for key, value in data.items() if has_rows(value)}
-        groups = grouped(facts, parts).items()
+        groups = grouped(facts, source.parts).items()
         rows = {g: common_length({k: as_column(k, data[k]) for k in keys}) for g, keys in groups}
         return _bars(_axes(ax), rows, parts, "rows")
-    keys = data._selected(keyify(weight))
+    keys = selected_keys(data, weight)
     columns = {key - keyify(weight): weight_column(key, data[key]) for key in keys}
     sums = {g: sum(b.sum(dtype=np.float64) for (b,) in chunks(c)) for g, c in columns.items()}
     ax = _axes(ax, figsize=(8, 3.2))
@@ -122,7 +157,9 @@ def draw_counts(data: SKDict, weight: Any, parts: Key, ax: Any) -> Any:
     return ax
 
 
-def _bars(ax: Any, sizes: Mapping[Key, Any], parts: Key, title: str, legend: bool = True) -> Any:
+def _bars(
+    ax: "Axes", sizes: Mapping[Key, float], parts: Key, title: str, legend: bool = True
+) -> "Axes":
     groups = list(dict.fromkeys(place - parts for place in sizes))
     splits = list(dict.fromkeys(place & parts for place in sizes))
     refuse_crowding(len(splits))
@@ -141,7 +178,9 @@ def _bars(ax: Any, sizes: Mapping[Key, Any], parts: Key, title: str, legend: boo
     return ax
 
 
-def draw_samples(key: Key, column: Column, labels: Any, rows: Array, ax: Any) -> Any:
+def draw_samples(
+    key: Key, column: Column, labels: "Column | None", rows: Array, ax: Value
+) -> Array:
     shape = numeric(key, column).shape[1:]
     is_image = None not in shape and (
         (len(shape) == 2 and min(shape) > 4) or (len(shape) == 3 and shape[2] in (1, 3, 4))

@@ -1,36 +1,45 @@
 """Statistics of each entry, gathered in chunks."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.columns.base import Column, chunks
-from skds.columns.convert import as_column, has_rows, weight_column
-from skds.columns.ragged import flat_values
+from skds.columns.base import Column
+from skds.columns.checks import weight_column
+from skds.columns.convert import as_column, has_rows
+from skds.columns.kinds import items_of
+from skds.columns.reading import chunks
 from skds.display.grid import Grid, Line
 from skds.display.grouping import facts_of, group_name, grouped
-from skds.keys import Key, keyify, name_of, unique_names
+from skds.keys import Key, KeyLike, name_of, unique_names
 from skds.ops.moments import Moments
+from skds.ops.tables import Tables
 from skds.progress import Advance, progress
-from skds.skdict import SKDict
+from skds.skdict import SKDict, Value, selected_keys
+from skds.values import is_missing, is_real
+
+if TYPE_CHECKING:
+    import pandas
 
 _COUNTS = ("rows", "nan", "inf")
 _COLUMNS = ["rows", "min", "max", "mean", "std", "nan", "inf", "sum", "effective", "negative"]
 _MOST_LINES = 100
 
 
-def _statistics(column: Column, is_weight: bool, advance: Advance) -> dict[str, Any]:
-    found: dict[str, Any] = {"rows": len(column)}
-    if column.dtype.kind not in "biuf":
+def _statistics(column: Column, is_weight: bool, advance: Advance) -> dict[str, float]:
+    found: dict[str, float] = {"rows": len(column)}
+    if not is_real(column.dtype):
+        if column.dtype.kind in "OTmM":
+            found["nan"] = sum(int(is_missing(items_of(b)).sum()) for (b,) in chunks(column))
         advance(len(column))
         return found
     moments, ends, nan, infinite = Moments(), [], 0, 0
     sums = np.zeros(3)
     for (block,) in chunks(column, widen=max(1, 16 // column.dtype.itemsize)):
-        values = np.ma.compressed(flat_values(block))
-        nan += np.ma.count_masked(flat_values(block))
+        values = np.ma.compressed(items_of(block))
+        nan += np.ma.count_masked(items_of(block))
         if not (is_finite := np.isfinite(values)).all():
             nan, infinite = nan + np.isnan(values).sum(), infinite + np.isinf(values).sum()
             values = values[is_finite]
@@ -42,7 +51,7 @@ def _statistics(column: Column, is_weight: bool, advance: Advance) -> dict[str, 
             sums += wide.sum(), wide @ wide, (wide < 0).sum()
         advance(len(block))
     if ends:
-        spread = float(np.sqrt(max(moments.variance, 0)))
+        spread = float(moments.std)
         found |= {"min": min(ends), "max": max(ends), "mean": float(moments.mean), "std": spread}
     found |= {"nan": int(nan), "inf": int(infinite)}
     if is_weight:
@@ -56,18 +65,19 @@ def _statistics(column: Column, is_weight: bool, advance: Advance) -> dict[str, 
     return found
 
 
-def describe(data: SKDict, weight: Any, parts: Key) -> "Summary":
+def describe(source: Tables, weight: KeyLike) -> "Summary":
+    data = source.data
     columns = {key: as_column(key, value) for key, value in data.items() if has_rows(value)}
-    weights = [] if weight is None else data._selected(keyify(weight))
+    weights = [] if weight is None else selected_keys(data, weight)
     for key in weights:
         weight_column(key, data[key])
     with progress("Describing", sum(map(len, columns.values()))) as advance:
         found = {key: _statistics(c, key in weights, advance) for key, c in columns.items()}
-    groups = grouped({key: facts_of(column) for key, column in columns.items()}, parts)
-    return Summary(found, groups, parts)
+    groups = grouped({key: facts_of(column) for key, column in columns.items()}, source.parts)
+    return Summary(found, groups, source.parts.tags)
 
 
-def _formatted(name: str, value: Any) -> str:
+def _formatted(name: str, value: float) -> str:
     if name == "negative":
         return f"{value:.1%}"
     return f"{value:,}" if isinstance(value, int) and name in _COUNTS else f"{value:.5g}"
@@ -77,8 +87,8 @@ class Summary:
     """What `DSS.describe` found. It shows as a table, and a key gives one entry's figures.
 
     ``min``, ``max``, ``mean`` and ``std`` are unweighted and cover the finite values; ``nan``
-    also counts masked ones. Weights have a ``sum``, an ``effective`` sample size (the squared
-    sum over the sum of squares) and the share of them that are ``negative``.
+    also counts masked values and missing text. Weights have a ``sum``, an ``effective`` sample
+    size (the squared sum over the sum of squares) and the share of them that are ``negative``.
 
     Examples
     --------
@@ -87,17 +97,17 @@ class Summary:
     """
 
     def __init__(
-        self, found: Mapping[Key, dict[str, Any]], groups: Mapping[Key, list[Key]], parts: Key
+        self, found: Mapping[Key, dict[str, float]], groups: Mapping[Key, list[Key]], parts: Key
     ) -> None:
         self._found, self._groups, self._parts = found, groups, parts
 
-    def __getitem__(self, key: Any) -> dict[str, Any]:
+    def __getitem__(self, key: KeyLike) -> dict[str, Value]:
         stored = SKDict((stored, stored) for stored in self._found)[key]
         if isinstance(stored, SKDict):
             return {name: dict(self._found[full]) for name, full in stored.pretty.items()}
         return dict(self._found[stored])
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame":
         """Return a ``DataFrame`` with a row for each entry, named as in `pretty`.
 
         Examples

@@ -1,25 +1,34 @@
 """A set's epochs as a ``tf.data.Dataset``, on one device or several."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
-from skds.export.elements import Elements, tensorflow
-from skds.export.layout import Layout, keys_in
-from skds.export.tfdata import finished, from_passes
+from skds.engine.cursor import Cursor
+from skds.engine.feed import Feed
+from skds.engine.options import Options
+from skds.export import tfdata
+from skds.export.elements import Elements, Typing
+from skds.export.frameworks import tensorflow
+from skds.export.layout import Layout
+from skds.export.packs import Pack, packs_of
 from skds.keys import keyify
-from skds.loading.feed import Feed
-from skds.loading.gather import Block, batches_in
-from skds.loading.options import Options
 from skds.skdict import SKDict
 
+if TYPE_CHECKING:
+    from tensorflow.data import Dataset
+    from tensorflow.distribute import InputContext
 
-def feed_for(data: SKDict, options: Options, layout: Layout, batch_class: Any) -> Feed:
+    from skds.sets.kinds import DSS
+
+
+def feed_for(data: SKDict, options: Options, layout: Layout, batch_class: "type[DSS]") -> Feed:
     """A feed of the exported entries alone, unless a transform may need or add others."""
     if options.transform is not None:
         return Feed(data, options, batch_class)
     keys = [*data, *([] if options.index is None else [keyify(options.index)])]
-    return Feed(data, options, batch_class, keys_in(layout.structure(keys)))
+    return Feed(data, options, batch_class, layout.nesting(keys).sources)
 
 
 class Epochs:
@@ -29,55 +38,65 @@ class Epochs:
         self.feed = feed
         self.upcoming = feed.options.initial_epoch
 
-    def __call__(self) -> Iterator[Block]:
+    def begin(self) -> int:
         self.upcoming += 1
-        return self.feed.blocks(self.upcoming - 1)
+        return self.upcoming - 1
+
+    def end(self, epoch: int) -> None:
+        """Called as the last batch of a pass is handed over."""
 
 
-class FinishedEpochs(Epochs):
-    """Counts only the passes that reach their last batch, since ``fit`` may peek at the data."""
-
-    is_told = False  # by a callback, which knows better
-
-    def __call__(self) -> Iterator[Block]:
-        epoch, left = self.upcoming, self.feed.schedule.steps
-        for block in self.feed.blocks(epoch):
-            left -= block.batches
-            if not left and not self.is_told:
-                self.upcoming = epoch + 1
-            yield block
+def elements_of(feed: Feed, layout: Layout, typing: Typing) -> Elements:
+    is_fixed = feed.options.drop_remainder and feed.options.transform is None
+    return Elements(feed.example(), layout, replace(typing, rows=feed.share if is_fixed else None))
 
 
-def dataset(
-    epochs: Epochs, layout: Layout, specs: Mapping[Any, Any] | None, repeat: bool = False
-) -> Any:
-    tf, feed = tensorflow(), epochs.feed
-    schedule, example = feed.schedule, feed.example()
+def dataset(epochs: Epochs, elements: Elements, repeat: bool = False) -> "Dataset":
+    feed = epochs.feed
+    schedule = feed.schedule
     if repeat and not schedule.steps:
         raise ValueError(f"{feed.count} rows give no batch to repeat. Lower the batch size.")
-    is_fixed = feed.options.drop_remainder and feed.options.transform is None
-    elements = Elements(example, layout, specs, None)
-    if feed.is_processed or elements.is_ragged:
-        if is_fixed:
-            elements = Elements(example, layout, specs, feed.share)
-        batches = from_passes(lambda: batches_in(epochs()), elements, schedule.steps)
-    else:
-        # Python hands over whole blocks, which rebatch slices without a copy.
-        blocks = from_passes(
-            lambda: (block.values for block in epochs()), elements, len(list(feed.runs()))
+
+    def one_pass() -> Iterator[Pack]:
+        epoch, left = epochs.begin(), schedule.steps
+        for pack in packs_of(feed, elements, epoch):
+            left -= len(pack)
+            if not left:
+                epochs.end(epoch)
+            yield pack
+
+    has_empty_share = schedule.tail and not schedule.share(schedule.tail)  # rebatch would skip it
+    if elements.is_plain and not feed.is_processed and not has_empty_share:
+        batches = tfdata.of_equal_batches(
+            one_pass, elements, feed.share, feed.options.drop_remainder
         )
-        batches = blocks.rebatch(feed.share, drop_remainder=is_fixed)
-        if schedule.tail and not schedule.share(schedule.tail):  # rebatch skips an empty share
-            nothing = elements.tensors(elements.arrays(None))
-            batches = batches.concatenate(tf.data.Dataset.from_tensors(nothing))
-    counted = batches.apply(tf.data.experimental.assert_cardinality(schedule.steps))
-    return finished(counted, repeat, feed.options.shard is not None)
+    else:
+        batches = tfdata.of_any_batches(one_pass, elements)
+    counted = batches.apply(tensorflow().data.experimental.assert_cardinality(schedule.steps))
+    return tfdata.finished(counted, repeat, feed.options.shard is not None)
 
 
-def input_fn(dataset_of: Callable[[Options], Any], options: Options) -> Callable[[Any], Any]:
+def following(cursor: Cursor, layout: Layout, typing: Typing, repeat: bool) -> "Dataset":
+    """A dataset that moves a loader's cursor with each batch that it gives."""
+    feed, receipts = cursor.feed, tfdata.Receipts()
+    elements = Elements(feed.example(), layout, typing)
+
+    def one_pass() -> Iterator[Pack]:
+        planned = partial(packs_of, feed, elements)
+        return cursor.parcels(planned, lambda batch: Pack.of(elements.arrays(batch)), receipts)
+
+    batches = tfdata.at_most(
+        tfdata.of_any_batches(one_pass, elements, receipts), feed.schedule.steps
+    )
+    return tfdata.finished(batches, repeat, feed.options.shard is not None)
+
+
+def input_fn(
+    dataset_of: Callable[[Options], "Dataset"], options: Options
+) -> Callable[["InputContext"], "Dataset"]:
     replace(options, shard=(0, 1))  # a missing seed is refused here and now
 
-    def replicas_dataset(context: Any) -> Any:
+    def replicas_dataset(context: "InputContext") -> "Dataset":
         world = context.num_replicas_in_sync
         local = world // context.num_input_pipelines
         ranks = range(context.input_pipeline_id * local, (context.input_pipeline_id + 1) * local)

@@ -1,61 +1,118 @@
 """Keyword arguments for Keras's ``fit``."""
 
-import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
+import numpy as np
+
+from skds.caution import warn
 from skds.columns.convert import as_column
 from skds.columns.mapped import is_mapped
-from skds.export.datasets import Epochs, FinishedEpochs, dataset, feed_for
-from skds.export.layout import Layout, keys_in
+from skds.engine.cache import cache_for_part
+from skds.engine.feed import Feed
+from skds.engine.options import LoaderOptions, Options
+from skds.export.datasets import Epochs, dataset, elements_of, feed_for
+from skds.export.elements import Elements, Typing
+from skds.export.epochs import FitEpochs
+from skds.export.frameworks import keras, tensorflow
+from skds.export.layout import Layout, Nest, nested
 from skds.export.values import exportable, is_numeric
-from skds.keys import Key, keyify, show, suggestion, tags_in
-from skds.loading.cache import cache_for_part
-from skds.loading.feed import Feed
-from skds.loading.options import Options
-from skds.ops.parts import common_length
+from skds.keys import ByKey, KeyLike, keyify, show, suggestion, tags_in
+from skds.ops.tables import Tables, common_length
 from skds.randomness import RngLike
-from skds.skdict import SKDict
+from skds.skdict import SKDict, Value, is_leaf
+
+if TYPE_CHECKING:
+    from keras.callbacks import Callback
+    from tensorflow import TypeSpec
+    from tensorflow.data import Dataset
+
+    from skds.sets.kinds import DSS
+
+# The arguments of fit, which are of many types.
+Arguments: TypeAlias = dict[str, Value]
 
 _KERAS_BATCH_SIZE = 32
 _ALSO_OF_FIT = ("batch_size", "shuffle", "steps_per_epoch", "initial_epoch")
+_VALIDATION_NAMES = ("valid", "validation", "val")
 
 
-def training_groups(data: SKDict, train: Any, valid: Any, parts: Key) -> dict[str, SKDict]:
+class KerasOptions(TypedDict, total=False):
+    """Arguments of ``fit`` that mean the same for any source of batches."""
+
+    epochs: int
+    verbose: Literal["auto"] | int
+    callbacks: "Sequence[Callback] | None"
+    class_weight: ByKey[float] | None
+    validation_data: object
+    validation_steps: int | None
+    validation_freq: int | Sequence[int]
+
+
+class StreamOptions(KerasOptions, total=False):
+    steps_per_epoch: int | None
+    initial_epoch: int
+
+
+class FitOptions(KerasOptions, LoaderOptions, total=False):
+    batch_size: int | None
+    validation_batch_size: int | None
+    validation_split: float
+    specs: "ByKey[TypeSpec] | None"
+
+
+def training_groups(
+    data: SKDict, layout: Layout, train: KeyLike, valid: KeyLike
+) -> dict[str, SKDict]:
     """The ``"train"`` group, and the ``"valid"`` one if there is any."""
-    is_unsplit = train == "train" and not any(key & parts for key in data)
+    parts = Tables(data).parts.tags
+
+    def is_part(name: str) -> bool:
+        return name in parts or (
+            name in data and not is_leaf(data, keyify(name)) and layout.finds(data[name])
+        )
+
+    is_unsplit = train == "train" and not parts and not is_part("train")
     names = {"train": () if train is None or is_unsplit else train}
-    if valid is not None and valid in data:
+    if valid == "valid":
+        found = next((name for name in _VALIDATION_NAMES if name != train and is_part(name)), None)
+        names |= {} if found is None else {"valid": found}
+    elif valid is not None and valid in data:
         names["valid"] = valid
-    elif valid not in (None, "valid"):
+    elif valid is not None:
         hint = suggestion(keyify(valid), tags_in(data))
-        warnings.warn(f"There is no group {valid!r}, so no validation.{hint}", stacklevel=3)
+        warn(f"There is no group {valid!r}, so no validation.{hint}")
     for role, name in names.items():
-        if data._is_leaf(keyify(name)):
+        if is_leaf(data, keyify(name)):
             raise TypeError(f"{role}={name!r} must name a group, but is a single array.")
     return {role: data[name] for role, name in names.items()}
 
 
-def needs_stream(groups: dict[str, SKDict], layout: Layout, given: dict[str, Any]) -> bool:
+def needs_stream(groups: Mapping[str, SKDict], layout: Layout, given: Arguments) -> bool:
     if _stream_options(given):
         return True
     columns = (
         as_column(key, group[key])
         for group in groups.values()
-        for key in keys_in(layout.structure(group))
+        for key in layout.nesting(group).sources
     )
     return any(is_mapped(column) or not is_numeric(column) for column in columns)
 
 
-def _stream_options(given: dict[str, Any]) -> list[str]:
+def _stream_options(given: Arguments) -> list[str]:
     names = [name for name in (*Options.names(), "specs") if name not in _ALSO_OF_FIT]
-    chunks = ["shuffle"] if given.get("shuffle") == "chunks" else []
-    return [name for name in names if name in given] + chunks
+    order = ["shuffle"] if given.get("shuffle") == "chunks" else []
+    return [name for name in names if name in given] + order
 
 
-def with_arrays(groups: dict[str, SKDict], layout: Layout, given: dict[str, Any]) -> dict[str, Any]:
+def with_arrays(
+    groups: Mapping[str, SKDict], layout: Layout, rng: RngLike, given: Arguments
+) -> Arguments:
     if options := _stream_options(given):
         raise TypeError(f"{options[0]}= works on a stream of batches. Leave stream=False out.")
+    if rng is not None:
+        warn("Keras shuffles arrays itself, so rng= has no effect. Pass stream=True to use it.")
     given = dict(given)
     # Keras refuses class_weight beside weights.
     class_weight = None if layout.w is None else given.pop("class_weight", None)
@@ -66,26 +123,54 @@ def with_arrays(groups: dict[str, SKDict], layout: Layout, given: dict[str, Any]
     return result | given
 
 
-def _arrays(group: SKDict, layout: Layout) -> tuple[Any, ...]:
-    structure = layout.structure(group)
-    arrays = {key: exportable(key, group[key]) for key in keys_in(structure)}
+def _arrays(group: SKDict, layout: Layout) -> Nest:
+    nesting = layout.nesting(group)
+    arrays = {key: exportable(key, group[key]) for key in nesting.sources}
     for key, array in arrays.items():
         if not is_numeric(array):
             raise TypeError(f"Keras takes {show(key)} only as a stream. Leave stream=False out.")
     common_length(arrays)
-    element = layout.packed(structure, arrays)
+    element = nested(nesting.completed(arrays).__getitem__, nesting.structure)
     return (element,) if layout.y is None else element
 
 
+def typing_for_fit(specs: "ByKey[TypeSpec] | None", cast_floats: object) -> Typing:
+    """Keras converts float arrays to its own type but leaves datasets alone, so we do that."""
+    return Typing(specs, np.dtype(keras().config.floatx()) if cast_floats is None else None)
+
+
+def check_backend(elements: Elements) -> Elements:
+    """Only TensorFlow has tensors of text and ragged ones."""
+    backend = keras().backend.backend()
+    for crossing in elements.crossings if backend != "tensorflow" else ():
+        name = show(crossing.key)
+        if crossing.dtype.hasobject:
+            raise TypeError(
+                f"{name} is text, which Keras on {backend} cannot take. Turn it into numbers with "
+                "Recipe.encode or process=."
+            )
+        if isinstance(crossing.spec, tensorflow().RaggedTensorSpec):
+            remedy = "Use pad() or the option pad=, which add a mask."
+            if backend != "jax":
+                raise TypeError(f"{name} is ragged, which Keras on {backend} cannot take. {remedy}")
+            warn(f"Keras on jax fills the ragged {name} with zeros, and gives no mask. {remedy}")
+    return elements
+
+
 def with_datasets(
-    groups: dict[str, SKDict], layout: Layout, rng: RngLike, given: dict[str, Any], batch_class: Any
-) -> dict[str, Any]:
+    groups: Mapping[str, SKDict],
+    layout: Layout,
+    rng: RngLike,
+    given: Arguments,
+    batch_class: "type[DSS]",
+) -> Arguments:
     if given.get("validation_split"):
         raise TypeError('A stream has no validation_split. Make a "valid" part with split().')
     ours = {*Options.names(), "specs", "class_weight", "validation_batch_size"} - {"initial_epoch"}
     result = {name: value for name, value in given.items() if name not in ours}
     chosen = {name: given[name] for name in Options.names() if given.get(name) is not None}
-    options = Options.of(**{"batch_size": _KERAS_BATCH_SIZE, "rng": rng, **chosen})
+    options = Options.of(chosen.pop("batch_size", _KERAS_BATCH_SIZE), rng, chosen)
+    typing = typing_for_fit(given.get("specs"), options.cast_floats)
 
     def feed_of(role: str, options: Options) -> Feed:
         options = replace(options, cache=cache_for_part(options.cache, role))
@@ -94,24 +179,17 @@ def with_datasets(
             raise ValueError(f"The {role} group's {feed.count} rows give no batch.")
         return feed
 
-    epochs = FinishedEpochs(feed_of("train", options))
+    def exported(epochs: Epochs, layout: Layout) -> "Dataset":
+        return dataset(epochs, check_backend(elements_of(epochs.feed, layout, typing)))
+
+    epochs = FitEpochs(feed_of("train", options))
     weighted = replace(layout, class_weight=given.get("class_weight"))
-    result |= {"x": dataset(epochs, weighted, given.get("specs")), "shuffle": False}
+    result |= {"x": exported(epochs, weighted), "shuffle": False}
     if "valid" in groups and "validation_data" not in given:
         size = given.get("validation_batch_size") or options.batch_size
         validation = Epochs(feed_of("valid", replace(options.for_inference(), batch_size=size)))
-        result["validation_data"] = dataset(validation, layout, given.get("specs"))
+        result["validation_data"] = exported(validation, layout)
     if (callbacks := given.get("callbacks")) is not None:
         listed = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
-        result["callbacks"] = [*listed, _following(epochs)]
+        result["callbacks"] = [*listed, epochs.callback()]
     return result
-
-
-def _following(epochs: FinishedEpochs) -> Any:
-    """Keeps the data at the epoch that ``fit`` is at, as after ``BackupAndRestore``."""
-    import keras
-
-    def tell(epoch: int, logs: Any) -> None:
-        epochs.upcoming, epochs.is_told = epoch, True
-
-    return keras.callbacks.LambdaCallback(on_epoch_begin=tell)

@@ -1,18 +1,33 @@
 """From ``x``, ``y`` and ``w`` to the nesting of keys that a framework receives."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Array
-from skds.keys import Key, keyify, name_of, show, suggestion
+from skds.columns.base import Block
+from skds.columns.convert import as_column
+from skds.engine.bundles import Batch
+from skds.keys import ByKey, Key, KeyLike, keyify, name_of, show, suggestion
 from skds.ops.labels import classes_of
 from skds.skdict import SKDict
+from skds.values import Array, is_real
+
+if TYPE_CHECKING:
+    from keras import Model
+
+# What users pass as x, y or w: a key, a list of selectors, or a mapping from names to selectors.
+Selector: TypeAlias = KeyLike | ByKey[object]
+# A leaf, or tuples and dicts of nests. Leaves are keys at first, and arrays or tensors later.
+Nest: TypeAlias = Any
+
+_CLASS_WEIGHTS: Key = frozenset({("skds", "class weights")})
+_ONES: Key = frozenset({("skds", "ones")})
 
 
-def nested(func: Callable[[Key], Any], structure: Any) -> Any:
+def nested(func: Callable[[Key], object], structure: Nest) -> Nest:
     """`structure`, a key or tuples and dicts of keys, with `func` applied to each key."""
     if isinstance(structure, dict):
         return {name: nested(func, item) for name, item in structure.items()}
@@ -21,13 +36,13 @@ def nested(func: Callable[[Key], Any], structure: Any) -> Any:
     return func(structure)
 
 
-def keys_in(structure: Any) -> list[Key]:
+def keys_in(structure: Nest) -> list[Key]:
     found: list[Key] = []
     nested(found.append, structure)
     return list(dict.fromkeys(found))
 
 
-def selected(keys: Iterable[Key], selector: Any) -> Any:
+def selected(keys: Iterable[Key], selector: Selector) -> Nest:
     if isinstance(selector, Mapping):
         return {str(name): selected(keys, item) for name, item in selector.items()}
     if isinstance(selector, list):
@@ -36,14 +51,14 @@ def selected(keys: Iterable[Key], selector: Any) -> Any:
     return found.pretty if isinstance(found, SKDict) else found
 
 
-def _bare(structure: Any) -> Any:
+def _bare(structure: Nest) -> Nest:
     """Keras crashes on a lone target in a dict."""
     if isinstance(structure, frozenset) or len(structure) != 1:
         return structure
     return _bare(next(iter(structure.values() if isinstance(structure, dict) else structure)))
 
 
-def _conformed(role: str, structure: Any, tensors: Any, names: list[str]) -> Any:
+def _conformed(role: str, structure: Nest, tensors: Nest, names: list[str]) -> Nest:
     """`structure` nested as a model's `tensors` are, matched by name wherever names exist."""
     names = list(tensors if isinstance(tensors, Mapping) else names)
     items = _bare(structure)
@@ -65,58 +80,95 @@ def _conformed(role: str, structure: Any, tensors: Any, names: list[str]) -> Any
     return tuple(items[n] for n in names) if isinstance(tensors, list | tuple) else items[names[0]]
 
 
+@dataclass
+class Nesting:
+    """The keys in the places of an element, and how to make those that no batch has."""
+
+    structure: Nest
+    sources: list[Key]
+    made: dict[Key, Callable[[Batch], Array]] = field(default_factory=dict)
+
+    def completed(self, batch: Batch) -> Batch:
+        return batch | {key: make(batch) for key, make in self.made.items()} if self.made else batch
+
+
 @dataclass(frozen=True)
 class Layout:
     """What the user asked to export."""
 
-    x: Any = None
-    y: Any = None
-    w: Any = None
-    model: Any = None
-    class_weight: Mapping[Any, float] | None = None
+    x: Selector = None
+    y: Selector = None
+    w: Selector = None
+    model: "Model | None" = None
+    class_weight: ByKey[float] | None = None
 
     def __post_init__(self) -> None:
         if (self.x is None and self.y is not None) or (self.y is None and self.w is not None):
             raise TypeError("y= needs x=, and w= needs y=: elements are (x, y, w).")
 
-    def structure(self, keys: Iterable[Key]) -> Any:
-        keys = list(keys)
+    def finds(self, keys: Iterable[Key]) -> bool:
+        """Whether the inputs are among these keys."""
+        try:
+            selected(list(keys), self.x)
+        except KeyError:
+            return False
+        return True
+
+    def nesting(self, keys: Iterable[Key]) -> Nesting:
+        structure = self._structure(list(keys))
+        nesting = Nesting(structure, [key for key in keys_in(structure) if key != _ONES])
+        if _ONES in keys_in(structure):
+            nesting.made[_ONES] = partial(_ones, keys_in(structure[1])[0])
+        if self.class_weight:
+            if self.y is None or any(len(keys_in(target)) > 1 for target in structure[1:]):
+                raise ValueError(
+                    "class_weight needs a single target. For several, make a weight for each with "
+                    "balanced(by=...), and pass those as w."
+                )
+            columns = [keys_in(target)[0] for target in structure[1:]]
+            nesting.structure = *structure[:2], _CLASS_WEIGHTS
+            nesting.made[_CLASS_WEIGHTS] = partial(_class_weights, self.class_weight, columns)
+        return nesting
+
+    def _structure(self, keys: list[Key]) -> Nest:
         if self.x is None:
             return selected(keys, ())
+        # Only a functional model knows its names.
+        model: Nest = self.model if getattr(self.model, "output_names", None) else None
         x = selected(keys, self.x)
-        targets = [_bare(selected(keys, role)) for role in (self.y, self.w) if role is not None]
-        if getattr(self.model, "output_names", None):  # only a functional model knows its names
-            model = self.model
+        if model is not None:
             x = _conformed("x", x, model.input, [tensor.name for tensor in model.inputs])
-            targets = [
-                given
-                if role == "w" and isinstance(given, frozenset)
-                else _conformed(role, given, model.output, model.output_names)
-                for role, given in zip("yw", targets, strict=False)
-            ]
-        if self.class_weight and (not targets or any(len(keys_in(t)) > 1 for t in targets)):
-            raise ValueError(
-                "class_weight needs a single target. For several, make a weight for each with "
-                "balanced(by=...), and pass those as w."
-            )
-        return (x, *targets) if targets else x
-
-    def packed(self, structure: Any, values: Mapping[Key, Any]) -> Any:
-        element = nested(values.__getitem__, structure)
-        if not self.class_weight:
-            return element
-        target, *weight = (keys_in(item)[0] for item in structure[1:])
-        weights = _class_weights(target, values[target], self.class_weight)
-        if weight:
-            weights = (values[weight[0]].T * weights.T).T
-        return *element[:2], weights
+        if self.y is None:
+            return x
+        y = _bare(selected(keys, self.y))
+        outputs = list(y) if isinstance(y, dict) else []
+        if model is not None:
+            y = _conformed("y", y, model.output, model.output_names)
+            outputs = list(y) if isinstance(y, dict) else model.output_names
+        if self.w is None:
+            return x, y
+        w = selected(keys, self.w)
+        if isinstance(w, dict) and set(w) < set(outputs):  # the other outputs are not weighted
+            w = {name: w.get(name, _ONES) for name in outputs}
+        w = _bare(w)
+        if model is not None and not isinstance(w, frozenset):
+            w = _conformed("w", w, model.output, model.output_names)
+        return x, y, w
 
 
-def _class_weights(key: Key, labels: Any, class_weight: Mapping[Any, float]) -> Array:
-    if not isinstance(labels, np.ndarray) or labels.ndim > 2 or labels.dtype.kind not in "biuf":
-        raise ValueError(f"class_weight needs one class number a row, which {show(key)} is not.")
+def _ones(like: Key, batch: Batch) -> Array:
+    return np.ones(len(batch[like]), np.float32)
+
+
+def _class_weights(class_weight: ByKey[float], keys: list[Key], batch: Batch) -> Array:
+    """`keys` are those of the labels and of any weights."""
+    labels: Block = as_column(keys[0], batch[keys[0]])
+    if not isinstance(labels, np.ndarray) or labels.ndim > 2 or not is_real(labels.dtype):
+        raise ValueError(
+            f"class_weight needs one class number a row, which {show(keys[0])} is not."
+        )
     classes = np.round(classes_of(labels).astype(np.float64))
     weights = np.ones(len(classes), np.float32)
     for name, factor in class_weight.items():
         weights[classes == int(name)] = factor
-    return weights
+    return (np.asarray(batch[keys[1]]).T * weights.T).T if keys[1:] else weights

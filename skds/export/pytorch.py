@@ -1,22 +1,38 @@
 """Batches as PyTorch tensors."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sized
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.columns.convert import refuse_mask
+from skds.columns.base import Block
+from skds.columns.checks import refuse_mask
 from skds.columns.ragged import Ragged
-from skds.export.layout import Layout, nested
+from skds.engine.bundles import Batch
+from skds.export.layout import Layout, Nest, Nesting, nested
 from skds.export.values import is_numeric, native
 from skds.keys import Key
+from skds.values import Array, is_extension
+
+if TYPE_CHECKING:
+    import torch
+
+
+class _Epochs(Iterable[Batch], Sized, Protocol): ...
 
 
 class TorchBatches:
     """Each loop gives the next epoch of a loader, as tensors."""
 
-    def __init__(self, loader: Any, layout: Layout, device: Any, floats: Any) -> None:
+    def __init__(
+        self,
+        loader: _Epochs,
+        layout: Layout,
+        device: "str | torch.device | None",
+        floats: "torch.dtype | bool",
+    ) -> None:
         self._torch = optional_module("torch", "torch")
         self._loader, self._layout, self._device = loader, layout, device
         self._floats = self._torch.get_default_dtype() if floats is True else floats or None
@@ -24,23 +40,35 @@ class TorchBatches:
     def __len__(self) -> int:
         return len(self._loader)
 
-    def __iter__(self) -> Iterator[Any]:
-        structures: dict[tuple[Key, ...], Any] = {}
+    def __iter__(self) -> Iterator[Nest]:
+        nestings: dict[tuple[Key, ...], Nesting] = {}
         for batch in self._loader:
             keys = tuple(batch)
-            if keys not in structures:
-                structures[keys] = self._layout.structure(keys)
-            yield nested(lambda key: self._tensor(key, batch[key]), structures[keys])  # noqa: B023
+            if keys not in nestings:
+                nestings[keys] = self._layout.nesting(keys)
+            values = nestings[keys].completed(dict(batch.items()))
+            yield nested(partial(self._entry, values), nestings[keys].structure)
 
-    def _tensor(self, key: Key, values: Any) -> Any:
+    def _entry(self, batch: Batch, key: Key) -> Nest:
+        return self._converted(key, batch[key])
+
+    def _converted(self, key: Key, values: Block) -> Nest:
         if isinstance(values, np.ma.MaskedArray):
             refuse_mask(key, values)
         if is_numeric(values):
-            tensor = self._torch.from_numpy(np.require(native(values), requirements=["C", "W"]))
+            tensor = self._tensor(native(values))
             dtype = self._floats if tensor.is_floating_point() else None
             return tensor.to(device=self._device, dtype=dtype)
         if isinstance(values, np.ndarray) and values.dtype.kind in "STU":
             return values.tolist()
         if isinstance(values, list | np.ndarray | Ragged):
-            return [self._tensor(key, item) for item in values]
+            return [self._converted(key, item) for item in values]
         return values
+
+    def _tensor(self, values: Array) -> "torch.Tensor":
+        # A reversed axis of length 1 counts as contiguous to numpy, but not to torch.
+        if not (values.flags.carray and min(values.strides, default=0) >= 0):
+            values = values.copy()
+        if is_extension(values.dtype):
+            return self._torch.from_numpy(values.view(np.int16)).view(self._torch.bfloat16)
+        return self._torch.from_numpy(values)

@@ -1,4 +1,4 @@
-"""Passes over Python batches as a ``tf.data.Dataset``.
+"""Passes over packs of batches as a ``tf.data.Dataset``.
 
 ``Dataset.from_generator`` would do, but it takes twice as long to start a pass, and
 retunes the allocator of the whole process in a way that slows every large allocation.
@@ -10,75 +10,177 @@ consumer has had the last batch.
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Array
 from skds.columns.buffers import aligned_empty
-from skds.export.elements import Elements, tensorflow
-from skds.loading.gather import Batch
+from skds.export.elements import Elements
+from skds.export.frameworks import tensorflow
+from skds.export.layout import Nest
+from skds.export.packs import Pack
+from skds.values import Array
 
-Passes = Callable[[], Iterator[Batch]]
+if TYPE_CHECKING:
+    from tensorflow import Tensor
+    from tensorflow.data import Dataset
+
+Passes: TypeAlias = Callable[[], Iterator[Pack]]
 
 
 class _Ticket:
-    """The number of a pass, and the owner of its batches.
+    """The number of a pass, and the owner of its packs.
 
     An iterator holds this very memory as its state, so the pass ends when the iterator does.
     """
 
-    def __init__(self, number: int, batches: Iterator[Batch]) -> None:
-        self.batches = batches
+    def __init__(self, number: int, packs: Iterator[Pack]) -> None:
+        self.packs = packs
         self._number = aligned_empty((1,), np.dtype(np.int64))
         self._number[0] = number
         self.__array_interface__ = self._number.__array_interface__
 
 
+class Receipts:
+    """Numbers the batches of packs, and has TensorFlow note each number as it hands it out."""
+
+    _TAKEN, _RECALLED, _UNUSED = range(3)
+
+    def __init__(self) -> None:
+        tf = tensorflow()
+        # A table and not a variable, which a strategy's scope would mirror.
+        with tf.device("CPU:0"):
+            self._notes = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
+        self._first, self._last, self._earlier = 1, 0, 0
+
+    def _key(self, name: int) -> "Tensor":
+        return tensorflow().constant(name, tensorflow().int64)
+
+    def numbers(self, count: int) -> Array:
+        """Zero, which is neither noted nor recalled, for a batch that stands alone."""
+        if count == 1:
+            return np.zeros(1, np.int64)
+        self._earlier = self.taken()
+        self._first, self._last = self._last + 1, self._last + count
+        return np.arange(self._first, self._last + 1)
+
+    def taken(self) -> int:
+        latest = int(self._notes.lookup(self._key(self._TAKEN)))
+        return self._earlier + max(0, latest + 1 - self._first)
+
+    def recall(self) -> None:
+        self._notes.insert(self._key(self._RECALLED), self._key(self._last))
+
+    def is_due(self, number: "Tensor") -> "Tensor":
+        """In the graph: whether this batch is still to be handed out, which it then notes."""
+        is_current = number > self._notes.lookup(self._key(self._RECALLED))
+        place = tensorflow().where(is_current, self._key(self._TAKEN), self._key(self._UNUSED))
+        self._notes.insert(place, number)
+        return is_current | (number == 0)
+
+
 class _Server:
-    def __init__(self, passes: Passes, elements: Elements) -> None:
-        self._passes, self._elements = passes, elements
+    """The Python side of a dataset."""
+
+    def __init__(self, passes: Passes, elements: Elements, receipts: Receipts | None) -> None:
+        self._passes, self._receipts = passes, receipts
+        self._nothing = Pack.of(elements.nothing)
         self._numbers = itertools.count(1)
         self._tickets: weakref.WeakValueDictionary[int, _Ticket] = weakref.WeakValueDictionary()
 
-    def next(self, state: Array) -> list[Any]:
-        """The new state, whether there was another batch, and that batch's arrays."""
+    def next(self, state: Array) -> list[Array | bool]:
+        """The new state, whether there was another pack, and what it holds."""
         if number := int(state[0]):
             ticket = self._tickets[number]
         else:
             number = next(self._numbers)
             ticket = self._tickets[number] = _Ticket(number, self._passes())
-        batch = next(ticket.batches, None)
-        return [np.asarray(ticket), batch is not None, *self._elements.arrays(batch)]
+        found = next(ticket.packs, None)
+        pack = self._nothing if found is None else found
+        columns = [pack.bounds[:-1], pack.bounds[1:]]
+        if self._receipts is not None:
+            columns.append(self._receipts.numbers(len(pack)))
+        cuts = np.column_stack(columns).astype(np.int64, copy=False)[..., None]
+        return [np.asarray(ticket), found is not None, cuts, *pack.arrays]
 
 
-def from_passes(passes: Passes, elements: Elements, count: int | None = None) -> Any:
-    """A pass starts when its first element is asked for. Knowing their `count` saves two stages."""
-    tf, server = tensorflow(), _Server(passes, elements)
+def _packs(passes: Passes, elements: Elements, receipts: Receipts | None = None) -> "Dataset":
+    """Each pack as its cuts and its arrays. A pass starts when its first element is asked for."""
+    tf, server = tensorflow(), _Server(passes, elements, receipts)
     # TensorFlow never lets go of a Python function, so the dataset owns the server.
     borrowed = weakref.proxy(server)
+    likes = elements.nothing
+    dtypes = [tf.string if like.dtype.hasobject else tf.as_dtype(like.dtype) for like in likes]
+    cuts = [None, 2 * len(likes) + (receipts is not None), 1]
+    shapes = [[1], [], cuts, *([None, *like.shape[1:]] for like in likes)]
 
-    def step(state: Any, _: Any) -> Any:
-        dtypes = [tf.int64, tf.bool, *elements.dtypes]
-        state, exists, *arrays = tf.numpy_function(lambda s: borrowed.next(s), [state], dtypes)
-        state.set_shape([1])
-        exists.set_shape([])
-        return state, (exists, tuple(arrays)) if count is None else elements.tensors(arrays)
+    def step(state: "Tensor", _: "Tensor") -> Nest:
+        found = tf.numpy_function(
+            lambda s: borrowed.next(s), [state], [tf.int64, tf.bool, tf.int64, *dtypes]
+        )
+        for tensor, shape in zip(found, shapes, strict=True):
+            tensor.set_shape(shape)
+        return found[0], (found[1], tuple(found[2:]))
 
-    steps = tf.data.Dataset.range(np.iinfo(np.int64).max if count is None else count)
+    steps = tf.data.Dataset.range(np.iinfo(np.int64).max)
     dataset = steps.scan(np.zeros(1, np.int64), _as_written(step))
-    dataset._skds_server = server
-    if count is not None:
-        return dataset
-    existing = dataset.take_while(_as_written(lambda exists, arrays: exists))
-    return existing.map(_as_written(lambda exists, arrays: elements.tensors(arrays)))
+    vars(dataset)["skds_server"] = server
+    return _while_first(dataset)
 
 
-def _as_written(func: Callable[..., Any]) -> Any:
+def _while_first(pairs: "Dataset") -> "Dataset":
+    """The second of each pair. TensorFlow calls no function that merely picks an argument."""
+    kept = pairs.take_while(_as_written(lambda first, second: first))
+    return kept.map(_as_written(lambda first, second: second))
+
+
+def of_equal_batches(passes: Passes, elements: Elements, rows: int, is_fixed: bool) -> "Dataset":
+    """For plain elements whose batches have these `rows`: ``rebatch`` slices them in C++."""
+    packs = _packs(passes, elements).map(_as_written(lambda cuts, *arrays: arrays))
+    batches = packs.rebatch(rows, drop_remainder=is_fixed)
+    return batches.map(_as_written(lambda *arrays: elements.element(arrays)))
+
+
+def of_any_batches(
+    passes: Passes, elements: Elements, receipts: Receipts | None = None
+) -> "Dataset":
+    tf, count = tensorflow(), len(elements.nothing)
+    datasets = tf.data.Dataset
+
+    def each_cut(cuts: "Tensor", *arrays: "Tensor") -> "Dataset":
+        return datasets.zip(
+            datasets.from_tensor_slices(cuts), datasets.from_tensors(arrays).repeat()
+        )
+
+    def batch(cut: "Tensor", arrays: tuple["Tensor", ...]) -> Nest:
+        ends = tf.unstack(cut)
+        pieces = (tf.strided_slice(a, ends[i], ends[count + i]) for i, a in enumerate(arrays))
+        element = elements.element(pieces)
+        return element if receipts is None else (receipts.is_due(ends[-1][0]), element)
+
+    batches = _mapped_inline(
+        _packs(passes, elements, receipts).flat_map(_as_written(each_cut)), batch
+    )
+    if receipts is None:
+        return batches
+    due = batches.filter(_as_written(lambda is_due, element: is_due))
+    return due.map(_as_written(lambda is_due, element: element))
+
+
+def _mapped_inline(dataset: "Dataset", func: Callable[..., Nest]) -> "Dataset":
+    """``Dataset.map`` hands each call to another thread, which takes three times a batch's time."""
+    try:
+        from tensorflow.python.data.ops.map_op import _MapDataset
+    except ImportError:  # it is not public, and only the speed depends on it
+        return dataset.map(_as_written(func))
+    return _MapDataset(dataset, _as_written(func), use_inter_op_parallelism=False)
+
+
+def _as_written(func: Callable[..., Nest]) -> Callable[..., Nest]:
     return tensorflow().autograph.experimental.do_not_convert(func)
 
 
-def finished(dataset: Any, repeat: bool, is_shard: bool) -> Any:
+def finished(dataset: "Dataset", repeat: bool, is_shard: bool) -> "Dataset":
     tf = tensorflow()
     options = tf.data.Options()
     options.autotune.enabled = False
@@ -88,7 +190,7 @@ def finished(dataset: Any, repeat: bool, is_shard: bool) -> Any:
     return (dataset.repeat() if repeat else dataset).with_options(options)
 
 
-def at_most(dataset: Any, steps: int) -> Any:
+def at_most(dataset: "Dataset", steps: int) -> "Dataset":
     """The first `steps` elements, with that as the cardinality even where a pass is shorter."""
     # An empty dataset repeated for ever ends at once, but counts as endless.
     return dataset.concatenate(dataset.take(0).repeat()).take(steps)

@@ -1,14 +1,17 @@
 """Arrays in the forms that frameworks read correctly."""
 
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
-from skds.columns.base import Array, read
-from skds.columns.convert import as_column, object_array, refuse_mask
-from skds.columns.ragged import Ragged
+from skds.columns.base import Block, read
+from skds.columns.checks import refuse_mask
+from skds.columns.convert import as_column
+from skds.columns.items import is_text
+from skds.columns.kinds import map_items
 from skds.keys import Key, show
+from skds.skdict import Value
+from skds.values import Array, is_extension, object_array, plain_type
 
 _REMEDIES = {
     "M": "Convert it to numbers, such as with .astype('int64').",
@@ -18,33 +21,50 @@ _REMEDIES = {
 }
 
 
-def is_numeric(values: Any) -> bool:
+def is_numeric(values: object) -> bool:
     if not isinstance(values, np.ndarray):
         return False
-    return values.dtype.kind in "biufc" and values.dtype.char not in "gG"
+    return plain_type(values.dtype).kind in "biufc" and values.dtype.char not in "gG"
 
 
 def native(values: Array) -> Array:
-    """TensorFlow reads another byte order as garbage, without an error."""
-    return values if values.dtype.isnative else values.astype(values.dtype.newbyteorder("="))
+    """Numbers as a type that every framework knows. TensorFlow misreads another byte order."""
+    dtype = values.dtype
+    if is_extension(dtype):
+        return values if dtype.name == "bfloat16" else values.astype(plain_type(dtype))
+    plain = np.dtype(f"{dtype.kind}{dtype.itemsize}")  # C's long long is another type to torch
+    return values if dtype is plain else values.astype(plain, copy=False).view(plain)
 
 
-def exportable(key: Key, values: Any) -> Any:
-    """Numbers in native byte order, text as an object array of bytes, or a `Ragged` of either."""
-    values = read(as_column(key, values))
-    if isinstance(values, Ragged):
-        return values._with_values(exportable(key, values.values))
-    refuse_mask(key, values)
-    if is_numeric(values):
-        return native(values)
-    items = values.ravel().tolist() if values.dtype.kind in "OSTU" else [None]
-    if all(isinstance(item, str | bytes) for item in items):
-        encoded = [item.encode() if isinstance(item, str) else item for item in items]
-        return object_array(encoded).reshape(values.shape)
-    if values.dtype == object:
+def exportable(key: Key, values: Value) -> Block:
+    """A block of numbers that are `native`, or of text as objects of bytes."""
+    block = read(as_column(key, values))
+    if not isinstance(block, np.ndarray):
+        return map_items(lambda items: exportable(key, items), block)
+    refuse_mask(key, block)
+    if is_numeric(block):
+        return native(block)
+    if is_text(block):
+        return _encoded(key, block)
+    if block.dtype == object:
         with suppress(TypeError, ValueError):
-            column = as_column(key, values.tolist())
+            column = as_column(key, block.tolist())
             if not column.dtype.hasobject:
                 return exportable(key, column)
-    remedy = _REMEDIES.get(values.dtype.kind, "Convert it with .astype().")
-    raise TypeError(f"{show(key)} holds {values.dtype}, for which there is no tensor. {remedy}")
+    remedy = _REMEDIES.get(block.dtype.kind, "Convert it with .astype().")
+    raise TypeError(f"{show(key)} holds {block.dtype}, for which there is no tensor. {remedy}")
+
+
+def _encoded(key: Key, texts: Array) -> Array:
+    try:
+        encoded = [
+            text if isinstance(text, bytes) else text.encode() for text in texts.ravel().tolist()
+        ]
+    except AttributeError:
+        raise TypeError(
+            f"{show(key)} has missing text, which no tensor holds. Fill it with Recipe.impute, or "
+            "turn it into numbers with Recipe.encode."
+        ) from None
+    except UnicodeError as error:
+        raise ValueError(f"{show(key)} holds text that is not valid: {error}") from error
+    return object_array(encoded).reshape(texts.shape)

@@ -1,11 +1,10 @@
 """Whole numbers of rows for fractional shares."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from skds.columns.base import Array
+from skds.values import Array
 
 
 def largest_remainder(total: int, shares: Array) -> Array:
@@ -35,14 +34,14 @@ def class_table(class_sizes: Array, part_sizes: Array) -> Array:
     return table + raised
 
 
-def _path_to_shortage(links: Array, surplus: Array) -> list[Any]:
+def _path_to_shortage(links: Array, surplus: Array) -> list[int]:
     """Breadth-first. A path exists because the unrounded quotas meet both margins."""
-    paths = [[surplus.argmax()]]
+    paths = [[int(surplus.argmax())]]
     seen = np.arange(len(surplus)) == paths[0][0]
     for path in paths:
         if surplus[path[-1]] < 0:
             break
         reached = np.flatnonzero(links[path[-1]] & ~seen)
         seen[reached] = True
-        paths.extend([*path, part] for part in reached)
+        paths.extend([*path, part] for part in reached.tolist())
     return path

@@ -1,15 +1,16 @@
 """Sharing out whole groups of rows so that sizes and class shares come close to their targets."""
 
-from typing import Any
+import heapq
 
 import numpy as np
 
-from skds.columns.base import Array
+from skds.randomness import Rng
+from skds.values import Array
 
 _TUNED_GROUPS = 400
 
 
-def assign_groups(groups: Array, classes: Array, shares: Array, rng: Any | None) -> Array:
+def assign_groups(groups: Array, classes: Array, shares: Array, rng: Rng | None) -> Array:
     """The part of each row. Without `rng`, groups are taken in order of first appearance."""
     sizes = np.bincount(groups)
     if len(sizes) < len(shares):
@@ -38,11 +39,24 @@ def assign_groups(groups: Array, classes: Array, shares: Array, rng: Any | None)
         positions = (positions + rng.uniform(size=len(totals))[stratum]) % 1
     parts = np.empty(len(sizes), np.min_scalar_type(len(shares)))
     parts[order] = np.digitize(positions, np.cumsum(shares)[:-1])
+    if rng is None and strata.any() and len(np.unique(parts)) < len(shares):
+        parts[order] = _dealt_in_turn(sizes[order], shares)
     if rng is not None:
         for empty in np.flatnonzero(np.bincount(parts, minlength=len(shares)) == 0):
             parts[queue[parts[queue] == np.bincount(parts).argmax()][0]] = empty
         _tune(parts, queue[:_TUNED_GROUPS], groups, classes, shares)
     return parts[groups]
+
+
+def _dealt_in_turn(sizes: Array, shares: Array) -> list[int]:
+    """Give each group to the part that is furthest behind, where classes have too few groups."""
+    behind = [(0.0, part) for part in range(len(shares))]
+    parts = []
+    for size in sizes.tolist():
+        filled, part = behind[0]
+        heapq.heapreplace(behind, (filled + size / shares[part], part))
+        parts.append(part)
+    return parts
 
 
 def _tune(parts: Array, movable: Array, groups: Array, classes: Array, shares: Array) -> None:

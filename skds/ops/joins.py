@@ -1,26 +1,30 @@
 """Joining groups end to end."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from skds.columns.base import Column, read
-from skds.columns.convert import as_column, joint_dtype
+from skds.columns.base import Block, Column, outward, read
+from skds.columns.convert import as_column
+from skds.columns.joining import joined
 from skds.columns.lazy import Joined, Progression
-from skds.keys import Key, keyify, shared_keys, show
-from skds.ops.parts import disjoint_groups, part_sizes, refuse_existing
-from skds.skdict import SKDict
+from skds.keys import Key, KeyLike, keyify, listing, shared_keys, show
+from skds.ops.tables import Parts, Tables, disjoint_groups, refuse_existing, row_count
+from skds.schema import Schema
+from skds.skdict import Entries, SKDict, Value, is_leaf, subkeys
+
+_Pieces = Mapping[Key, Mapping[str, Value]]
 
 
 def fuse(
-    data: SKDict, groups: Sequence[Any], op: Callable[[Any], Any], label: Any, known: Key
-) -> dict[Key, Any]:
+    source: Tables, groups: Sequence[KeyLike], op: Callable[[Value], Value], label: KeyLike
+) -> dict[Key, Value]:
     """The joined entries by sub-key; joined leaves stand under the empty key."""
+    data = source.data
     keys = disjoint_groups(data, groups)
-    subkeys = data._subkeys(keys)
-    if not all(subkeys) and (len(subkeys) > 1 or label is not None):
-        leaf = next(group for group in keys if data._is_leaf(group))
+    subs = subkeys(data, keys)
+    if not all(subs) and (len(subs) > 1 or label is not None):
+        leaf = next(group for group in keys if is_leaf(data, group))
         raise ValueError(
             f"{show(leaf)} is a single array, so it fuses only with others like it and has no "
             "place for a label. Give each group named columns."
@@ -28,52 +32,49 @@ def fuse(
     if op is not np.concatenate:
         if label is not None:
             raise ValueError("label= follows rows that are joined end to end; leave out op=.")
-        return {sub: op(tuple(_loaded(data, group | sub) for group in keys)) for sub in subkeys}
-    pieces = {
-        sub: {f"the group {show(g)}": as_column(g | sub, data[g | sub]) for g in keys}
-        for sub in subkeys
-    }
-    fused = _join(pieces, known)
+        return {sub: op(tuple(_loaded(data, group | sub) for group in keys)) for sub in subs}
+    titles = {group: f"the group {show(group)}" for group in keys}
+    pieces = {sub: {titles[group]: data[group | sub] for group in keys} for sub in subs}
+    fused = _join(pieces, source.schema)
     if label is not None:
+        sizes = _sizes(pieces)
         labels = {
             part | keyify(label): Joined(
-                [Progression(size, i) for i, size in enumerate(sizes)], np.dtype(np.int64)
+                [Progression(size or 0, i) for i, size in enumerate(each)], np.dtype(np.int64)
             )
-            for part, sizes in part_sizes(_sizes(pieces), known).items()
+            for part, each in Parts(sizes, source.schema).sizes(sizes).items()
         }
         refuse_existing(fused, labels)
         fused |= labels
     return fused
 
 
-def concatenate(dicts: Sequence[Any], known: Key) -> dict[Key, Column]:
+def concatenate(dicts: Sequence[Entries], schema: Schema) -> dict[Key, Column]:
     flat = {f"argument {i}": SKDict(source) for i, source in enumerate(dicts)}
-    pieces = {
-        key: {name: as_column(key, source[key]) for name, source in flat.items()}
-        for key in shared_keys(flat)
-    }
-    return _join(pieces, known)
+    pieces = {key: {name: d[key] for name, d in flat.items()} for key in shared_keys(flat)}
+    return _join(pieces, schema)
 
 
-def _loaded(data: SKDict, key: Key) -> Any:
-    return data[key] if np.isscalar(data[key]) else read(as_column(key, data[key]))
+def _loaded(data: SKDict, key: Key) -> Block:
+    return data[key] if np.isscalar(data[key]) else outward(read(as_column(key, data[key])))
 
 
-def _sizes(pieces: Mapping[Key, Mapping[str, Column]]) -> dict[Key, tuple[int, ...]]:
-    return {key: tuple(map(len, named.values())) for key, named in pieces.items()}
+def _sizes(pieces: _Pieces) -> dict[Key, tuple[int | None, ...]]:
+    return {key: tuple(map(row_count, named.values())) for key, named in pieces.items()}
 
 
-def _join(pieces: Mapping[Key, Mapping[str, Column]], known: Key) -> dict[Key, Column]:
+def _join(pieces: _Pieces, schema: Schema) -> dict[Key, Column]:
+    result: dict[Key, Column] = {key: joined(key, named) for key, named in pieces.items()}
     # Totals that agree while their pieces differ would pass every later check, misaligned.
+    parts = Parts({key: len(column) for key, column in result.items()}, schema)
     firsts: dict[tuple[Key, int], Key] = {}
     sizes = _sizes(pieces)
     for key, size in sizes.items():
-        first = firsts.setdefault((key & known, sum(size)), key)
+        first = firsts.setdefault((parts.of(key), len(result[key])), key)
         if sizes[first] != size:
             raise ValueError(
-                f"Rows would be misaligned: {show(first)} joins pieces of {sizes[first]} rows, "
-                f"and {show(key)} of {size}. If they are different parts, fuse with parts=."
+                f"Rows would be misaligned: {show(first)} joins pieces of "
+                f"({listing(map(str, sizes[first]))}) rows, and {show(key)} of "
+                f"({listing(map(str, size))}). If they are different parts, fuse with parts=."
             )
-    return {
-        key: Joined(list(named.values()), joint_dtype(key, named)) for key, named in pieces.items()
-    }
+    return result

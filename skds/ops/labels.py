@@ -1,30 +1,26 @@
-"""Columns read as labels: their distinct values, and a stable hash of each row."""
+"""Columns read as labels: the class of each row, and the distinct values in sorted order."""
 
-import hashlib
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
-from skds.columns.base import Array, Column, chunks, read
-from skds.columns.convert import dense, refuse_mask
-from skds.columns.ragged import Ragged, spans
+from skds.columns.base import Column, nominal_row_bytes, read
+from skds.columns.checks import dense
+from skds.columns.lazy import Computed
+from skds.columns.reading import chunks
 from skds.keys import Key, show
+from skds.skdict import Value
+from skds.values import Array, is_missing, is_real
 
 _COUNTED_RANGE = 1 << 22
+_SORTED_WHOLE_BYTES = 16 << 20
+_SUM_TOLERANCE = 0.02  # of soft labels that were rounded
 
 
 def refuse_missing(key: Key, values: Array) -> None:
-    if values.dtype.kind in "fmMO" and (
-        (values != values).any() or (values.dtype == object and np.equal(values, None).any())  # type: ignore[call-overload]
-    ):
+    if values.dtype.kind not in "biuSU" and is_missing(values).any():
         raise ValueError(f"{show(key)} has missing values, which name no row. Fill or drop them.")
-
-
-def label_column(key: Key, value: Any) -> Column:
-    column = dense(key, value)
-    if column.ndim > 2:
-        raise ValueError(f"{show(key)} has shape {column.shape}; give one label a row.")
-    return column
 
 
 def classes_of(labels: Array) -> Array:
@@ -34,23 +30,121 @@ def classes_of(labels: Array) -> Array:
     return labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
 
 
-def factorize(key: Key, column: Column) -> tuple[Array, Array]:
-    """The sorted distinct rows of a column, and each row's position among them."""
-    values = read(dense(key, column))
+def _checked_classes(labels: Array, key: Key, by_row: bool) -> Array:
+    refuse_missing(key, labels)
+    if not by_row:
+        return classes_of(labels)
+    records = np.empty(len(labels), [("", labels.dtype)] * labels.shape[1])
+    for name, values in zip(records.dtype.names or (), labels.T, strict=True):
+        records[name] = values
+    return records
+
+
+def _are_shares(column: Column) -> bool:
+    return is_real(column.dtype) and all(
+        not (block < 0).any()
+        and not (abs(block.sum(axis=1, dtype=float) - 1) > _SUM_TOLERANCE).any()
+        for (block,) in chunks(column)
+    )
+
+
+def class_columns(values: Mapping[Key, Value]) -> dict[Key, Column]:
+    """One class a row. Rows that all sum to 1 give their largest; others are each a class."""
+    columns = {key: dense(key, value) for key, value in values.items()}
+    for key, column in columns.items():
+        if column.ndim > 2:
+            raise ValueError(f"{show(key)} has shape {column.shape}; give one label a row.")
+    wide = [column for column in columns.values() if column.shape[1:] > (1,)]
+    by_row = not all(map(_are_shares, wide))
+    return {
+        key: Computed(partial(_checked_classes, key=key, by_row=by_row and c.ndim > 1), c)
+        for key, c in columns.items()
+    }
+
+
+def codes_of(key: Key, column: Column) -> tuple[Array, int]:
+    """Each row's position among the sorted distinct rows, and their number."""
+    column = dense(key, column)
+    is_large = len(column) * nominal_row_bytes(column) > _SORTED_WHOLE_BYTES
+    if column.ndim == 1 and column.dtype.kind in "SU" and is_large:
+        return _refined(len(column), _text_words(column))
+    if column.dtype.hasobject:
+        return _object_codes(key, column)
+    values = read(column)
     refuse_missing(key, values)
     if values.ndim > 1 and values.size == len(values):
         values = values.reshape(-1)
-    if values.ndim > 1:
-        distinct, codes = np.unique(values, axis=0, return_inverse=True)
-        return distinct, codes.reshape(-1)
-    counting = values.dtype.kind in "biu" and len(values)
+    counting = values.ndim == 1 and values.dtype.kind in "biu" and len(values)
     if counting and values.min() >= 0 and values.max() < _COUNTED_RANGE:  # no sort needed
         present = np.zeros(int(values.max()) + 1, bool)
         numbers = values.view(np.uint8) if values.dtype == bool else values
         present[numbers] = True
         positions = (np.cumsum(present) - 1).astype(np.min_scalar_type(len(present)))
-        return np.flatnonzero(present).astype(values.dtype), positions[numbers]
-    return np.unique(values, return_inverse=True)
+        return positions[numbers], int(present.sum())
+    distinct, codes = np.unique(values, axis=0 if values.ndim > 1 else None, return_inverse=True)
+    return codes.reshape(-1), len(distinct)
+
+
+def joint_codes(columns: Mapping[Key, Column]) -> tuple[Array, int]:
+    """As `codes_of`, for several columns as one. The first counts most."""
+    if len(columns) == 1:
+        return codes_of(*next(iter(columns.items())))
+    count = len(next(iter(columns.values())))
+    return _refined(count, (codes_of(key, column)[0] for key, column in columns.items()))
+
+
+def factorize(key: Key, column: Column) -> tuple[Array, Array]:
+    """The sorted distinct rows of a column, and each row's position among them."""
+    codes, count = codes_of(key, column)
+    examples = np.empty(count, np.intp)
+    examples[codes] = np.arange(len(codes))
+    return read(column, examples), codes
+
+
+def _refined(count: int, keys: Iterator[Array]) -> tuple[Array, int]:
+    """The ranks of rows by one key after another, of which only one is held at a time."""
+    codes, distinct = np.zeros(count, np.min_scalar_type(count)), min(1, count)
+    for key in keys:
+        order = np.lexsort((key, codes))
+        is_new = np.diff(codes[order]) != 0
+        is_new |= np.diff(key[order]) != 0
+        codes[order[:1]] = 0
+        codes[order[1:]] = np.cumsum(is_new, dtype=codes.dtype)
+        distinct = min(1, count) + int(is_new.sum())
+        if distinct == count:
+            break
+    return codes, distinct
+
+
+def _text_words(column: Column) -> Iterator[Array]:
+    """Text of one width as numbers that sort as it does, a few characters in each."""
+    unit = np.dtype("u1" if column.dtype.kind == "S" else "u4").newbyteorder(column.dtype.byteorder)
+
+    def characters() -> Iterator[Array]:
+        return (np.ascontiguousarray(b).view(unit).reshape(len(b), -1) for (b,) in chunks(column))
+
+    bits = max(int(block.max()) for block in characters()).bit_length() or 1
+    size = 64 // bits
+    factors = np.uint64(1) << np.arange(size, dtype=np.uint64)[::-1] * np.uint64(bits)
+    for first in range(0, column.dtype.itemsize // unit.itemsize, size):
+        pieces = (block[:, first : first + size] for block in characters())
+        yield np.concatenate([piece @ factors[: piece.shape[1]] for piece in pieces])
+
+
+def _object_codes(key: Key, column: Column) -> tuple[Array, int]:
+    seen: dict[Value, int] = {}
+    arrivals = [np.zeros(0, np.intp)]
+    for (block,) in chunks(column):
+        refuse_missing(key, block)
+        rows = block.tolist() if block.ndim == 1 else map(tuple, block.reshape(len(block), -1))
+        arrivals.append(np.array([seen.setdefault(row, len(seen)) for row in rows], np.intp))
+    try:
+        order = [seen[value] for value in sorted(seen)]
+    except TypeError as error:
+        raise TypeError(
+            f"The values of {show(key)} have no order ({error}). Give them one type."
+        ) from error
+    return np.argsort(order)[np.concatenate(arrivals)], len(seen)
 
 
 def rows_by_code(codes: Array, count: int) -> list[Array]:
@@ -59,58 +153,3 @@ def rows_by_code(codes: Array, count: int) -> list[Array]:
         return [np.flatnonzero(codes == code) for code in range(count)]
     order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
     return np.split(order, np.cumsum(np.bincount(codes, minlength=count))[:-1])
-
-
-def _mix(words: Array) -> Array:
-    """The SplitMix64 finaliser. Splits by id depend on these constants."""
-    words = words + np.uint64(0x9E3779B97F4A7C15)
-    words = (words ^ (words >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    words = (words ^ (words >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return words ^ (words >> np.uint64(31))
-
-
-def _text_word(key: Key, item: Any) -> int:
-    if isinstance(item, int | np.integer):
-        return int(item) % 2**64
-    if not isinstance(item, str | bytes):
-        raise TypeError(f"Cannot hash the {type(item).__name__} in {show(key)}: use text or ints.")
-    text = item.encode("utf-8", "surrogatepass") if isinstance(item, str) else item
-    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
-
-
-def _words(key: Key, values: Array) -> Array:
-    """One word for each value, equal for equal values whatever their width or byte order."""
-    kind = values.dtype.kind
-    if kind in "biu":
-        return values.astype(np.uint64)
-    if kind in "mM":
-        return values.astype(f"{kind}8[ns]").view(np.uint64)
-    if kind == "f":
-        wide = np.where(np.isnan(values), np.nan, values.astype(np.float64))
-        whole = (wide == np.floor(wide)) & (np.abs(wide) < 2.0**63)
-        as_integer = np.where(whole, wide, 0).astype(np.int64).view(np.uint64)
-        return np.where(whole, as_integer, np.ascontiguousarray(wide).view(np.uint64))
-    words = [_text_word(key, item) for item in values.ravel().tolist()]
-    return np.array(words, np.uint64).reshape(values.shape)
-
-
-def _hash_block(key: Key, block: Any) -> Array:
-    if isinstance(block, Ragged):
-        places = spans(np.zeros(len(block), np.int64), block.lengths).astype(np.uint64)
-        items = _mix(_hash_block(key, block.values) ^ _mix(places))
-        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(items)])
-        return _mix(np.diff(sums[block.offsets]))
-    words = _words(key, block).reshape(len(block), block[:1].size)
-    places = _mix(np.arange(words.shape[1], dtype=np.uint64))
-    return _mix(words ^ places).sum(axis=1, dtype=np.uint64)
-
-
-def hash_rows(key: Key, column: Column) -> Array:
-    """A 64-bit hash of each row's values, the same in every process and on every platform."""
-    refuse_mask(key, column)
-    hashes = [_hash_block(key, block) for (block,) in chunks(column, widen=8)]
-    return np.concatenate([np.zeros(0, np.uint64), *hashes])
-
-
-def combine_hashes(first: Array, second: Array) -> Array:
-    return _mix(first) ^ second

@@ -1,21 +1,25 @@
 """Finding rows that several parts share."""
 
 from collections.abc import Sequence
-from functools import reduce
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from skds.columns.base import Array
-from skds.keys import Key, key_order, keyify, shared_keys, show
-from skds.ops.labels import combine_hashes, hash_rows
-from skds.ops.parts import common_length, members
+from skds.keys import Key, KeyLike, Keys, key_list, key_order, keyify, shared_keys, show, tags_in
+from skds.ops.hashing import hash_together
+from skds.ops.tables import Tables, common_length, members
 from skds.progress import progress
-from skds.skdict import SKDict
+from skds.skdict import Value
+from skds.values import Array
 
 
-def leaks(data: SKDict, names: Sequence[Any], parts: Sequence[Any]) -> dict[tuple[Any, Any], Array]:
+def leaks(
+    source: Tables, names: Sequence[KeyLike], given: Keys
+) -> dict[tuple[Value, Value], Array]:
+    data = source.data
+    # Equally long arrays named train and valid pass for columns, but can only be meant as parts.
+    known = source.parts.tags if len(source.parts.tags) > 1 else source.schema.part_names
+    parts = key_list([tag for tag in tags_in(data) if tag in known] if given is None else given)
     if len(parts) < 2:
         raise ValueError(f"A leak needs two parts, found {list(parts)}. Name them with parts=.")
     tables = {}
@@ -28,9 +32,9 @@ def leaks(data: SKDict, names: Sequence[Any], parts: Sequence[Any]) -> dict[tupl
     hashes = {}
     with progress("Hashing", len(parts), "parts") as advance:
         for part, columns in tables.items():
-            common_length({key | keyify(part): column for key, column in columns.items()})
-            each = (hash_rows(key | keyify(part), columns[key]) for key in keys)
-            hashes[part] = reduce(combine_hashes, each)
+            ordered = {key | keyify(part): columns[key] for key in keys}
+            common_length(ordered)
+            hashes[part] = hash_together(ordered)
             advance(1)
     shared = {
         (first, second): np.flatnonzero(np.isin(hashes[second], hashes[first]))

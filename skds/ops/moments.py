@@ -1,41 +1,88 @@
-"""Means and variances accumulated chunk by chunk."""
-
-from typing import Any
+"""Means and variances accumulated chunk by chunk: the one way that skds computes them."""
 
 import numpy as np
 
-from skds.columns.base import Array
+from skds.values import Array
+
+_EPSILON = np.finfo(np.float64).eps
+_MOST_ROUNDINGS = 4096  # sums about a nearby origin do not grow worse with more rows
 
 
 class Moments:
     """Weighted moments along axis 0, in float64.
 
-    Sums are taken about the first chunk's plain mean, which keeps the variance accurate for data
-    far from zero and, unlike merging means, survives chunks whose signed weights cancel.
+    Sums are taken about a value among the first ones that count. That is exact for a constant,
+    keeps the variance accurate for data far from zero and, unlike merging means, survives chunks
+    whose signed weights cancel.
     """
 
     def __init__(self) -> None:
-        self.weight = 0.0
-        self._origin: Any = None
-        self._first: Any = 0.0
-        self._second: Any = 0.0
+        self.weight: Array = np.zeros(())
+        self._rows = 0
+        self._origin: Array = np.full((), np.nan)
+        self._first: Array = np.zeros(())
+        self._second: Array = np.zeros(())
 
     def add(self, values: Array, weights: Array | None = None) -> None:
+        """NaN among `values` is left out, feature by feature."""
+        weights = np.ones(len(values)) if weights is None else weights.astype(np.float64)
+        if not weights.all():
+            values, weights = values[weights != 0], weights[weights != 0]
         if not len(values):
             return
-        if self._origin is None:
-            self._origin = values.mean(axis=0, dtype=np.float64)
-        weights = np.ones(len(values)) if weights is None else weights.astype(np.float64)
         centred = values.astype(np.float64)
-        centred -= self._origin
-        self.weight += weights.sum()
-        self._first += weights @ centred
-        self._second += weights @ np.square(centred, out=centred)
+        missing = np.isnan(centred)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if np.isnan(self._origin).any():
+                found = _central(centred, missing, abs(weights))
+                self._origin = np.where(np.isnan(self._origin), found, self._origin)
+            centred -= self._origin
+            if missing.any():
+                centred[missing] = 0
+                self.weight = self.weight + weights @ ~missing
+            else:
+                self.weight = self.weight + weights.sum()
+            self._first = self._first + weights @ centred
+            self._second = self._second + weights @ np.square(centred, out=centred)
+        self._rows += len(values)
+
+    def merge(self, other: "Moments") -> None:
+        """Add what another has seen."""
+        self._origin = np.where(np.isnan(self._origin), other._origin, self._origin)
+        shift = np.nan_to_num(other._origin - self._origin)
+        self._second = (
+            self._second + other._second + shift * (2 * other._first + shift * other.weight)
+        )
+        self._first = self._first + other._first + shift * other.weight
+        self.weight = self.weight + other.weight
+        self._rows += other._rows
 
     @property
-    def mean(self) -> Any:
+    def mean(self) -> Array:
         return self._origin + self._first / self.weight
 
+    def _variance(self) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._second / self.weight - (self._first / self.weight) ** 2
+
+    def _noise(self) -> Array:
+        """The spread that rounding alone can give, which counts as none."""
+        return min(self._rows, _MOST_ROUNDINGS) * _EPSILON * abs(self.mean)
+
     @property
-    def variance(self) -> Any:
-        return self._second / self.weight - (self._first / self.weight) ** 2
+    def is_defined(self) -> bool:
+        if not (self.weight > 0).all():
+            return False
+        variance, slack = self._variance(), 1e-9 * abs(self._second / self.weight)
+        return bool((np.isfinite(variance) & (variance >= -slack)).all())
+
+    @property
+    def std(self) -> Array:
+        std = np.sqrt(np.maximum(self._variance(), 0))
+        return np.where(std <= self._noise(), 0, std)
+
+
+def _central(values: Array, missing: Array, weights: Array) -> Array:
+    """The weighted mean, kept within the values. NaN where there are none."""
+    mean = weights @ np.where(missing, 0, values) / (weights @ ~missing)
+    return np.clip(mean, np.fmin.reduce(values), np.fmax.reduce(values))

@@ -1,19 +1,22 @@
 """Standardising features."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from skds.columns.base import Array, Column, chunks, read
-from skds.columns.convert import numeric, weight_column
+from skds.columns.base import Block, Column, read
+from skds.columns.checks import numeric, weight_column
+from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged
-from skds.keys import Key, keyify, listing, show
+from skds.columns.reading import chunks
+from skds.keys import Key, KeyLike, keyify, listing, show
 from skds.ops.moments import Moments
-from skds.ops.parts import common_length, members
+from skds.ops.tables import Tables, members
 from skds.progress import progress
-from skds.skdict import SKDict
+from skds.skdict import SKDict, Value
+from skds.values import Array, is_float, plain_type, rounded
 
 
 class Scaler:
@@ -31,22 +34,23 @@ class Scaler:
     array([[2.]])
     """
 
-    def __init__(self, mean: Any, std: Any) -> None:
+    def __init__(self, mean: ArrayLike, std: ArrayLike) -> None:
         self.mean: Array = np.asarray(mean, np.float64)
         self.std: Array = np.asarray(std, np.float64)
 
-    def __call__(self, values: Any) -> Any:
+    def __call__(self, values: ArrayLike | Ragged) -> Block:
         """Standardise an array or a `Ragged`. Floats keep their type; integers give float32."""
         if isinstance(values, Ragged):
-            values = read(values)
-            return values._with_values(self(values.values))
+            return map_items(self, read(values))
         values = np.asarray(values)
         if self.mean.ndim and values.shape[-1:] != self.mean.shape:
             raise ValueError(f"Expected {len(self.mean)} features, got the shape {values.shape}.")
-        scaled = (values - self.mean) / np.where(self.std > 0, self.std, 1)
-        return scaled.astype(values.dtype if values.dtype.kind == "f" else np.float32)
+        scaled = np.asarray(values.astype(plain_type(values.dtype), copy=False) - self.mean)
+        scaled /= np.where(self.std > 0, self.std, 1)
+        dtype = values.dtype if is_float(values.dtype) else np.dtype(np.float32)
+        return rounded("A standardised feature", scaled, dtype)[()]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Value]:
         """Return the statistics in a form that JSON can hold.
 
         Examples
@@ -60,16 +64,15 @@ class Scaler:
         return f"Scaler(mean={self.mean}, std={self.std})"
 
 
-def fit_scaler(data: SKDict, name: Any, weight: Any, ref: Any) -> Scaler:
-    columns = members(data, keyify(name) | keyify(ref))
+def fit_scaler(source: Tables, name: KeyLike, weight: KeyLike, ref: KeyLike) -> Scaler:
+    columns = members(source.data, keyify(name) | keyify(ref))
     if len({column.shape[1:] for column in columns.values()}) > 1:
         raise ValueError(f"{listing(map(show, columns))} differ in shape; name one feature entry.")
     moments = Moments()
     with progress("Standardising", sum(map(len, columns.values()))) as advance:
         for key, column in columns.items():
-            aligned = {key: numeric(key, column)} | weights_beside(data, key, name, weight)
-            common_length(aligned)
-            for block, *weights in chunks(*aligned.values(), widen=4):
+            aligned = [numeric(key, column), *weights_beside(source, key, name, weight)]
+            for block, *weights in chunks(*aligned, widen=4):
                 values, item_weights = weighted_items(block, *weights)
                 if not np.isfinite(values).all():
                     raise ValueError(f"{show(key)} holds NaN or infinity. Fill or drop those rows.")
@@ -81,30 +84,26 @@ def fit_scaler(data: SKDict, name: Any, weight: Any, ref: Any) -> Scaler:
                     )
                 moments.add(values, item_weights)
                 advance(len(block))
-    if not moments.weight > 0 or np.any(moments.variance < -1e-12):
+    if not moments.is_defined:
         raise ValueError(
             f"{listing(map(show, columns))} has no standard deviation: the total weight is "
-            f"{moments.weight:g}, or negative weights outweigh the rest. Leave weight= out."
+            f"{np.min(moments.weight):g}, negative weights outweigh the rest, or the values are "
+            "too large to square. Leave weight= out, or rescale the values."
         )
-    return Scaler(moments.mean, np.sqrt(np.maximum(moments.variance, 0)))
+    return Scaler(moments.mean, moments.std)
 
 
-def weights_beside(data: SKDict, key: Key, name: Any, weight: Any) -> dict[Key, Column]:
-    """The entry tagged `weight` in the place where `key` is tagged `name`, if one is asked for."""
+def weights_beside(source: Tables, key: Key, name: KeyLike, weight: KeyLike) -> list[Column]:
+    """The weights of the rows of `key`, which is a column `name`, if any are asked for."""
     if weight is None:
-        return {}
-    place = key - keyify(name)
-    beside = [
-        found for found in data if keyify(weight) <= found and found - keyify(weight) <= place
-    ]
-    found = max(beside, key=len, default=place | keyify(weight))
-    weights = weight_column(found, data[found])
-    if weights.ndim != 1:
+        return []
+    found, weights = source.column_beside(key, name, weight)
+    if weight_column(found, weights).ndim != 1:
         raise ValueError(f"{show(found)} has shape {weights.shape}; give one weight a row.")
-    return {found: weights}
+    return [weights]
 
 
-def weighted_items(block: Any, weights: Array | None = None) -> tuple[Array, Array]:
+def weighted_items(block: Block, weights: Array | None = None) -> tuple[Array, Array]:
     """A block's items, each with the weight of its row."""
     if weights is None:
         weights = np.ones(len(block))
@@ -113,6 +112,6 @@ def weighted_items(block: Any, weights: Array | None = None) -> tuple[Array, Arr
     return block, weights
 
 
-def standardize(data: SKDict, name: Any, scaler: Scaler) -> dict[Key, Any]:
+def standardize(data: SKDict, name: KeyLike, scaler: Scaler) -> dict[Key, Value]:
     scaled = {key: Computed(scaler, numeric(key, c)) for key, c in members(data, name).items()}
     return dict(data.items()) | scaled

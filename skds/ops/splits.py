@@ -1,27 +1,35 @@
 """Deciding the part that each row goes to."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
-from skds.arguments import whole_number
-from skds.columns.base import Array, chunks, read
-from skds.columns.convert import dense, joint_dtype
-from skds.columns.lazy import Joined
-from skds.keys import show
+from skds.arguments import MOST_PARTS, whole_number
+from skds.caution import warn
+from skds.columns.base import Column, read
+from skds.columns.checks import dense
+from skds.columns.joining import joined
+from skds.columns.reading import chunks
+from skds.keys import Key, Keys, show
 from skds.ops.apportion import class_table, largest_remainder
 from skds.ops.grouped import assign_groups
-from skds.ops.labels import factorize, hash_rows, refuse_missing, rows_by_code
-from skds.ops.parts import Table
-from skds.randomness import RngLike, as_rng
+from skds.ops.hashing import hash_together, salted
+from skds.ops.labels import joint_codes, refuse_missing, rows_by_code
+from skds.ops.tables import Table
+from skds.randomness import Rng, RngLike, as_rng
+from skds.values import Array
+
+_UNLIKELY = 12  # shares this far off arise by chance less than once in e**12 splits
 
 
-def threshold_rows(count: int, thresh: Any, right: bool, rng: RngLike) -> list[Array]:
+def threshold_rows(
+    count: int, thresh: float | Sequence[float], right: bool, rng: RngLike
+) -> list[Array]:
     if isinstance(thresh, Integral):
-        edges = np.linspace(0, 1, whole_number("The number of parts", thresh) + 1)[1:-1]
+        number = whole_number("The number of parts", thresh, 1, MOST_PARTS)
+        edges = np.linspace(0, 1, number + 1)[1:-1]
     else:
         edges = np.atleast_1d(np.asarray(thresh, dtype=float))
     if edges.ndim > 1 or not ((edges >= 0) & (edges <= 1)).all() or (np.diff(edges) <= 0).any():
@@ -37,11 +45,12 @@ def threshold_rows(count: int, thresh: Any, right: bool, rng: RngLike) -> list[A
 class Rule:
     """How rows are dealt to parts. The first three fields name columns."""
 
-    stratify: Any = None
-    group: Any = None
-    ids: Any = None
+    stratify: Keys = None
+    group: Keys = None
+    ids: Keys = None
     shuffle: bool = True
     modulo: bool = False
+    salt: int | str | None = None
 
     def __post_init__(self) -> None:
         others = self.stratify is not None or self.group is not None or not self.shuffle
@@ -52,6 +61,16 @@ class Rule:
             )
         if self.modulo and self.ids is None:
             raise ValueError("modulo=True needs ids=, the column of whole numbers to divide.")
+        if self.salt is not None and (self.ids is None or self.modulo):
+            raise ValueError("salt= changes the hash of ids=. It needs them, and no modulo=True.")
+
+    @property
+    def names(self) -> list[Keys]:
+        return [name for name in (self.stratify, self.group, self.ids) if name is not None]
+
+
+def columns_named(table: Table, names: Keys) -> dict[Key, Column]:
+    return {key: dense(key, column) for key, column in map(table.column, table.names_in(names))}
 
 
 def assign(
@@ -63,33 +82,33 @@ def assign(
         raise ValueError(
             f"Shares must be positive and sum to 1, but {dict(named)} sum to {shares.sum():g}."
         )
-    for table in tables:
-        _refuse_empty(table, named, np.arange(min(table.rows, len(shares))))
-    generator = as_rng(rng) if rule.shuffle else None
     if rule.ids is not None:
-        assigned = [_by_id(table, shares, rule) for table in tables]
-    elif rule.group is not None:
+        return _by_id(tables, named, shares, rule)
+    for table in tables:
+        _refuse_empty(table.title, named, np.arange(min(table.rows, len(shares))))
+    generator = as_rng(rng) if rule.shuffle else None
+    if rule.group is not None:
         assigned = _by_group(tables, shares, rule, generator)
     else:
         assigned = [_exact(table, shares, rule, generator) for table in tables]
     for table, parts in zip(tables, assigned, strict=True):
-        _refuse_empty(table, named, parts)
+        _refuse_empty(table.title, named, parts)
     return assigned
 
 
-def _refuse_empty(table: Table, named: Mapping[Hashable, float], parts: Array) -> None:
+def _refuse_empty(what: str, named: Mapping[Hashable, float], parts: Array, more: str = "") -> None:
     filled = np.zeros(len(named), bool)
     filled[parts] = True
     if not filled.all():
         name = list(named)[filled.argmin()]
         raise ValueError(
-            f"Part {name!r}, with a share of {named[name]:g}, would be empty: "
-            f"{show(table.tags) if table.tags else 'the set'} has {table.rows} rows, and too few "
-            "distinct ones if ids= or group= is given. Raise its share, or ask for fewer parts."
+            f"Part {name!r}, with a share of {named[name]:g}, would be empty: {what} has "
+            f"{len(parts)} rows, and too few distinct ones if ids= or group= is given. Raise its "
+            f"share, or ask for fewer parts.{more}"
         )
 
 
-def _exact(table: Table, shares: Array, rule: Rule, rng: Any | None) -> Array:
+def _exact(table: Table, shares: Array, rule: Rule, rng: Rng | None) -> Array:
     names = np.arange(len(shares), dtype=np.min_scalar_type(len(shares)))
 
     def dealt(sizes: Array) -> Array:
@@ -101,8 +120,7 @@ def _exact(table: Table, shares: Array, rule: Rule, rng: Any | None) -> Array:
     sizes = largest_remainder(table.rows, shares)
     if rule.stratify is None:
         return dealt(sizes)
-    distinct, codes = factorize(*table.column(rule.stratify))
-    classes = rows_by_code(codes, len(distinct))
+    classes = rows_by_code(*joint_codes(columns_named(table, rule.stratify)))
     if rng is not None:  # rounding favours the first classes
         classes = [classes[i] for i in rng.permutation(len(classes))]
     quotas = class_table(np.array([len(rows) for rows in classes]), sizes)
@@ -112,32 +130,73 @@ def _exact(table: Table, shares: Array, rule: Rule, rng: Any | None) -> Array:
     return parts
 
 
-def _by_group(tables: list[Table], shares: Array, rule: Rule, rng: Any | None) -> list[Array]:
+def _by_group(tables: list[Table], shares: Array, rule: Rule, rng: Rng | None) -> list[Array]:
     """All tables at once, since one value may occur in several and must still not straddle."""
-    key = tables[0].key(rule.group)
-    pieces = {show(table.tags): dense(*table.column(rule.group)) for table in tables}
-    _, groups = factorize(key, Joined(list(pieces.values()), joint_dtype(key, pieces)))
+    each = {table.title: list(columns_named(table, rule.group).values()) for table in tables}
+    groups, _ = joint_codes(
+        {
+            key: joined(key, {title: columns[i] for title, columns in each.items()})
+            for i, key in enumerate(columns_named(tables[0], rule.group))
+        }
+    )
     classes, used = [], 0
     for table in tables:
         codes = np.zeros(table.rows, np.intp)
         if rule.stratify is not None:
-            codes += factorize(*table.column(rule.stratify))[1]
+            codes += joint_codes(columns_named(table, rule.stratify))[0]
         classes.append(codes + used)
         used += int(codes.max()) + 1
     parts = assign_groups(groups, np.concatenate(classes), shares, rng)
     return np.split(parts, np.cumsum([table.rows for table in tables])[:-1])
 
 
-def _by_id(table: Table, shares: Array, rule: Rule) -> Array:
-    key, column = table.column(rule.ids)
-    for (block,) in chunks(dense(key, column)):
-        refuse_missing(key, block)
-    if not rule.modulo:
-        uniform = (hash_rows(key, column) >> np.uint64(11)) * 2.0**-53
-        return np.digitize(uniform, np.cumsum(shares)[:-1])
-    if column.dtype.kind not in "iu" or column.ndim != 1:
+def _by_id(
+    tables: list[Table], named: Mapping[Hashable, float], shares: Array, rule: Rule
+) -> list[Array]:
+    """An id alone decides, so a small table may well have no row in some part."""
+    ids = [columns_named(table, rule.ids) for table in tables]
+    for key, column in (item for columns in ids for item in columns.items()):
+        for (block,) in chunks(column):
+            refuse_missing(key, block)
+    if rule.modulo:
+        parts = np.concatenate([_remainders(columns, len(shares)) for columns in ids])
+        _refuse_empty("the set", named, parts)
+    else:
+        hashes = np.concatenate([hash_together(columns) for columns in ids])
+        hashes = hashes if rule.salt is None else salted(hashes, rule.salt)
+        parts = _by_hash(hashes, shares)
+        remedy = " If an earlier split by the same ids chose these rows, pass a new salt=."
+        _refuse_empty("the set", named, parts, remedy)
+        if _is_lopsided(parts, shares) and _is_lopsided(
+            _by_hash(np.unique(hashes), shares), shares
+        ):
+            found = np.bincount(parts) / len(parts)
+            warn(f"The shares came out as {found.round(3).tolist()}, beyond chance.{remedy}")
+    return np.split(parts, np.cumsum([table.rows for table in tables])[:-1])
+
+
+def _by_hash(hashes: Array, shares: Array) -> Array:
+    return np.digitize((hashes >> np.uint64(11)) * 2.0**-53, np.cumsum(shares)[:-1])
+
+
+def _is_lopsided(parts: Array, shares: Array) -> bool:
+    """By Chernoff's bound on each part's count."""
+    found = np.bincount(parts, minlength=len(shares)) / len(parts)
+    if len(shares) < 2:
+        return False
+    divergence = found * np.log(found / shares) + (1 - found) * np.log((1 - found) / (1 - shares))
+    return bool(len(parts) * divergence.max() > _UNLIKELY + np.log(len(shares) / 2))
+
+
+def _remainders(columns: Mapping[Key, Column], count: int) -> Array:
+    (key, column), *others = columns.items()
+    if others or (column.dtype.kind not in "iu" and len(column)) or column.ndim != 1:
         raise TypeError(
             f"modulo=True needs one integer a row, but {show(key)} holds {column.dtype} of shape "
-            f"{column.shape}. Convert it, or leave modulo out to assign by hash."
+            f"{column.shape}{', and has others beside it' * bool(others)}. Convert it, or leave "
+            "modulo out to assign by hash."
         )
-    return (read(column) % len(shares)).astype(np.intp)
+    values = read(column)
+    return (
+        values % values.dtype.type(count) if values.itemsize == 8 else values.astype(int) % count
+    ).astype(np.intp)

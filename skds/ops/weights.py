@@ -1,22 +1,30 @@
 """Balancing the sums of weights."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Array, Column, chunks
-from skds.columns.convert import as_column, weight_column
+from skds.caution import warn
+from skds.columns.base import Column
+from skds.columns.checks import weight_column
 from skds.columns.lazy import Computed, Progression
-from skds.keys import Key, keyify, listing, show, suggestion, tags_in
-from skds.ops.labels import classes_of, label_column, refuse_missing
-from skds.ops.parts import common_length, disjoint_groups, members, part_sizes
-from skds.skdict import SKDict
+from skds.columns.reading import chunks
+from skds.keys import ByKey, Key, KeyLike, keyify, listing, show, suggestion, tags_in
+from skds.ops.labels import class_columns, classes_of
+from skds.ops.tables import Parts, Tables, common_length, disjoint_groups, members
+from skds.skdict import SKDict, Value, is_leaf, selected_keys
+from skds.values import Array, DType, is_float, rounded
+
+Negative: TypeAlias = Literal["keep", "abs", "clip"]
+Reference: TypeAlias = Callable[[list[float]], Value] | KeyLike
+
+_CLOSE_SPELLING = 0.8
 
 
-def _unchanged(weights: Array) -> Array:
+def _unchanged(weights: Value) -> Value:
     return weights
 
 
@@ -38,17 +46,32 @@ class _Tally:
     name: str
     sums: dict[Key, float]
     rows: dict[Key, int]
+    largest: dict[Key, float] = field(default_factory=dict)
+
+    def add(self, key: Key, total: float, rows: int, largest: float) -> None:
+        self.sums[key] += total
+        self.rows[key] += rows
+        self.largest[key] = max(largest, self.largest.get(key, 0))
+
+    @classmethod
+    def empty(cls, name: str, keys: Mapping[Key, object]) -> "_Tally":
+        return cls(name, dict.fromkeys(keys, 0.0), dict.fromkeys(keys, 0))
+
+    def refuse_overflow(self, factor: float, weights: Mapping[Key, Column]) -> None:
+        for key, largest in self.largest.items():
+            scaled = np.array([largest * factor])
+            rounded(f"Once balanced, {show(key)}", scaled, scaled_type(weights[key].dtype))
 
 
 @dataclass(frozen=True)
 class Balance:
     """The arguments of ``DSS.balanced`` that decide the factors."""
 
-    kref: Any
-    iref: Any
-    target: Mapping[Any, float]
+    kref: Reference
+    iref: Reference
+    target: ByKey[float]
     mean: float | None
-    negative: str
+    negative: Negative
 
     def __post_init__(self) -> None:
         if self.negative not in _NEGATIVE:
@@ -84,7 +107,7 @@ class Balance:
         return total
 
     def factors(
-        self, tallies: list[_Tally], ratios: list[float], tally_of: Callable[[Any], _Tally]
+        self, tallies: list[_Tally], ratios: list[float], tally_of: Callable[[Value], _Tally]
     ) -> Array:
         totals = [self.total(tally) for tally in tallies]
         reference = self.kref(totals) if callable(self.kref) else self.total(tally_of(self.kref))
@@ -101,10 +124,13 @@ class Balance:
             raise ValueError(f"The weights sum to {weight:g}, so no scale gives them that mean.")
         return factors * self.mean * sum(tally.rows[key] for tally, _, key in counted) / weight
 
-    def ratios(self, names: list[Any], normalise: Callable[[Any], Any]) -> list[float]:
+    def ratios(
+        self, names: Sequence[Hashable], normalise: Callable[[Value], Hashable]
+    ) -> list[float]:
         given = {normalise(name): ratio for name, ratio in self.target.items()}
+        known = set(names)
         for name in self.target:
-            if normalise(name) not in names:
+            if normalise(name) not in known:
                 raise KeyError(f"target names {name!r}, which is not among those being balanced.")
         return [given.get(name, 1.0) for name in names]
 
@@ -113,9 +139,14 @@ def _signed(weights: Array, negative: str) -> Array:
     return _NEGATIVE[negative](weights.astype(np.float64))
 
 
-def _scaled(weights: Array, factor: Any, negative: str) -> Array:
+def scaled_type(dtype: DType) -> DType:
+    return dtype if is_float(dtype) else np.dtype(np.float64)
+
+
+# Pickles of lazy sets name the next two functions and their arguments.
+def _scaled(weights: Array, factor: float | Array, negative: str) -> Array:
     exact = (_signed(weights, negative).T * factor).T
-    return exact.astype(weights.dtype if weights.dtype.kind == "f" else np.float64, copy=False)
+    return exact.astype(scaled_type(weights.dtype), copy=False)
 
 
 def _scaled_by_class(
@@ -124,89 +155,107 @@ def _scaled_by_class(
     return _scaled(weights, factors[np.searchsorted(classes, classes_of(labels))], negative)
 
 
-def _weights_in(data: SKDict, group: Key, weight: Any, known: Key) -> dict[Key, Column]:
+def warn_of_unit_weights(data: SKDict, weight: KeyLike, lacking: Sequence[Key]) -> None:
+    """Making weights from ones is usual, unless it looks as if the set had some."""
+    tags = keyify(weight)
+    if lacking and tags in data:
+        warn(f"{listing(map(show, lacking), 5)} has no {show(tags)} as others do, so it gets ones.")
+    elif lacking and (hint := suggestion(tags, tags_in(data), _CLOSE_SPELLING)):
+        warn(f"There is no column {show(tags)}, so the weights start from ones.{hint}")
+
+
+def _weights_in(source: Tables, group: Key, weight: KeyLike) -> dict[Key, Column]:
     """A group's weights under their full keys; ones in each part if it has none."""
-    tags = keyify(() if weight is None else weight)
-    keys = data._selected(group)
-    found = {key: weight_column(key, data[key]) for key in keys if tags <= key}
+    data, tags = source.data, keyify(() if weight is None else weight)
+    found = {k: weight_column(k, data[k]) for k in selected_keys(data, group) if tags <= k}
     if found:
         return found
-    if data._is_leaf(group):
+    if is_leaf(data, group):
         raise ValueError(f"{show(group)} is a single array. For a set of weights, omit weight=.")
     sizes = {key - group: len(column) for key, column in members(data, group).items()}
-    return {
-        group | part | tags: Progression(n, 1.0) for part, n in part_sizes(sizes, known).items()
-    }
+    parts = Parts(sizes, source.schema).sizes(sizes)
+    return {group | part | tags: Progression(rows, 1.0) for part, rows in parts.items()}
 
 
 def balance_groups(
-    data: SKDict, groups: Sequence[Any], weight: Any, balance: Balance, known: Key
-) -> dict[Key, Any]:
-    def tally_of(group: Any) -> _Tally:
-        columns = _weights_in(data, keyify(group), weight, known)
-        sums = {
-            key: float(sum(_signed(block, balance.negative).sum() for (block,) in chunks(column)))
-            for key, column in columns.items()
-        }
-        rows = {key: len(column) for key, column in columns.items()}
-        return _Tally(f"The group {show(keyify(group))}", sums, rows)
+    source: Tables, groups: Sequence[KeyLike], weight: KeyLike, balance: Balance
+) -> dict[Key, Value]:
+    def tally_of(group: KeyLike) -> _Tally:
+        columns = weights.get(keyify(group)) or _weights_in(source, keyify(group), weight)
+        tally = _Tally.empty(f"The group {show(keyify(group))}", columns)
+        for key, column in columns.items():
+            for (block,) in chunks(column):
+                signed = _signed(block, balance.negative)
+                tally.add(key, float(signed.sum()), len(block), float(abs(signed).max(initial=0)))
+        return tally
 
-    keys = disjoint_groups(data, groups)
-    factors = balance.factors(list(map(tally_of, keys)), balance.ratios(keys, keyify), tally_of)
-    result = {} if weight is None else dict(data.items())
-    for group, factor in zip(keys, factors, strict=True):
+    keys = disjoint_groups(source.data, groups)
+    weights = {group: _weights_in(source, group, weight) for group in keys}
+    tallies = list(map(tally_of, keys))
+    factors = balance.factors(tallies, balance.ratios(keys, keyify), tally_of)
+    result = {} if weight is None else dict(source.data.items())
+    for group, tally, factor in zip(keys, tallies, factors, strict=True):
+        tally.refuse_overflow(factor, weights[group])
         scale = partial(_scaled, factor=factor, negative=balance.negative)
-        for key, column in _weights_in(data, group, weight, known).items():
-            result[key] = Computed(scale, column)
+        result |= {key: Computed(scale, column) for key, column in weights[group].items()}
+    if weight is not None:
+        lacking = [group for group in keys if group | keyify(weight) not in source.data]
+        warn_of_unit_weights(source.data, weight, lacking)
     return result
 
 
-def _labelled_weights(data: SKDict, by: Any, weight: Any) -> dict[Key, tuple[Column, Column]]:
-    """Each weight entry with the label column of its part."""
-    pairs = {}
-    for label_key in data._selected(keyify(by)):
-        labels = label_column(label_key, data[label_key])
+def labelled_weights(
+    source: Tables, by: KeyLike, weight: KeyLike
+) -> dict[Key, tuple[Column, Column]]:
+    """Each weight entry, made of ones where there is none, with the classes of its rows."""
+    data, pairs = source.data, {}
+    for label_key, labels in class_columns(members(data, by)).items():
         key = label_key - keyify(by) | keyify(weight)
-        weights = as_column(key, data[key]) if data._is_leaf(key) else Progression(len(labels), 1.0)
+        weights = (
+            weight_column(key, data[key]) if is_leaf(data, key) else Progression(len(labels), 1.0)
+        )
         common_length({key: weights, label_key: labels})
-        pairs[key] = weight_column(key, weights), labels
+        pairs[key] = weights, labels
     if stray := [key for key in data if keyify(weight) <= key and key not in pairs]:
         raise ValueError(
             f"{listing(map(show, stray))} has no {by!r} column beside it, so it would stay "
-            "unbalanced. Add the labels, or drop() it."
+            "as it is. Add the labels, or drop() it."
         )
+    warn_of_unit_weights(data, weight, [k - keyify(weight) for k in pairs if not is_leaf(data, k)])
     return pairs
 
 
-def balance_classes(data: SKDict, by: Any, weight: Any, balance: Balance) -> dict[Key, Any]:
-    pairs = _labelled_weights(data, by, weight)
-    tallies: dict[Hashable, _Tally] = {}
+def balance_classes(
+    source: Tables, by: KeyLike, weight: KeyLike, balance: Balance
+) -> dict[Key, Value]:
+    pairs = labelled_weights(source, by, weight)
+    tallies: dict[Value, _Tally] = {}
+    seen = []
     for key, pair in pairs.items():
         for weights, labels in chunks(*pair):
-            refuse_missing(key - keyify(weight) | keyify(by), labels)
-            names, codes, counts = np.unique(
-                classes_of(labels), return_inverse=True, return_counts=True
-            )
-            row_sums = _signed(weights, balance.negative).reshape(len(codes), -1).sum(axis=1)
-            sums = np.bincount(codes, row_sums)
-            for name, total, count in zip(names.tolist(), sums, counts, strict=True):
+            names, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+            signed = _signed(weights, balance.negative).reshape(len(codes), -1)
+            sums, largest = np.bincount(codes, signed.sum(axis=1)), np.zeros(len(names))
+            np.fmax.at(largest, codes, abs(signed).max(axis=1))
+            seen.append(names[[name not in tallies for name in names.tolist()]])
+            for name, total, rows, most in zip(names.tolist(), sums, counts, largest, strict=True):
                 if name not in tallies:
-                    zeros: dict[Key, Any] = dict.fromkeys(pairs, 0)
-                    tallies[name] = _Tally(f"The class {name!r} of {by!r}", zeros, zeros.copy())
-                tallies[name].sums[key] += total
-                tallies[name].rows[key] += count
+                    tallies[name] = _Tally.empty(f"The class {name!r} of {by!r}", pairs)
+                tallies[name].add(key, total, int(rows), most)
 
-    def tally_of(name: Any) -> _Tally:
+    def tally_of(name: Value) -> _Tally:
         if name not in tallies:
             raise KeyError(
                 f"kref={name!r} is not a class of {by!r}: {listing(map(repr, tallies))}."
             )
         return tallies[name]
 
-    classes = sorted(tallies)  # type: ignore[type-var]
-    ratios = balance.ratios(classes, _unchanged)
-    factors = balance.factors([tallies[name] for name in classes], ratios, tally_of)
-    scale = partial(
-        _scaled_by_class, classes=np.array(classes), factors=factors, negative=balance.negative
-    )
-    return dict(data.items()) | {key: Computed(scale, *pair) for key, pair in pairs.items()}
+    if not tallies:
+        raise ValueError(f"{by!r} has no rows, so there are no classes to balance.")
+    classes = np.unique(np.concatenate(seen))
+    ordered = [tallies[name] for name in classes.tolist()]
+    factors = balance.factors(ordered, balance.ratios(classes.tolist(), _unchanged), tally_of)
+    for tally, factor in zip(ordered, factors, strict=True):
+        tally.refuse_overflow(factor, {key: weights for key, (weights, _) in pairs.items()})
+    scale = partial(_scaled_by_class, classes=classes, factors=factors, negative=balance.negative)
+    return dict(source.data.items()) | {key: Computed(scale, *pair) for key, pair in pairs.items()}

@@ -1,46 +1,74 @@
 """Cutting series into windows."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from skds.columns.base import Array, Column, chunks
-from skds.columns.convert import dense
+from skds.arguments import whole_number
+from skds.columns.base import Column, read, spans
+from skds.columns.checks import dense
 from skds.columns.lazy import Selected, Windows
-from skds.columns.ragged import spans
-from skds.keys import Key, show
+from skds.columns.reading import chunks
+from skds.keys import ByKey, Key, KeyLike, Keys
 from skds.ops.labels import refuse_missing
-from skds.ops.parts import Table
+from skds.ops.seams import warn_of_seams
+from skds.ops.tables import Table, Tables
+from skds.values import Array
 
 
-def windows(
-    table: Table, offsets: Array, stride: int, series: Any, horizon: Mapping[Any, Any]
-) -> dict[Key, Column]:
-    """Each column as the rows at `offsets` from each start, or a `horizon` past the last."""
-    places = dict.fromkeys(table.columns, offsets)
-    for name, steps in horizon.items():
-        ahead = np.asarray(steps)
+@dataclass(frozen=True)
+class Cut:
+    """The arguments of ``DSS.windows``."""
+
+    length: int
+    stride: int
+    dilation: int
+    series: KeyLike
+    horizon: ByKey[ArrayLike]
+
+    def __post_init__(self) -> None:
+        for name in ("length", "stride", "dilation"):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name)))
+
+
+def windows(source: Tables, over: Keys, cut: Cut) -> dict[Key, Column]:
+    names = [*cut.horizon, *([] if cut.series is None else [cut.series])]
+    result: dict[Key, Column] = {}
+    for table in source.over(over, names):
+        edges = np.array([0, table.rows])
+        if cut.series is not None:
+            edges = _series_edges(*table.column(cut.series))
+        result |= _windows(table, edges, cut)
+        warn_of_seams(source.schema, table, edges)
+    return result
+
+
+def _windows(table: Table, edges: Array, cut: Cut) -> dict[Key, Column]:
+    """Each column as the rows of each window, or as those a horizon past its last."""
+    last = (cut.length - 1) * cut.dilation
+    aheads = {}
+    for name, steps in cut.horizon.items():
+        ahead = aheads[table.key(name)] = np.asarray(steps)
         if ahead.dtype.kind not in "iu" or ahead.ndim > 1 or (ahead < 0).any():
             raise ValueError(
                 f"The horizon of {name!r} must be a number of rows from 0 up, or a list of such; "
                 f"got {steps!r}."
             )
-        places[table.key(name)] = np.asarray(offsets[-1] + ahead)
-    span = 1 + int(max(offsets[-1], *(place.max() for place in places.values())))
-
-    starts: Array | range = range(0, table.rows - span + 1, stride)
-    if series is not None:
-        edges = _series_edges(*table.column(series))
-        counts = np.maximum(0, (np.diff(edges) - span) // stride + 1)
-        starts = np.repeat(edges[:-1], counts) + spans(np.zeros_like(counts), counts) * stride
-    if not len(starts):
+    span = 1 + last + max((int(ahead.max()) for ahead in aheads.values()), default=0)
+    if span > int(np.diff(edges).max()):
         raise ValueError(
-            f"No series in {show(table.tags) if table.tags else 'the set'} has the {span} rows "
-            "that one window spans. Shorten the window, or sort the rows by series."
+            f"No series in {table.title} has the {span} rows that one window spans. Shorten the "
+            "window, or sort the rows by series."
         )
+    starts: Array | range = range(0, table.rows - span + 1, cut.stride)
+    if len(edges) > 2:
+        counts = np.maximum(0, (np.diff(edges) - span) // cut.stride + 1)
+        starts = np.repeat(edges[:-1], counts) + spans(np.zeros_like(counts), counts) * cut.stride
+    window = np.arange(cut.length) * cut.dilation
+    places = {key: np.asarray(last + ahead.astype(np.intp)) for key, ahead in aheads.items()}
     return {
-        key: Selected(Windows(dense(key, column), places[key]), starts)
+        key: Selected(Windows(dense(key, column), places.get(key, window)), starts)
         for key, column in table.columns.items()
     }
 
@@ -48,7 +76,7 @@ def windows(
 def _series_edges(key: Key, column: Column) -> Array:
     """The first row of each run of equal values, then the row count."""
     column = dense(key, column)
-    edges, first, previous = [np.zeros(1, np.int64)], 0, column[:1]
+    edges, first, previous = [np.zeros(1, np.int64)], 0, read(column, slice(0, 1))
     for (block,) in chunks(column):
         refuse_missing(key, block)
         changed = block != np.concatenate([previous, block[:-1]])

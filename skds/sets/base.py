@@ -1,54 +1,59 @@
 """What every kind of set has, whatever it is used for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from itertools import zip_longest
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
 from skds.columns.base import Column, VirtualColumn
-from skds.columns.convert import as_column, as_columns, same_rows
-from skds.keys import Key, key_list, listing, show
-from skds.ops.parts import USUAL_PARTS, Table, part_tables, table_of, tables_over
-from skds.skdict import SKDict
+from skds.columns.convert import as_column, as_columns, is_view, same_rows
+from skds.keys import EVERYTHING, ByKey, KeyLike, listing, show
+from skds.ops.tables import table_of
+from skds.schema import Described, schema_of
+from skds.skdict import Entries, Value
+from skds.values import DType
+
+if TYPE_CHECKING:
+    from skds.sets.kinds import DSS, DSSLazy
+
+_Fact = TypeVar("_Fact", bound=Hashable)
 
 
-class RowSet(SKDict):
-    """An `SKDict` of entries whose first axis is rows."""
+class RowSet(Described):
+    """An `SKDict` of entries whose first axis is rows. `DSS` supplies the two methods it lacks."""
 
-    # The tags that name parts, whose rows are unrelated to one another.
-    _parts: Key = USUAL_PARTS
-    _in_memory: ClassVar[type[Any]]
-    _lazy: ClassVar[type[Any]]
+    @staticmethod
+    def _batch_class() -> "type[DSS]":
+        raise NotImplementedError
 
-    def _inherit(self, source: SKDict) -> None:
-        if isinstance(source, RowSet):
-            self._learn_parts(source._parts)
+    def _as_views(self, entries: Entries) -> "DSSLazy":
+        raise NotImplementedError
 
-    def _learn_parts(self, *names: Key) -> None:
-        if not all(map(self._parts.issuperset, names)):
-            self._parts = self._parts.union(*names)
+    def rename(self, names: ByKey[KeyLike]) -> Self:
+        """As `SKDict.rename`. A part stays one under its new name.
 
-    def _parts_with(self, parts: Any) -> Key:
-        return self._parts if parts is None else self._parts.union(key_list(parts))
-
-    def _tables(self, over: Any) -> list[Table]:
-        """The groups `over`, or by default the parts."""
-        return part_tables(self, self._parts) if over is None else tables_over(self, over)
+        Examples
+        --------
+        >>> DSS(x=np.arange(4)).split({"a": 0.5, "b": 0.5}).rename({"a": "train"})["train"].blen
+        2
+        """
+        return self._with(schema_of(self).renaming(names), super().rename(names).items())
 
     @classmethod
-    def _same(cls, a: Any, b: Any) -> bool:
+    def _same(cls, a: Value, b: Value) -> bool:
         pair = a, b
-        if any(isinstance(value, VirtualColumn) for value in pair):
+        if any(isinstance(value, VirtualColumn) or is_view(value) for value in pair) or all(
+            isinstance(value, list | np.ndarray) and getattr(value, "ndim", 1) for value in pair
+        ):
             try:
-                a, b = (as_column(frozenset(), value) for value in pair)
+                a, b = (as_column(EVERYTHING, value) for value in pair)
             except TypeError:
                 return False
-        elif not all(isinstance(value, np.ndarray) and value.ndim for value in pair):
-            return super()._same(a, b)
-        return same_rows(a, b, SKDict._same)
+            return same_rows(a, b)
+        return super()._same(a, b)
 
-    def _common(self, what: str, of: Callable[[Column], Any]) -> Any:
+    def _common(self, what: str, of: Callable[[Column], _Fact]) -> _Fact:
         found = {key: of(column) for key, column in as_columns(self).items()}
         if len(set(found.values())) != 1:
             each = listing(f"{value} in {show(key)}" for key, value in found.items())
@@ -70,7 +75,7 @@ class RowSet(SKDict):
         return table_of(self).rows
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         """The dtype that all entries share.
 
         Examples

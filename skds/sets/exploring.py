@@ -1,31 +1,37 @@
 """The methods that show and check a set."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from skds.arguments import whole_number
-from skds.columns.base import Array
 from skds.columns.convert import as_column
 from skds.display import plots
 from skds.display.histograms import Feature, histograms
 from skds.display.overview import overview
 from skds.display.summary import Summary, describe
-from skds.keys import key_list, keyify, listing, name_of, show, tags_in
+from skds.keys import KeyLike, Keys, keyify, listing, name_of, show
 from skds.ops.leaks import leaks
-from skds.ops.parts import common_length
+from skds.ops.tables import Tables, common_length
 from skds.randomness import RngLike, as_rng
 from skds.sets.base import RowSet
+from skds.skdict import Value, is_leaf, selected_keys
+from skds.values import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 class Exploring(RowSet):
     def __repr__(self) -> str:
-        return overview(self, self._parts).text()
+        return overview(Tables(self)).text()
 
     def _repr_html_(self) -> str:
-        return overview(self, self._parts).html()
+        return overview(Tables(self)).html()
 
-    def describe(self, weight: Any = None) -> Summary:
+    def describe(self, weight: KeyLike = None) -> Summary:
         """Return each entry's rows, range, mean, spread, and counts of NaN and infinity.
 
         Parameters
@@ -40,9 +46,9 @@ class Exploring(RowSet):
         entry  rows  min  max  mean  std  nan  inf
         x         3    1    3     2    1    1    0
         """
-        return describe(self, weight, self._parts)
+        return describe(Tables(self), weight)
 
-    def leaks(self, *names: Any, parts: Any = None) -> dict[tuple[Any, Any], Array]:
+    def leaks(self, *names: KeyLike, parts: Keys = None) -> dict[tuple[Value, Value], Array]:
         """Find the rows that parts have in common, by a 64-bit hash of each.
 
         Parameters
@@ -63,22 +69,21 @@ class Exploring(RowSet):
         >>> DSS(train=dict(id=[1, 2]), valid=dict(id=[3, 2])).leaks("id")
         {('train', 'valid'): array([1])}
         """
-        found = [tag for tag in tags_in(self) if tag in self._parts]
-        return leaks(self, names, found if parts is None else key_list(parts))
+        return leaks(Tables(self), names, parts)
 
     def plot_hist(
         self,
-        name: Any,
+        name: KeyLike,
         *,
         column: int | None = None,
-        by: Any = None,
-        weight: Any = None,
-        bins: Any = 30,
+        by: KeyLike = None,
+        weight: KeyLike = None,
+        bins: ArrayLike = 30,
         range: tuple[float, float] | None = None,
         density: bool = True,
-        ratio: tuple[Any, Any] | None = ("train", "valid"),
-        ax: Any = None,
-    ) -> Any:
+        ratio: tuple[KeyLike, KeyLike] | None = plots.USUAL_RATIO,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
         """Overlay the histograms of a feature in every group, with errors. Needs matplotlib.
 
         Parameters
@@ -91,10 +96,11 @@ class Exploring(RowSet):
             A label column, each class of which gets its own curve.
         weight : tag, optional
         bins, range
-            As for ``np.histogram``: a number or the edges, and the span.
+            As for ``np.histogram``: a number or the edges, and the span. Without edges or a span,
+            whole numbers get bins of whole widths, and far outliers go into the end bins.
         density : bool
             Give each histogram an area of 1.
-        ratio : pair of parts, or None
+        ratio : pair of parts, groups or classes, or None
             Where the set has both, a lower panel shows the ratio of their densities.
         ax : matplotlib.axes.Axes, optional
 
@@ -108,13 +114,11 @@ class Exploring(RowSet):
         >>> DSS(sig=dict(pt=[1.0, 2.0]), bkg=dict(pt=[0.5, 1.0])).plot_hist("pt").get_xlabel()
         'pt'
         """
-        edges, curves = histograms(
-            self, Feature(name, column, by, weight), bins, range, self._parts
-        )
+        found = histograms(Tables(self), Feature(name, column, by, weight), bins, range)
         title = name_of(keyify(name)) + ("" if column is None else f"[{column}]")
-        return plots.draw_histograms(edges, curves, title, density, ratio, ax)
+        return plots.draw_histograms(found, title, density, ratio, ax)
 
-    def plot_counts(self, weight: Any = None, *, ax: Any = None) -> Any:
+    def plot_counts(self, weight: KeyLike = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the rows of each group and part as bars. Needs matplotlib.
 
         Parameters
@@ -133,11 +137,17 @@ class Exploring(RowSet):
         >>> DSS(sig=dict(w=[1.0]), bkg=dict(w=[2.0, 3.0])).plot_counts("w").get_xlabel()
         'rows'
         """
-        return plots.draw_counts(self, weight, self._parts, ax)
+        return plots.draw_counts(Tables(self), weight, ax)
 
     def plot_samples(
-        self, name: Any, n: int = 16, *, label: Any = None, rng: RngLike = None, ax: Any = None
-    ) -> Any:
+        self,
+        name: KeyLike,
+        n: int = 16,
+        *,
+        label: KeyLike = None,
+        rng: RngLike = None,
+        ax: "Axes | Sequence[Axes] | Array | None" = None,
+    ) -> Array:
         """Draw a grid of random rows, as images or as series. Needs matplotlib.
 
         Rows are images if they have two axes longer than 4, or three that end in 1, 3 or 4.
@@ -163,8 +173,8 @@ class Exploring(RowSet):
         """
         columns = []
         for key in map(keyify, [name] if label is None else [name, label]):
-            if not self._is_leaf(key):
-                found = listing(map(show, self._selected(key)))
+            if not is_leaf(self, key):
+                found = listing(map(show, selected_keys(self, key)))
                 raise ValueError(f"{show(key)} stands for {found}. Select one group first.")
             columns.append((key, as_column(key, self[key])))
         count = common_length(dict(columns))

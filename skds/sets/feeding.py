@@ -1,22 +1,35 @@
 """The methods that give batches."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Hashable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, ClassVar, Unpack
 
-from skds.arguments import whole_number
-from skds.columns.base import Array, read, run_slices
+from skds.arguments import MOST_BATCH_ROWS, whole_number
+from skds.columns.base import run_slices
 from skds.columns.convert import as_column
+from skds.columns.reading import read_together
+from skds.engine.bundles import endless_batches, endless_rows
+from skds.engine.feed import Feed
+from skds.engine.options import LoaderOptions, Options
 from skds.export import datasets, fitting
-from skds.export.layout import Layout, keys_in, nested, selected
+from skds.export.elements import Typing
+from skds.export.fitting import Arguments, FitOptions
+from skds.export.layout import Layout, Nest, Selector, keys_in, nested, selected
+from skds.keys import ByKey, KeyLike
 from skds.loader import Loader
-from skds.loading.feed import Feed
-from skds.loading.gather import endless_batches
-from skds.loading.options import Options
-from skds.loading.samplers import Sampler
-from skds.ops.parts import common_length, table_of
+from skds.ops.tables import common_length, table_of
 from skds.randomness import RngLike, as_rng
 from skds.sets.base import RowSet
-from skds.slices import GetNextSlice
+from skds.skdict import adopting
+from skds.values import Array
+
+if TYPE_CHECKING:
+    from keras import Model
+    from tensorflow import TypeSpec
+    from tensorflow.data import Dataset
+    from tensorflow.distribute import InputContext
+
+    from skds.sets.kinds import DSS
 
 
 class Feeding(RowSet):
@@ -33,8 +46,8 @@ class Feeding(RowSet):
         return run_slices(self.blen, whole_number("n", n))
 
     def gen_feed_dict(
-        self, name_to_key: Mapping[Any, Any], batch_size: int = 1024
-    ) -> Iterator[dict[Any, Any]]:
+        self, name_to_key: ByKey[Selector], batch_size: int = 1024
+    ) -> Iterator[dict[Hashable, Nest]]:
         """Yield one pass in order as plain dicts of arrays.
 
         Parameters
@@ -51,12 +64,15 @@ class Feeding(RowSet):
         structure = {name: selected(self, key) for name, key in name_to_key.items()}
         columns = {key: as_column(key, self[key]) for key in keys_in(structure)}
         runs = run_slices(common_length(columns), whole_number("batch_size", batch_size))
-        return (nested(lambda key: read(columns[key], rows), structure) for rows in runs)  # noqa: B023
+        batches = (read_together(list(columns.values()), rows) for rows in runs)
+        return (nested(dict(zip(columns, b, strict=True)).__getitem__, structure) for b in batches)
 
-    def _rows_to_draw(self) -> int:
+    def _endless_rows(self, n: int, rng: RngLike) -> Iterator[Array]:
         if not (count := self.blen):
             raise ValueError("The set has no rows to fill batches with.")
-        return count
+        return endless_rows(
+            count, whole_number("n", n, 1, max(count, MOST_BATCH_ROWS)), as_rng(rng)
+        )
 
     def random_indices(self, n: int, rng: RngLike = None) -> Iterator[Array]:
         """Yield runs of `n` row numbers from one ``rng.permutation`` after another, without end.
@@ -66,10 +82,9 @@ class Feeding(RowSet):
         >>> next(DSS(x=np.zeros(4)).random_indices(6, rng=0))
         array([2, 0, 1, 3, 3, 2])
         """
-        count, generator = self._rows_to_draw(), as_rng(rng)
-        return GetNextSlice(lambda: generator.permutation(count)).iter(n)
+        return chain.from_iterable(self._endless_rows(n, rng))
 
-    def batch_generator(self, n: int, rng: RngLike = None) -> Iterator[Any]:
+    def batch_generator(self, n: int, rng: RngLike = None) -> Iterator["DSS"]:
         """Yield the rows of `random_indices` as in-memory sets, without end.
 
         Examples
@@ -77,24 +92,11 @@ class Feeding(RowSet):
         >>> next(DSS(x=[10, 11, 12, 13]).batch_generator(3, rng=0))["x"]
         array([12, 10, 11])
         """
-        columns, count = table_of(self).columns, self._rows_to_draw()
-        batches = endless_batches(columns, count, whole_number("n", n), as_rng(rng))
-        return (self._in_memory._adopting(batch) for batch in batches)
+        batches = endless_batches(table_of(self).columns, self._endless_rows(n, rng))
+        return (adopting(self._batch_class(), batch) for batch in batches)
 
     def loader(
-        self,
-        batch_size: int,
-        *,
-        rng: RngLike = None,
-        shuffle: bool | str = True,
-        drop_remainder: bool = False,
-        sampler: Sampler | None = None,
-        process: Mapping[Any, Callable[[Any], Any]] | None = None,
-        transform: Any = None,
-        workers: int = 0,
-        shard: tuple[int, int] | None = None,
-        index: Any = None,
-        **options: Any,
+        self, batch_size: int, *, rng: RngLike = None, **options: Unpack[LoaderOptions]
     ) -> Loader:
         """Return a `Loader`, each loop over which gives one epoch of in-memory batches.
 
@@ -104,6 +106,9 @@ class Feeding(RowSet):
             With `shard`, the rows of all ranks together.
         rng : int, Generator, RandomState or None
             One seed is drawn from it now, and decides the whole run.
+
+        Other Parameters
+        ----------------
         shuffle : bool or "chunks"
             ``"chunks"`` reads runs of neighbouring rows and mixes them in a bounded window, which
             is far faster on data that do not fit in RAM.
@@ -117,13 +122,12 @@ class Feeding(RowSet):
             ``transform(batch, rng)`` returns a batch, and may add or drop entries.
         workers : int
             Processes that run `process` and `transform`. The batches are the same for any number.
+        threads : int
+            Threads that run them instead, for functions that release Python's lock.
         shard : (rank, world), optional
             Give only this rank's share of each batch. Needs an int as `rng`.
         index : tag, optional
             Adds each row's position in the set under this tag.
-
-        Other Parameters
-        ----------------
         training : bool
             ``False`` gives every row once and in order, and skips training-only transforms.
         steps_per_epoch : int, optional
@@ -146,34 +150,21 @@ class Feeding(RowSet):
         >>> [batch.blen for batch in loader]
         [4, 4, 2]
         """
-        chosen = Options.of(
-            batch_size=batch_size,
-            rng=rng,
-            shuffle=shuffle,
-            drop_remainder=drop_remainder,
-            sampler=sampler,
-            process=process,
-            transform=transform,
-            workers=workers,
-            shard=shard,
-            index=index,
-            **options,
-        )
-        return Loader(Feed(self.copy(), chosen, self._in_memory), self._in_memory)
+        return Loader(Feed(self.copy(), Options.of(batch_size, rng, options), self._batch_class()))
 
     def dataset(
         self,
         batch_size: int,
         rng: RngLike = None,
         *,
-        x: Any = None,
-        y: Any = None,
-        w: Any = None,
+        x: Selector = None,
+        y: Selector = None,
+        w: Selector = None,
         repeat: bool = False,
-        model: Any = None,
-        specs: Mapping[Any, Any] | None = None,
-        **options: Any,
-    ) -> Any:
+        model: "Model | None" = None,
+        specs: "ByKey[TypeSpec] | None" = None,
+        **options: Unpack[LoaderOptions],
+    ) -> "Dataset":
         """Return a ``tf.data.Dataset`` of known length, each pass over which is a new epoch.
 
         Elements are ``(x, y, w)``, ``(x, y)``, ``x``, or with no `x` a dict named as in `pretty`.
@@ -201,26 +192,27 @@ class Feeding(RowSet):
         >>> len(batches), batches.element_spec[0].shape
         (3, TensorShape([None, 3]))
         """
-        chosen = Options.of(batch_size=batch_size, rng=rng, **options)
-        return self._dataset(chosen, Layout(x, y, w, model), specs, repeat)
+        chosen = Options.of(batch_size, rng, options)
+        return self._dataset(chosen, Layout(x, y, w, model), Typing(specs), repeat)
 
-    def _dataset(self, options: Options, layout: Layout, specs: Any, repeat: bool) -> Any:
-        feed = datasets.feed_for(self.copy(), options, layout, self._in_memory)
-        return datasets.dataset(datasets.Epochs(feed), layout, specs, repeat)
+    def _dataset(self, options: Options, layout: Layout, typing: Typing, repeat: bool) -> "Dataset":
+        feed = datasets.feed_for(self.copy(), options, layout, self._batch_class())
+        elements = datasets.elements_of(feed, layout, typing)
+        return datasets.dataset(datasets.Epochs(feed), elements, repeat)
 
     def input_fn(
         self,
         batch_size: int,
         rng: RngLike = None,
         *,
-        x: Any = None,
-        y: Any = None,
-        w: Any = None,
+        x: Selector = None,
+        y: Selector = None,
+        w: Selector = None,
         repeat: bool = False,
-        model: Any = None,
-        specs: Mapping[Any, Any] | None = None,
-        **options: Any,
-    ) -> Callable[[Any], Any]:
+        model: "Model | None" = None,
+        specs: "ByKey[TypeSpec] | None" = None,
+        **options: Unpack[LoaderOptions],
+    ) -> Callable[["InputContext"], "Dataset"]:
         """Return a function for ``strategy.distribute_datasets_from_function``.
 
         Each replica gets its shard of every batch, and each machine reads only its own.
@@ -242,25 +234,23 @@ class Feeding(RowSet):
         >>> next(iter(shard)).numpy()
         array([2, 3])
         """
-        chosen, layout = (
-            Options.of(batch_size=batch_size, rng=rng, **options),
-            Layout(x, y, w, model),
-        )
-        return datasets.input_fn(lambda shard: self._dataset(shard, layout, specs, repeat), chosen)
+        layout, typing = Layout(x, y, w, model), Typing(specs)
+        chosen = Options.of(batch_size, rng, options)
+        return datasets.input_fn(lambda shard: self._dataset(shard, layout, typing, repeat), chosen)
 
     def kfeed(
         self,
-        x: Any,
-        y: Any,
-        w: Any = None,
+        x: Selector,
+        y: Selector,
+        w: Selector = None,
         *,
-        train: Any = "train",
-        valid: Any = "valid",
+        train: KeyLike = "train",
+        valid: KeyLike = "valid",
         stream: bool | None = None,
         rng: RngLike = None,
-        model: Any = None,
-        **fit_kwargs: Any,
-    ) -> dict[str, Any]:
+        model: "Model | None" = None,
+        **fit_kwargs: Unpack[FitOptions],
+    ) -> Arguments:
         """Return the keyword arguments for Keras's ``model.fit``.
 
         Parameters
@@ -269,7 +259,7 @@ class Feeding(RowSet):
             Inputs, targets and weights, within `train` and `valid`.
         train, valid : key or None
             The groups to train and to validate on. A set that is not split trains on all rows,
-            and without a `valid` group there is no validation.
+            and without a part named ``valid``, ``validation`` or ``val`` there is no validation.
         stream : bool, optional
             Give datasets rather than arrays. By default, whenever the rows are mapped, lazy,
             ragged or text, or an option of `loader` is given.
@@ -289,10 +279,10 @@ class Feeding(RowSet):
         >>> list(data.kfeed("x", "y", epochs=3))
         ['x', 'y', 'validation_data', 'epochs']
         """
-        layout = Layout(x, y, w, model)
-        groups = fitting.training_groups(self, train, valid, self._parts)
+        layout, given = Layout(x, y, w, model), dict(fit_kwargs)
+        groups = fitting.training_groups(self, layout, train, valid)
         if stream is None:
-            stream = self._always_streams or fitting.needs_stream(groups, layout, fit_kwargs)
+            stream = self._always_streams or fitting.needs_stream(groups, layout, given)
         if stream:
-            return fitting.with_datasets(groups, layout, rng, fit_kwargs, self._in_memory)
-        return fitting.with_arrays(groups, layout, fit_kwargs)
+            return fitting.with_datasets(groups, layout, rng, given, self._batch_class())
+        return fitting.with_arrays(groups, layout, rng, given)

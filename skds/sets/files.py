@@ -1,16 +1,21 @@
 """The methods that save, load and convert sets."""
 
-from collections.abc import Iterable
+import copy
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
-from skds.keys import Key
-from skds.ops.parts import table_of
+from skds.arguments import PathLike
+from skds.ops.tables import table_of
+from skds.schema import Schema
 from skds.sets.base import RowSet
-from skds.storage import archives, frames
+from skds.skdict import Entries
+from skds.storage import frames, hdf5, npz
+from skds.storage.paths import as_path
 from skds.storage.reading import load
 from skds.storage.saving import Appender, appending, save
-from skds.storage.scratch import PathLike, as_path
+
+if TYPE_CHECKING:
+    import pandas
 
 
 class Files(RowSet):
@@ -37,11 +42,11 @@ class Files(RowSet):
         >>> np.load("splits/train_x.npy")
         array([0, 1, 2])
         """
-        save(self, self._parts, as_path(dir), sep, clean, force)
+        save(self, as_path(dir), sep, clean, force)
 
     @classmethod
     def from_npy(
-        cls, dir: PathLike, sep: str = "_", *, verify: bool = False, **np_load_kwargs: Any
+        cls, dir: PathLike, sep: str = "_", *, verify: bool = False, **np_load_kwargs: object
     ) -> Self:
         """Load a directory of ``.npy`` files. `DSSDisk` maps them read-only.
 
@@ -62,10 +67,7 @@ class Files(RowSet):
         3
         """
         options = {"mmap_mode": cls._mmap_mode, **np_load_kwargs}
-        entries, parts = load(as_path(dir), sep, verify, **options)
-        result = cls(entries)
-        result._learn_parts(parts)
-        return result
+        return cls()._with(*load(as_path(dir), sep, verify, options))
 
     @staticmethod
     def appender(
@@ -89,8 +91,8 @@ class Files(RowSet):
         return appending(as_path(dir), sep, clean, force)
 
     @classmethod
-    def _from_open_file(cls, entries: Iterable[tuple[Key, Any]]) -> Self:
-        return cls(entries)
+    def _from_open_file(cls, schema: Schema, entries: Entries) -> Self:
+        return cls()._with(schema, entries)
 
     def to_npz(self, path: PathLike) -> None:
         """Save as one uncompressed ``.npz`` file, written in chunks.
@@ -101,7 +103,7 @@ class Files(RowSet):
         >>> DSS.from_npz("set.npz")["x"]
         array([0, 1, 2])
         """
-        archives.write_npz(self, as_path(path))
+        npz.write_npz(self, as_path(path))
 
     @classmethod
     def from_npz(cls, path: PathLike, sep: str | None = None) -> Self:
@@ -119,7 +121,8 @@ class Files(RowSet):
         >>> DSS.from_npz("other.npz", sep="_")["train", "x"]
         array([0, 1, 2])
         """
-        return cls._from_open_file(archives.read_npz(as_path(path), sep))
+        with npz.read_npz(as_path(path), sep) as contents:
+            return cls._from_open_file(*contents)
 
     def to_hdf5(self, path: PathLike) -> None:
         """Save as an HDF5 file, written in chunks. Needs h5py.
@@ -128,7 +131,7 @@ class Files(RowSet):
         --------
         >>> DSS(x=np.arange(3)).to_hdf5("set.h5")
         """
-        archives.write_hdf5(self, as_path(path))
+        hdf5.write_hdf5(self, as_path(path))
 
     @classmethod
     def from_hdf5(cls, path: PathLike) -> Self:
@@ -140,9 +143,10 @@ class Files(RowSet):
         >>> DSSDisk.from_hdf5("set.h5").blen
         3
         """
-        return cls._from_open_file(archives.read_hdf5(as_path(path)))
+        with hdf5.read_hdf5(as_path(path)) as contents:
+            return cls._from_open_file(*contents)
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "pandas.DataFrame":
         """Return a ``DataFrame`` with a column for each entry, named as in `pretty`.
 
         Entries with several values a row give cells that hold arrays.
@@ -152,10 +156,12 @@ class Files(RowSet):
         >>> DSS(x=[1, 2], y=[3, 4]).to_pandas().shape
         (2, 2)
         """
-        return frames.to_pandas(table_of(self))
+        frame = frames.to_pandas(table_of(self))
+        frame.attrs = copy.deepcopy(self.attrs)
+        return frame
 
     @classmethod
-    def from_pandas(cls, frame: Any) -> Self:
+    def from_pandas(cls, frame: "pandas.DataFrame") -> Self:
         """Make an entry of each column, and of each named index level, by position.
 
         Examples
@@ -164,10 +170,10 @@ class Files(RowSet):
         >>> DSS.from_pandas(pd.DataFrame({"x": [1, 2]}, index=[9, 0]))["x"]
         array([1, 2])
         """
-        return cls(frames.from_pandas(frame))
+        return cls()._with(Schema(attrs=frames.attrs_of(frame)), frames.from_pandas(frame))
 
     @classmethod
-    def from_uproot(cls, arrays: Any) -> Self:
+    def from_uproot(cls, arrays: object) -> Self:
         """Make an entry of each branch that uproot's ``arrays()`` gave; jagged ones are `Ragged`.
 
         Examples

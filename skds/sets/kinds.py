@@ -1,27 +1,30 @@
 """The three kinds of set. They differ only in what they do with a lazy result."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Self
 
 import numpy as np
 
-from skds.columns.base import Column, VirtualColumn
-from skds.columns.convert import as_column, has_rows, in_memory
-from skds.columns.lazy import LazyColumn
+from skds.arguments import PathLike
+from skds.columns.base import Column, outward
+from skds.columns.convert import as_column, has_rows, in_memory, is_view
 from skds.columns.mapped import adopt, is_mapped
 from skds.columns.ragged import Ragged
+from skds.columns.reading import LazyColumn
 from skds.keys import Key
-from skds.sets.base import RowSet
+from skds.schema import Schema, schema_of
 from skds.sets.exploring import Exploring
 from skds.sets.feeding import Feeding
 from skds.sets.files import Files
 from skds.sets.preparing import Preparing
-from skds.sets.rows import Rows
-from skds.storage.scratch import PathLike, as_path, spill, spill_batches
+from skds.sets.selecting import Selecting
+from skds.skdict import Entries, Value
+from skds.storage.paths import as_path
+from skds.storage.scratch import spill, spill_batches
 
 
-class DSS(Rows, Preparing, Files, Feeding, Exploring):
+class DSS(Selecting, Preparing, Files, Feeding, Exploring):
     """A set of named arrays whose first axis is rows, held in memory.
 
     Groups may differ in their row counts. No method changes the set that it is called on.
@@ -40,8 +43,17 @@ class DSS(Rows, Preparing, Files, Feeding, Exploring):
     32
     """
 
-    def _stored(self, key: Key, value: Any) -> Any:
-        return in_memory(value) if isinstance(value, LazyColumn) else value
+    def _stored(self, key: Key, value: Value) -> Value:
+        # Another library's array is the user's own to keep on disk.
+        is_ours = isinstance(value, LazyColumn | Ragged) and is_view(value)
+        return outward(in_memory(value)) if is_ours else value
+
+    @staticmethod
+    def _batch_class() -> "type[DSS]":
+        return DSS
+
+    def _as_views(self, entries: Entries) -> "DSSLazy":
+        return self._recast(DSSLazy, entries)
 
     def lazy(self) -> "DSSLazy":
         """Return a set over the same arrays whose methods give views and copy no rows.
@@ -51,7 +63,7 @@ class DSS(Rows, Preparing, Files, Feeding, Exploring):
         >>> DSS(x=np.arange(4)).lazy().shuffle(0)["x"]
         <lazy rows, shape=(4,), dtype=int64>
         """
-        return self._like(self, DSSLazy)
+        return self._as_views(self.items())
 
     def load(self) -> "DSS":
         """Return a `DSS` with every row in memory.
@@ -61,7 +73,7 @@ class DSS(Rows, Preparing, Files, Feeding, Exploring):
         >>> DSS(x=np.arange(4)).lazy().shuffle(0).load()["x"]
         array([2, 0, 1, 3])
         """
-        return self._like(((key, _loaded(value)) for key, value in self.items()), DSS)
+        return self._recast(DSS, ((key, _loaded(key, value)) for key, value in self.items()))
 
     def to_disk(self, dir: PathLike | None = None) -> "DSSDisk":
         """Return a `DSSDisk`, writing the entries that are not mapped yet to scratch files.
@@ -76,17 +88,18 @@ class DSS(Rows, Preparing, Files, Feeding, Exploring):
         >>> isinstance(DSS(x=np.arange(4)).to_disk("scratch")["x"], np.memmap)
         True
         """
-        result = self._like((), DSSDisk)
+        result = self._recast(DSSDisk, ())
         if dir is not None:
             result.scratch_dir = as_path(dir)
-        result.update(self)
-        return result
+        return result._with(schema_of(self), self.items())
 
 
-def _loaded(value: Any) -> Any:
-    if isinstance(value, VirtualColumn):
-        return in_memory(value)
-    return np.array(value) if is_mapped(value) else value
+def _loaded(key: Key, value: Value) -> Value:
+    if isinstance(value, np.ndarray):
+        return np.array(value) if is_mapped(value) else value
+    return (
+        outward(in_memory(as_column(key, value))) if is_view(value) or is_mapped(value) else value
+    )
 
 
 class DSSDisk(DSS):
@@ -111,19 +124,24 @@ class DSSDisk(DSS):
     _mmap_mode = "r"
     _always_streams = True
 
-    def _stored(self, key: Key, value: Any) -> Any:
+    def _stored(self, key: Key, value: Value) -> Value:
         if isinstance(value, np.memmap) and is_mapped(value):
             return adopt(value)
-        if not has_rows(value) or (isinstance(value, Ragged) and is_mapped(value.values)):
+        if not has_rows(value) or (is_mapped(value) and not isinstance(value, np.ndarray)):
             return value
         return spill(key, as_column(key, value), self.scratch_dir)
 
-    def _joined(self, batches: Iterator[dict[Key, Column]]) -> Mapping[Key, Column]:
+    def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
         return spill_batches(batches, self.scratch_dir)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, Value]) -> Self:
         return self._like(
-            (key, spill(key, v, self.scratch_dir) if has_rows(v) else copy.deepcopy(v, memo))
+            (
+                key,
+                spill(key, as_column(key, v), self.scratch_dir)
+                if has_rows(v)
+                else copy.deepcopy(v, memo),
+            )
             for key, v in self.items()
         )
 
@@ -142,16 +160,14 @@ class DSSLazy(DSS):
 
     _mmap_mode = "r"
     _always_streams = True
+    _keeps_views = True
 
-    def _stored(self, key: Key, value: Any) -> Any:
+    def _stored(self, key: Key, value: Value) -> Value:
         return value
 
-    def _joined(self, batches: Iterator[dict[Key, Column]]) -> Mapping[Key, Column]:
-        return self._like((), DSSDisk)._joined(batches)
+    def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
+        return self._recast(DSSDisk, ())._joined(batches)
 
     @classmethod
-    def _from_open_file(cls, entries: Iterable[tuple[Key, Any]]) -> Self:
-        return cls(DSSDisk(entries))
-
-
-RowSet._in_memory, RowSet._lazy = DSS, DSSLazy
+    def _from_open_file(cls, schema: Schema, entries: Entries) -> Self:
+        return cls()._with(schema, DSSDisk(entries).items())

@@ -1,28 +1,35 @@
 """The methods that join groups, balance weights and make features."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from functools import reduce
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from skds.columns.base import Column
-from skds.keys import Key, keyify, name_of
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify, name_of
 from skds.ops import features, joins
-from skds.ops.chunkwise import mapped_chunks
-from skds.ops.parts import USUAL_PARTS
+from skds.ops.chunkwise import mapped_chunks, tables_to_map
 from skds.ops.scaling import Scaler, fit_scaler, standardize
-from skds.ops.weights import Balance, balance_classes, balance_groups
+from skds.ops.tables import Tables
+from skds.ops.weights import Balance, Negative, Reference, balance_classes, balance_groups
+from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
+from skds.skdict import Entries, Value
+
+if TYPE_CHECKING:
+    from skds.sets.kinds import DSS
 
 
 class Preparing(RowSet):
     def fuse(
         self,
-        *groups: Any,
-        op: Callable[[Any], Any] = np.concatenate,
-        label: Any = None,
-        parts: Any = None,
-    ) -> Any:
+        *groups: KeyLike,
+        op: Callable[[Value], Value] = np.concatenate,
+        label: KeyLike = None,
+        parts: Keys = None,
+    ) -> Self:
         """Join the matching entries of `groups`, dropping those tags and all other groups.
 
         Parameters
@@ -48,16 +55,14 @@ class Preparing(RowSet):
         >>> fused["x"], fused["y"]
         (array([1, 2, 7]), array([0, 0, 1]))
         """
-        known = self._parts_with(parts)
-        fused = joins.fuse(self, groups, op, label, known)
-        if frozenset() in fused:
-            return self._stored(keyify(groups[0]), fused[frozenset()])
-        result = self._like(fused)
-        result._learn_parts(known)
-        return result
+        source = Tables(self, parts)
+        fused = joins.fuse(source, groups, op, label)
+        if EVERYTHING in fused:  # the rare case, left out of the signature so that chains complete
+            return self._stored(keyify(groups[0]), fused[EVERYTHING])
+        return self._with(source.schema, fused)
 
     @classmethod
-    def concatenate(cls, *dicts: Any) -> Self:
+    def concatenate(cls, *dicts: Entries) -> Self:
         """Join the entries of `dicts` key by key. All must have the same keys.
 
         Examples
@@ -65,23 +70,21 @@ class Preparing(RowSet):
         >>> DSS.concatenate(dict(x=[1]), dict(x=[2, 3]))["x"]
         array([1, 2, 3])
         """
-        sets = [source for source in dicts if isinstance(source, RowSet)]
-        known = USUAL_PARTS.union(*(source._parts for source in sets))
-        result: Any = (sets[0] if sets else cls())._like(joins.concatenate(dicts, known), cls)
-        result._learn_parts(known)
-        return result
+        first = next((source for source in dicts if isinstance(source, RowSet)), cls())
+        schema = reduce(Schema.merged, map(schema_of, dicts), Schema())
+        return first._recast(cls, ())._with(schema, joins.concatenate(dicts, schema))
 
     def balanced(
         self,
-        *groups: Any,
-        kref: Any = np.sum,
-        iref: Any = np.sum,
-        weight: Any = None,
-        target: Mapping[Any, float] | None = None,
+        *groups: KeyLike,
+        kref: Reference = np.sum,
+        iref: Reference = np.sum,
+        weight: KeyLike = None,
+        target: ByKey[float] | None = None,
         mean: float | None = None,
-        by: Any = None,
-        negative: str = "keep",
-        parts: Any = None,
+        by: KeyLike = None,
+        negative: Negative = "keep",
+        parts: Keys = None,
     ) -> Self:
         """Scale weights so that groups, or classes, have the same total.
 
@@ -119,14 +122,21 @@ class Preparing(RowSet):
         array([1., 1., 1., 3.])
         """
         balance = Balance(kref, iref, target or {}, mean, negative)
+        source = Tables(self, parts)
         if by is None:
-            known = self._parts_with(parts)
-            return self._like(balance_groups(self, groups, weight, balance, known))
+            return self._with(source.schema, balance_groups(source, groups, weight, balance))
         if groups:
             raise TypeError("Balance either groups or the classes of by=, one after the other.")
-        return self._like(balance_classes(self, by, "w" if weight is None else weight, balance))
+        return self._like(balance_classes(source, by, "w" if weight is None else weight, balance))
 
-    def stack(self, names: Any, into: Any = "x", *, dtype: Any = None, keep: bool = False) -> Self:
+    def stack(
+        self,
+        names: Keys,
+        into: KeyLike = "x",
+        *,
+        dtype: DTypeLike | None = None,
+        keep: bool = False,
+    ) -> Self:
         """Make one matrix of the named columns, in every group that has them.
 
         Parameters
@@ -135,7 +145,7 @@ class Preparing(RowSet):
             In the order of the matrix's columns. Ragged columns give a ragged matrix.
         into : key
         dtype : dtype, optional
-            By default, what numpy would promote the columns to.
+            By default, one that holds every value of the columns.
         keep : bool
             Keep the single columns too.
 
@@ -146,7 +156,9 @@ class Preparing(RowSet):
         """
         return self._like(features.stack(self, names, into, dtype, keep))
 
-    def pad(self, name: Any, length: int | None = None, *, fill: Any = 0, mask: Any = True) -> Self:
+    def pad(
+        self, name: KeyLike, length: int | None = None, *, fill: object = 0, mask: KeyLike = True
+    ) -> Self:
         """Make the ragged entries tagged `name` rectangular, and add their masks.
 
         Parameters
@@ -170,7 +182,12 @@ class Preparing(RowSet):
         return self._like(features.pad(self, name, length, fill, mask))
 
     def standardize(
-        self, name: Any, *, weight: Any = None, ref: Any = "train", scaler: Scaler | None = None
+        self,
+        name: KeyLike,
+        *,
+        weight: KeyLike = None,
+        ref: KeyLike = "train",
+        scaler: Scaler | None = None,
     ) -> tuple[Self, Scaler]:
         """Bring each feature of the entries tagged `name` to mean 0 and standard deviation 1.
 
@@ -197,10 +214,10 @@ class Preparing(RowSet):
         (array([3.]), Scaler(mean=2.0, std=1.0))
         """
         if scaler is None:
-            scaler = fit_scaler(self, name, weight, ref)
+            scaler = fit_scaler(Tables(self), name, weight, ref)
         return self._like(standardize(self, name, scaler)), scaler
 
-    def map_chunks(self, func: Callable[[Any], Any], *, over: Any = None) -> Self:
+    def map_chunks(self, func: Callable[["DSS"], ByKey[Value]], *, over: Keys = None) -> Self:
         """Apply a function to a few megabytes of rows at a time, and join what it returns.
 
         Parameters
@@ -217,10 +234,9 @@ class Preparing(RowSet):
         >>> DSS(x=np.arange(4)).map_chunks(lambda d: d.take(d["x"] % 2 == 1))["x"]
         array([1, 3])
         """
-        joined = self._like()
-        for table in self._tables(over):
-            joined.update(self._joined(mapped_chunks(table, func, self._in_memory)))
-        return joined
+        tables = tables_to_map(Tables(self), over)
+        results = (self._joined(mapped_chunks(t, func, self._batch_class())) for t in tables)
+        return self._like(item for result in results for item in result.items())
 
-    def _joined(self, batches: Iterator[dict[Key, Column]]) -> Mapping[Key, Column]:
-        return joins.concatenate(list(batches), self._parts)
+    def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
+        return joins.concatenate(list(batches), schema_of(self))

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar
 from filelock import FileLock
 
 from skds.storage.manifest import MANIFEST, Manifest, is_own_file
+from skds.system import sync
 
 _STAGING = ".skds-staging"
 _COMMIT = ".skds-commit"
@@ -25,19 +26,11 @@ _LOCK = ".skds-lock"
 T = TypeVar("T")
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 @contextmanager
 def staging(directory: Path) -> Iterator[Path]:
     """Hold the writer's lock, and give an empty folder for the new files."""
     directory.mkdir(parents=True, exist_ok=True)
-    folder = directory / _STAGING
+    folder, writer = directory / _STAGING, os.getpid()
     with FileLock(directory / _LOCK):
         _finish(directory)
         shutil.rmtree(folder, ignore_errors=True)
@@ -45,7 +38,8 @@ def staging(directory: Path) -> Iterator[Path]:
         try:
             yield folder
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            if os.getpid() == writer:  # and not a forked child on its way out
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def commit(directory: Path, manifest: Manifest, obsolete: list[str]) -> None:
@@ -113,6 +107,11 @@ class Snapshot(NamedTuple):
             for path in self.directory.iterdir()
             if is_own_file(path.name) and path.name not in known and not path.is_dir()
         )
+
+    def unreadable(self) -> list[str]:
+        """The visible files that look like arrays, but whose names no set can have."""
+        names = (path.name for path in self.directory.glob("[!.]*") if path.is_file())
+        return sorted(n for n in names if n.lower().endswith(".npy") and not is_own_file(n))
 
     def use(self, name: str, action: Callable[[Path], T]) -> T:
         """Apply `action` to a listed file, wherever the commit has got it to."""

@@ -3,17 +3,25 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from skds.keys import Key, show, sorted_tags
+from skds.columns.kinds.base import Form
+from skds.keys import EVERYTHING, Key, show, sorted_tags
+from skds.schema import USUAL_PARTS, Schema
 
 MANIFEST = "skds.json"
-FORMAT_VERSION = 1
+NEWEST_FORMAT = 2
+
+# Format 1 has these two kinds, and tells them by their number of arrays.
+_FIRST_FORMS: dict[int, Form] = {
+    1: {"kind": "dense"},
+    2: {"kind": "ragged", "items": {"kind": "dense"}},
+}
 
 _PLAIN_TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_+=.-]*")
 _DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -44,61 +52,96 @@ class File:
         return cls(path.name, path.stat().st_size, digest)
 
 
+class Entry(NamedTuple):
+    """An entry's kind, and the files of the arrays that this kind stores."""
+
+    form: Form
+    files: list[File]
+
+
 @dataclass
 class Manifest:
-    """Each entry's files: its values, then its offsets if it is ragged."""
-
-    entries: dict[Key, list[File]] = field(default_factory=dict)
-    parts: Key = frozenset()
+    entries: dict[Key, Entry] = field(default_factory=dict)
+    schema: Schema = field(default_factory=Schema)
     save_id: str = ""
 
     @property
     def files(self) -> dict[str, File]:
-        return {file.name: file for files in self.entries.values() for file in files}
+        return {file.name: file for entry in self.entries.values() for file in entry.files}
 
     def to_json(self) -> str:
         entries = [
-            {"tags": stored_tags(key), "files": [vars(file) for file in files]}
-            for key, files in self.entries.items()
+            {"tags": stored_tags(key), **form_field(form), "files": list(map(vars, files))}
+            for key, (form, files) in self.entries.items()
         ]
-        used = self.parts & frozenset().union(*self.entries)
+        used = self.schema.part_names & EVERYTHING.union(*self.entries)
+        schema = self.schema.derived(self.entries).to_json()
         content = {
-            "format": FORMAT_VERSION,
+            "format": 2 if any("kind" in entry for entry in entries) else 1,
             "save_id": self.save_id,
             "parts": stored_tags(used),
+            **({"schema": schema} if schema else {}),
             "entries": entries,
         }
         return json.dumps(content, indent=1) + "\n"
 
     @classmethod
-    def parse(cls, text: bytes, path: Path) -> "Manifest":
+    def parse(cls, text: bytes, path: object) -> "Manifest":
         try:
             content = json.loads(text)
-            version = content["format"]
-            if version == FORMAT_VERSION:
-                return cls._from_content(content)
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            check_version(content["format"], path)
+            return cls._from_content(content)
+        except StorageError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise StorageError(
                 f"{path} is not a valid manifest ({error!r}). Restore it from a copy, or delete "
                 "it to load the files by their names."
             ) from error
-        raise StorageError(
-            f"{path} has format version {version!r}, but this skds reads version "
-            f"{FORMAT_VERSION}. Upgrade skds."
-        )
 
     @classmethod
-    def _from_content(cls, content: Any) -> "Manifest":
-        manifest = cls({}, parse_tags(content["parts"]), content["save_id"])
+    def _from_content(cls, content: Mapping[str, Any]) -> "Manifest":
+        schema = Schema.from_json(content.get("schema", {}))
+        # These are the tags that may be parts. The first release knew no more than that.
+        possible = parse_tags(content["parts"]) - USUAL_PARTS - schema.declared
+        manifest = cls({}, replace(schema, former=possible), content["save_id"])
         for entry in content["entries"]:
             key, files = parse_tags(entry["tags"]), [File(**file) for file in entry["files"]]
-            if not key or key in manifest.entries or len(files) not in (1, 2):
+            if not key or key in manifest.entries or not files:
                 raise ValueError(f"the entry {show(key)} is empty or repeated")
             for file in files:
                 if not is_own_file(file.name):
                     raise ValueError(f"{file.name!r} is not an npy file inside the directory")
-            manifest.entries[key] = files
+                if type(file.bytes) is not int or type(file.sha256) is not str:
+                    raise ValueError(f"the size or the checksum of {file.name!r} is not one")
+            manifest.entries[key] = Entry(form_of(entry, len(files)), files)
         return manifest
+
+
+def check_version(version: object, path: object) -> None:
+    if version not in range(1, NEWEST_FORMAT + 1):
+        raise StorageError(
+            f"{path} has format version {version!r}, but this skds reads up to version "
+            f"{NEWEST_FORMAT}. Upgrade skds."
+        )
+
+
+def form_field(form: Form) -> dict[str, Form]:
+    """How an entry names its kind: not at all, if format 1 has it."""
+    return {} if form in _FIRST_FORMS.values() else {"kind": form}
+
+
+def form_of(entry: Mapping[str, Any], arrays: int) -> Form:
+    return dict(entry["kind"]) if "kind" in entry else _FIRST_FORMS[arrays]
+
+
+def file_name(stem: str, role: str) -> str:
+    """No plain stem holds a tilde, and no escaped one ends in the name of a role."""
+    return f"{stem}~{role}.npy" if role else f"{stem}.npy"
+
+
+def key_from_name(name: str, sep: str) -> Key:
+    return frozenset(name.removesuffix(".npy").split(sep))
 
 
 def is_own_file(name: str) -> bool:
@@ -116,7 +159,7 @@ def stored_tags(key: Key) -> list[str | int]:
     return tags  # type: ignore[return-value]
 
 
-def parse_tags(tags: Any) -> Key:
+def parse_tags(tags: object) -> Key:
     if not isinstance(tags, list) or not all(isinstance(tag, str | int) for tag in tags):
         raise ValueError(f"{tags!r} is not a list of tags")
     return frozenset(tags)
@@ -150,8 +193,3 @@ class Namer:
             stem += "~"
         self._taken.add(stem.casefold())
         return stem
-
-    @staticmethod
-    def offsets(stem: str) -> str:
-        """No plain stem holds a tilde, and no escaped one ends like this."""
-        return stem + "~offsets"

@@ -1,117 +1,89 @@
-"""Writing one entry to ``.npy`` files, a chunk at a time."""
+"""Single ``.npy`` files: their headers, opening them, and growing them a chunk at a time."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from skds.columns.base import Array, Column, chunks, is_ragged, no_rows
-from skds.columns.convert import common_dtype, refuse_mask
-from skds.columns.ragged import Ragged
-from skds.keys import Key, show
-from skds.progress import Advance
+from skds.columns.mapped import adopt, descriptor_room
+from skds.storage.manifest import StorageError
+from skds.values import Array, DType
 
 # numpy's default refuses the header of a structured array with a few hundred fields.
 MAX_HEADER_BYTES = 1 << 20
 _WIDEST_COUNT = 20
 
 
-def refuse_unstorable(key: Key, column: Column) -> None:
-    refuse_mask(key, column)
-    if column.dtype.hasobject:
-        raise TypeError(
-            f"{show(key)} holds Python objects ({column.dtype}), and skds stores no pickles. "
-            "Convert it: np.array(values.tolist()) for text, Ragged.from_rows() for uneven rows."
-        )
-
-
-def header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+def header(dtype: DType, shape: tuple[int, ...]) -> bytes:
     """An npy header whose length does not depend on the row count, so it can be rewritten."""
-    fields = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
-    text = repr(fields).encode() + b" " * (_WIDEST_COUNT - len(str(shape[0])) if shape else 0)
+    descr = np.lib.format.dtype_to_descr(np.lib.format.drop_metadata(dtype))
+    text = repr({"descr": descr, "fortran_order": False, "shape": shape}).encode()
+    try:
+        is_readable = not dtype.hasobject and np.lib.format.descr_to_dtype(descr) == dtype
+    except (TypeError, ValueError):
+        is_readable = False
+    if not is_readable or len(text) > MAX_HEADER_BYTES - 100:
+        raise TypeError(
+            f"an npy file would not give back its type, {dtype!s:.80}. Convert it with "
+            "astype(), or make an entry of each field"
+        )
+    text += b" " * (_WIDEST_COUNT - len(str(shape[0])) if shape else 0)
     version, size_bytes = (1, 2) if text.isascii() and len(text) < 65000 else (3, 4)
     magic = np.lib.format.magic(version, 0)
     text += b" " * (-(len(magic) + size_bytes + len(text) + 1) % 64) + b"\n"
     return magic + len(text).to_bytes(size_bytes, "little") + text
 
 
-def raw_bytes(block: Array) -> Any:
+def raw_bytes(block: Array) -> memoryview | bytes:
     return np.ascontiguousarray(block).reshape(-1).view(np.uint8).data if block.nbytes else b""
 
 
-class _GrowingFile:
+def read_header(file: IO[bytes], size: int) -> tuple[tuple[int, ...], bool, DType]:
+    """The shape, whether it is in Fortran order, and the type, checked against the file's size."""
+    formats = np.lib.format
+    is_first = formats.read_magic(file) == (1, 0)
+    read = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
+    shape, is_fortran, dtype = read(file, max_header_size=MAX_HEADER_BYTES)
+    claimed, found = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if (claimed != found and not dtype.hasobject) or min(shape, default=0) < 0:
+        raise ValueError(
+            f"its header gives the shape {shape}, which takes {claimed:,} bytes, but {found:,} "
+            "follow. It is damaged, or holds several arrays."
+        )
+    return shape, is_fortran, dtype
+
+
+def open_npy(path: Path, options: Mapping[str, Any]) -> Array:
+    """`options` are those of ``np.load``."""
+    try:
+        with descriptor_room(path):
+            with path.open("rb") as file:
+                if file.read(2) == b"PK":
+                    raise ValueError("it is not an npy file. If it is an npz, use from_npz().")
+                file.seek(0)
+                read_header(file, path.stat().st_size)
+            array = np.load(path, **{"max_header_size": MAX_HEADER_BYTES, **options})
+    except (ValueError, EOFError, TypeError, SyntaxError) as error:
+        raise StorageError(f"Cannot load {path}: {error}") from error
+    return adopt(array) if isinstance(array, np.memmap) else array
+
+
+class GrowingFile:
     """An npy file that is whole after each append, and holds no descriptor in between."""
 
-    def __init__(self, path: Path, empty: Array, mode: int) -> None:
-        self.path = path
-        self.empty = empty
-        self.rows = 0
+    def __init__(self, path: Path, like: Array, mode: int) -> None:
+        self.path, self.rows = path, 0
+        self._dtype, self._shape = like.dtype, like.shape[1:]
+        content = header(self._dtype, (0, *self._shape))
         path.touch(mode, exist_ok=False)
-        path.write_bytes(header(empty.dtype, empty.shape))
+        path.write_bytes(content)
 
     def append(self, block: Array) -> None:
         self.rows += len(block)
         # Written, not mapped: a full disk under a mapping is SIGBUS rather than OSError.
         with self.path.open("r+b") as file:
-            file.write(header(self.empty.dtype, (self.rows, *self.empty.shape[1:])))
+            file.write(header(self._dtype, (self.rows, *self._shape)))
             file.seek(0, 2)
-            file.write(raw_bytes(block.astype(self.empty.dtype, copy=False)))
-
-    def widened(self, dtype: np.dtype[Any]) -> "_GrowingFile":
-        narrow = self.path.rename(self.path.with_suffix(".narrow"))
-        old = np.load(narrow, mmap_mode="r", max_header_size=MAX_HEADER_BYTES)
-        wide = _GrowingFile(self.path, np.zeros(self.empty.shape, dtype), narrow.stat().st_mode)
-        narrow.unlink()
-        for (block,) in chunks(old, widen=dtype.itemsize // old.itemsize + 1):
-            wide.append(block)
-        return wide
-
-
-class EntryWriter:
-    """Appends rows to an entry's file, and to its offsets file if it is ragged."""
-
-    def __init__(self, key: Key, first: Column, path: Path, offsets_path: Path, mode: int) -> None:
-        refuse_unstorable(key, first)
-        self._key = key
-        empty = no_rows(first)
-        self._offsets = None
-        with self._naming_failures(path):
-            self._values = _GrowingFile(
-                path, np.array(empty.values if is_ragged(first) else empty), mode
-            )
-            if is_ragged(first):
-                self._offsets = _GrowingFile(offsets_path, np.zeros(0, np.int64), mode)
-                self._offsets.append(np.zeros(1, np.int64))
-
-    @property
-    def paths(self) -> list[Path]:
-        return [file.path for file in (self._values, self._offsets) if file is not None]
-
-    def append(self, column: Column, advance: Advance = lambda rows: None) -> None:
-        refuse_unstorable(self._key, column)
-        written = self._written()
-        dtype = common_dtype(self._key, {"the earlier rows": written, "these rows": column})
-        with self._naming_failures(self._values.path):
-            if dtype != written.dtype:  # such as strings that have grown longer
-                self._values = self._values.widened(dtype)
-            for (block,) in chunks(column):
-                if self._offsets is not None:
-                    self._offsets.append(self._values.rows + block.offsets[1:])
-                self._values.append(block if self._offsets is None else block.values)
-                advance(len(block))
-
-    def _written(self) -> Column:
-        """A stand-in with the dtype and row shape of the file, and a row if that has any."""
-        empty = self._values.empty
-        values = np.zeros((min(1, self._values.rows), *empty.shape[1:]), empty.dtype)
-        return values if self._offsets is None else Ragged(values, [0, len(values)])
-
-    @contextmanager
-    def _naming_failures(self, path: Path) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            message = f"{error.strerror or error}, while writing {show(self._key)}"
-            raise OSError(error.errno, message, str(path)) from error
+            file.write(raw_bytes(block))

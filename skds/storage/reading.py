@@ -1,38 +1,26 @@
 """Loading a directory of npy files."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from skds.columns.mapped import adopt, descriptor_room
-from skds.columns.ragged import Ragged
-from skds.keys import Key, show
+from skds.caution import warn
+from skds.columns.kinds import decoded
+from skds.keys import Key, listing, show
 from skds.progress import progress
+from skds.schema import Schema
+from skds.skdict import Value
 from skds.storage.commit import Snapshot
-from skds.storage.manifest import File, StorageError, check_separator
-from skds.storage.npy import MAX_HEADER_BYTES
+from skds.storage.manifest import File, StorageError, check_separator, key_from_name
+from skds.storage.npy import open_npy
+from skds.values import Array
+
+_Options = Mapping[str, object]
 
 
-def open_npy(path: Path, **options: Any) -> Any:
-    try:
-        with descriptor_room(path):
-            array = np.load(path, **{"max_header_size": MAX_HEADER_BYTES, **options})
-    except (ValueError, EOFError) as error:
-        raise StorageError(f"Cannot load {path}: {error}") from error
-    if not isinstance(array, np.ndarray):
-        if hasattr(array, "close"):
-            array.close()
-        raise StorageError(f"{path} is not an npy file. If it is an npz, use from_npz().")
-    return adopt(array) if isinstance(array, np.memmap) else array
-
-
-def key_from_name(name: str, sep: str) -> Key:
-    return frozenset(name.removesuffix(".npy").split(sep))
-
-
-def load(directory: Path, sep: str, verify: bool, **options: Any) -> tuple[dict[Key, Any], Key]:
-    """The entries, and the tags that name parts, as of one save."""
+def load(
+    directory: Path, sep: str, verify: bool, options: _Options
+) -> tuple[Schema, dict[Key, Value]]:
+    """The set as of one save. `options` are those of ``np.load``."""
     check_separator(sep)
     if options.get("mmap_mode") in ("w+", "write"):
         raise ValueError("mmap_mode='w+' would erase the files. Use 'r', 'r+' or 'c'.")
@@ -52,22 +40,26 @@ def load(directory: Path, sep: str, verify: bool, **options: Any) -> tuple[dict[
 
 
 def _load(
-    snapshot: Snapshot, sep: str, verify: bool, options: dict[str, Any]
-) -> tuple[dict[Key, Any], Key]:
+    snapshot: Snapshot, sep: str, verify: bool, options: _Options
+) -> tuple[Schema, dict[Key, Value]]:
     manifest = snapshot.manifest()
     unlisted = snapshot.unlisted(manifest)
+    if odd := snapshot.unreadable():
+        warn(f"{listing(odd)} is left out. Give it a name with no : or \\, that ends in .npy.")
     if snapshot.text is None and not unlisted:
         raise FileNotFoundError(f"{snapshot.directory} holds no saved set and no .npy file.")
-    entries: dict[Key, Any] = {}
-    sources = {key: files[0].name for key, files in manifest.entries.items()}
+    entries: dict[Key, Value] = {}
+    sources = {key: entry.files[0].name for key, entry in manifest.entries.items()}
     total = sum(file.bytes for file in manifest.files.values())
     with progress("Verifying" if verify else "Loading", total, "B") as advance:
-        for key, files in manifest.entries.items():
+        for key, (form, files) in manifest.entries.items():
             arrays = [_listed(snapshot, key, file, verify, options) for file in files]
             try:
-                entries[key] = Ragged(*arrays) if len(arrays) > 1 else arrays[0]
-            except (TypeError, ValueError) as error:
-                raise StorageError(f"{snapshot.directory / files[1].name}: {error}") from error
+                entries[key] = decoded(form, arrays)
+            except (TypeError, ValueError, KeyError, AttributeError) as error:
+                raise StorageError(
+                    f"{snapshot.directory / files[-1].name}, of {show(key)}: {error}"
+                ) from error
             advance(sum(file.bytes for file in files))
     for name in unlisted:
         key = key_from_name(name, sep)
@@ -76,19 +68,19 @@ def _load(
                 f"{name} and {sources[key]} in {snapshot.directory} both stand for {show(key)}. "
                 "Rename or remove one."
             )
-        entries[key] = open_npy(snapshot.directory / name, **options)
-    return entries, manifest.parts
+        entries[key] = open_npy(snapshot.directory / name, options)
+    return manifest.schema, entries
 
 
-def _listed(snapshot: Snapshot, key: Key, file: File, verify: bool, options: dict[str, Any]) -> Any:
-    def checked(path: Path) -> Any:
+def _listed(snapshot: Snapshot, key: Key, file: File, verify: bool, options: _Options) -> Array:
+    def checked(path: Path) -> Array:
         size = path.stat().st_size
         if size != file.bytes:
             problem = f"has {size} bytes, but {file.bytes} were saved"
         elif verify and File.describe(path) != file:
             problem = "does not match its checksum"
         else:
-            return open_npy(path, **options)
+            return open_npy(path, options)
         raise StorageError(f"{path}, the file of {show(key)}, {problem}. Restore it from a copy.")
 
     try:

@@ -1,43 +1,86 @@
 """Saving to a directory, at once or batch by batch."""
 
+import os
 import secrets
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
 import numpy as np
 
 from skds.columns.base import Column
-from skds.columns.convert import as_column, as_columns, has_rows
-from skds.keys import Key, listing, shared_keys
-from skds.ops.parts import USUAL_PARTS, part_tables
+from skds.columns.convert import as_columns
+from skds.columns.kinds.base import Form
+from skds.keys import Key, listing, shared_keys, show
+from skds.ops.tables import Parts, common_length
 from skds.progress import Advance, progress
-from skds.skdict import SKDict
+from skds.schema import Schema, schema_of
+from skds.skdict import Entries, SKDict, Value
 from skds.storage.commit import Snapshot, commit, staging
+from skds.storage.entries import EntryWriter, naming_failures, storable
 from skds.storage.manifest import (
-    MANIFEST,
+    Entry,
     File,
     Manifest,
     Namer,
     StorageError,
     check_separator,
-    stored_tags,
+    file_name,
+    form_of,
+    key_from_name,
 )
-from skds.storage.npy import EntryWriter, header, raw_bytes, refuse_unstorable
-from skds.storage.reading import key_from_name
+from skds.storage.npy import header, raw_bytes
+from skds.storage.paths import refuse_in_use
 from skds.storage.scratch import in_pieces
 
 
-def storable(data: Mapping[Key, Any]) -> dict[Key, Column]:
-    """The entries as columns, or as 0-d arrays if single values, checked before any is written."""
-    checked = {}
-    for key, value in data.items():
-        stored_tags(key)
-        single = not has_rows(value) and not isinstance(value, tuple)
-        checked[key] = np.asanyarray(value) if single else as_column(key, value)
-        refuse_unstorable(key, checked[key][None] if single else checked[key])
-    return checked
+class Staged:
+    """The files of some entries, written to one folder and not yet part of a set."""
+
+    def __init__(self, folder: Path, entries: Mapping[Key, Column], namer: Namer) -> None:
+        self.keys, self._folder = list(entries), folder
+        self._writers: dict[Key, EntryWriter] = {}
+        self._singles: dict[Key, Path] = {}
+        for key, column in entries.items():
+            stem = namer.stem(key)
+            if column.ndim:
+                self._writers[key] = EntryWriter(key, column, folder / stem, mode=0o666)
+                continue
+            self._singles[key] = folder / file_name(stem, "")
+            with naming_failures(key, folder):
+                self._singles[key].write_bytes(
+                    header(column.dtype, ()) + raw_bytes(np.asarray(column))
+                )
+
+    def append(self, entries: Mapping[Key, Value], advance: Advance = lambda rows: None) -> None:
+        for key, writer in self._writers.items():
+            for piece in in_pieces(key, entries[key], self._folder / "scratch"):
+                writer.append(piece, advance)
+
+    def _stored(self, key: Key) -> tuple[Form, list[Path]]:
+        if key in self._singles:
+            return form_of({}, 1), [self._singles[key]]
+        return self._writers[key].form, list(self._writers[key].paths.values())
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for key in self.keys for path in self._stored(key)[1]]
+
+    def finished(self) -> dict[Key, Entry]:
+        """The entries for a manifest, once each has been seen to load."""
+        for key, writer in self._writers.items():
+            if len(writer.column()) != writer.rows:
+                raise StorageError(f"{show(key)} does not read back with its {writer.rows} rows.")
+        entries = {}
+        with progress("Checksumming", sum(p.stat().st_size for p in self.paths), "B") as advance:
+            for key in self.keys:
+                form, paths = self._stored(key)
+                entries[key] = Entry(form, [File.describe(path) for path in paths])
+                advance(sum(file.bytes for file in entries[key].files))
+        return entries
 
 
 class _Save:
@@ -52,108 +95,114 @@ class _Save:
             if not (clean and force):
                 raise StorageError(f"{error} To replace the set, pass force=True.") from error
             self._old = Manifest()
-        self._kept: dict[Key, list[File]] = {}
-        self._obsolete: list[str] = []
-        self._writers: dict[Key, EntryWriter] = {}
-        self._paths: dict[Key, list[Path]] = {}
 
-    def begin(self, entries: Mapping[Key, Column]) -> None:
-        """Settle the file names and what they displace, and create the empty files."""
-        if not self._clean:
-            self._kept = {k: files for k, files in self._old.entries.items() if k not in entries}
-        kept_names = [file.name for files in self._kept.values() for file in files]
-        namer = Namer(self._sep, kept_names)
-        stems = {key: namer.stem(key) for key in entries}
-        names = {key: (f"{stem}.npy", f"{namer.offsets(stem)}.npy") for key, stem in stems.items()}
-        self._claim({name.casefold() for pair in names.values() for name in pair}, entries)
-        for key, column in entries.items():
-            path, offsets_path = (self._folder / name for name in names[key])
-            if isinstance(column, np.ndarray) and not column.ndim:
-                path.write_bytes(header(column.dtype, ()) + raw_bytes(column))
-                self._paths[key] = [path]
-            else:
-                self._writers[key] = EntryWriter(key, column, path, offsets_path, mode=0o666)
-                self._paths[key] = self._writers[key].paths
+    def begin(self, entries: Mapping[Key, Column]) -> Staged:
+        """Create the empty files, and see that all which they displace may go."""
+        kept = [] if self._clean else [e for k, e in self._old.entries.items() if k not in entries]
+        staged = Staged(
+            self._folder, entries, Namer(self._sep, (f.name for e in kept for f in e.files))
+        )
+        self._obsolete(staged)
+        if not self._force:
+            self._refuse_deleting(
+                [file.name for file in self._replaced(staged) if self._is_edited(file)]
+            )
+        return staged
 
-    def _claim(self, names: set[str], entries: Mapping[Key, Column]) -> None:
-        replaced = [
-            f for k, files in self._old.entries.items() if k not in self._kept for f in files
-        ]
+    def _replaced(self, staged: Staged) -> list[File]:
+        gone = self._old.entries.keys() if self._clean else self._old.entries.keys() & staged.keys
+        return [file for key in gone for file in self._old.entries[key].files]
+
+    def _obsolete(self, staged: Staged) -> list[str]:
+        names, keys = {path.name.casefold() for path in staged.paths}, set(staged.keys)
         foreign = [
             name
             for name in self._snapshot.unlisted(self._old)
-            if self._clean or name.casefold() in names or key_from_name(name, self._sep) in entries
+            if self._clean or name.casefold() in names or key_from_name(name, self._sep) in keys
         ]
-        self._obsolete = foreign + [file.name for file in replaced]
-        if not self._force and (others := foreign + [f.name for f in replaced if self._edited(f)]):
+        if not self._force:
+            self._refuse_deleting(foreign)
+        obsolete = foreign + [file.name for file in self._replaced(staged)]
+        refuse_in_use([self._snapshot.directory / name for name in obsolete])
+        return obsolete
+
+    def _refuse_deleting(self, names: list[str]) -> None:
+        if names:
             raise FileExistsError(
-                f"Saving to {self._snapshot.directory} would delete {listing(others)}, which skds "
+                f"Saving to {self._snapshot.directory} would delete {listing(names)}, which skds "
                 "did not write or which changed since. Choose another folder, or pass force=True."
             )
 
-    def _edited(self, file: File) -> bool:
+    def _is_edited(self, file: File) -> bool:
         path = self._snapshot.directory / file.name
-        if not path.exists():
-            return False
-        saved = (self._snapshot.directory / MANIFEST).stat().st_mtime_ns
-        return path.stat().st_mtime_ns >= saved and File.describe(path) != file
+        return path.exists() and File.describe(path) != file
 
-    def append(self, entries: Mapping[Key, Column], advance: Advance = lambda rows: None) -> None:
-        for key, writer in self._writers.items():
-            for piece in in_pieces(key, entries[key], self._folder / "scratch"):
-                writer.append(piece, advance)
-
-    def commit(self, parts: Key) -> None:
-        entries = {} if self._clean else dict(self._old.entries)
-        total = sum(path.stat().st_size for paths in self._paths.values() for path in paths)
-        with progress("Checksumming", total, "B") as advance:
-            for key, paths in self._paths.items():
-                entries[key] = [File.describe(path) for path in paths]
-                advance(sum(file.bytes for file in entries[key]))
-        parts |= frozenset() if self._clean else self._old.parts
-        manifest = Manifest(entries, parts, secrets.token_hex(8))
-        commit(self._snapshot.directory, manifest, self._obsolete)
+    def commit(self, staged: Staged, schema: Schema) -> None:
+        entries = ({} if self._clean else self._old.entries) | staged.finished()
+        if not self._clean:  # the newer value of an attribute wins, as that of an entry does
+            schema = replace(self._old.schema, attrs=self._old.schema.attrs | schema.attrs).merged(
+                schema
+            )
+        manifest = Manifest(entries, schema, secrets.token_hex(8))
+        commit(self._snapshot.directory, manifest, self._obsolete(staged))
 
 
-def save(
-    data: Mapping[Key, Any], parts: Key, directory: Path, sep: str, clean: bool, force: bool
-) -> None:
+def save(data: Mapping[Key, Value], directory: Path, sep: str, clean: bool, force: bool) -> None:
     check_separator(sep)
-    entries = storable(data)
+    entries, schema = storable(data), schema_of(data)
+    schema.to_json()  # refuses what it cannot hold, before the long part
     with staging(directory) as folder:
         saving = _Save(folder, sep, clean, force)
-        saving.begin(entries)
+        staged = saving.begin(entries)
         with progress("Saving", sum(len(c) for c in entries.values() if c.ndim)) as advance:
-            saving.append(entries, advance)
-        saving.commit(parts)
+            staged.append(entries, advance)
+        saving.commit(staged, schema)
 
 
 class Appender:
-    """Adds rows to a directory that `DSS.appender` opened."""
+    """Adds rows to a directory that `DSS.appender` opened, from any thread of its process."""
 
     def __init__(self, saving: _Save) -> None:
         self._saving: _Save | None = saving
-        self._keys: list[Key] = []
-        self._parts: Key = frozenset()
+        self._staged: Staged | None = None
+        self._schema = Schema()
+        self._owner, self._lock = os.getpid(), threading.Lock()
 
-    def append(self, batch: Any = (), /, **entries: Any) -> None:
+    def append(self, batch: Entries = (), /, **entries: Value) -> None:
         """Write one batch, given as a mapping or by keyword, with the keys of the first."""
-        saving = self._open()
-        columns = storable(as_columns(SKDict(batch, **entries)))
-        parts = self._parts | getattr(batch, "_parts", USUAL_PARTS)
-        if not part_tables(SKDict(columns), parts):
+        if os.getpid() != self._owner:
+            self._refuse_other_process()
+        values = SKDict(batch, **entries)
+        columns = storable(as_columns(values))
+        if not columns:
             raise ValueError("The batch has no entries.")
-        shared_keys({"the first batch": self._keys or columns, "this batch": columns})
-        self._saving = None  # a failure from here on leaves the entries out of step
-        if not self._keys:
-            saving.begin(columns)
-        saving.append(columns)
-        self._saving, self._keys, self._parts = saving, list(columns), parts
+        with self._lock:
+            saving, schema = self._open(), self._schema.merged(schema_of(batch))
+            parts = Parts({key: len(column) for key, column in columns.items()}, schema)
+            for keys in parts.sorted(columns).values():
+                common_length({key: columns[key] for key in keys})
+            if self._staged is not None:
+                shared_keys({"the first batch": self._staged.keys, "this batch": columns})
+            self._saving = None  # a failure from here on leaves the entries out of step
+            self._staged = self._staged or saving.begin(columns)
+            self._staged.append(
+                {k: v if isinstance(v, list) else columns[k] for k, v in values.items()}
+            )
+            self._saving, self._schema = saving, schema
 
     def _open(self) -> _Save:
         if self._saving is None:
             raise RuntimeError("This appender is finished, or an append failed. Open a new one.")
         return self._saving
+
+    def _refuse_other_process(self) -> NoReturn:
+        raise RuntimeError(
+            "Only the process that opened an appender can use it. Let the others return their "
+            "batches, and append those here."
+        )
+
+    def __reduce__(self) -> NoReturn:
+        self._refuse_other_process()
 
 
 @contextmanager
@@ -163,8 +212,10 @@ def appending(directory: Path, sep: str, clean: bool, force: bool) -> Iterator[A
         appender = Appender(_Save(folder, sep, clean, force))
         try:
             yield appender
-            if not appender._keys:
+            if os.getpid() != appender._owner:
+                appender._refuse_other_process()
+            if appender._staged is None:
                 raise ValueError(f"No batch was appended, so {directory} is left as it was.")
-            appender._open().commit(appender._parts)
+            appender._open().commit(appender._staged, appender._schema)
         finally:
             appender._saving = None

@@ -5,38 +5,42 @@ import secrets
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import cast
 
+import numpy as np
+
+from skds.arguments import PathLike
 from skds.columns.base import Column
+from skds.columns.convert import as_column
+from skds.columns.mapped import adopt
 from skds.columns.pages import mapping_of
-from skds.columns.ragged import Ragged
 from skds.columns.scattered import by_stretch, dealt_out, is_scattered
 from skds.keys import Key, name_of, shared_keys
+from skds.ops.tables import row_count
 from skds.progress import progress
-from skds.storage.npy import EntryWriter
-from skds.storage.reading import open_npy
-
-PathLike = str | os.PathLike[str]
-
-
-def as_path(path: PathLike) -> Path:
-    return Path(path).expanduser().absolute()
+from skds.skdict import Value
+from skds.storage.entries import EntryWriter
+from skds.storage.npy import open_npy
+from skds.storage.paths import as_path
+from skds.system import remove_when_closed
+from skds.values import Array
 
 
 def _remove(path: Path, owner: int) -> None:
     if os.getpid() == owner:  # a forked child only borrows the file
-        path.unlink(missing_ok=True)
+        remove_when_closed(path)
 
 
-def _mapped(path: Path) -> Any:
-    array = open_npy(path, mmap_mode="r+")
+def _mapped(path: Path) -> Array:
+    array = adopt(cast(np.memmap, open_npy(path, {"mmap_mode": "r+"})), is_scratch=True)
     weakref.finalize(mapping_of(array), _remove, path, os.getpid())
     return array
 
 
 def spill_batches(
-    batches: Iterable[Mapping[Key, Column]], folder: PathLike | None
+    batches: Iterable[Mapping[Key, Value]], folder: PathLike | None
 ) -> dict[Key, Column]:
     """Write batches end to end into scratch files, and map those."""
     parent = as_path(tempfile.gettempdir() if folder is None else folder)
@@ -46,24 +50,18 @@ def spill_batches(
     try:
         for batch in batches:
             shared_keys({"the first chunk": writers or batch, "a later one": batch})
-            for key, column in batch.items():
+            for key, value in batch.items():
                 if key not in writers:
                     stem = parent / f"{prefix}{len(writers)}"
-                    writers[key] = EntryWriter(
-                        key,
-                        column,
-                        stem.with_suffix(".npy"),
-                        stem.with_suffix(".offsets.npy"),
-                        mode=0o600,
-                    )
-                with progress(f"Writing {name_of(key)}", len(column)) as advance:
-                    writers[key].append(column, advance)
-        arrays = {key: list(map(_mapped, writer.paths)) for key, writer in writers.items()}
+                    writers[key] = EntryWriter(key, as_column(key, value), stem, mode=0o600)
+                with progress(f"Writing {name_of(key)}", row_count(value) or 0) as advance:
+                    writers[key].append(value, advance)
+        return {key: writer.column(_mapped) for key, writer in writers.items()}
     except BaseException:
         for path in parent.glob(f"{prefix}*"):
-            path.unlink(missing_ok=True)
+            with suppress(OSError):
+                path.unlink()
         raise
-    return {key: Ragged._unchecked(*a) if len(a) > 1 else a[0] for key, a in arrays.items()}
 
 
 def spill(key: Key, column: Column, folder: PathLike | None) -> Column:
@@ -74,7 +72,7 @@ def _spill_pieces(key: Key, pieces: Iterable[Column], folder: PathLike | None) -
     return spill_batches(({key: piece} for piece in pieces), folder)[key]
 
 
-def in_pieces(key: Key, column: Column, folder: PathLike | None) -> Iterator[Column]:
+def in_pieces(key: Key, column: Value, folder: PathLike | None) -> Iterator[Value]:
     """The rows of `column` in pieces that are quick to read, if need be through a scratch file."""
     if not is_scattered(column):
         yield column

@@ -88,7 +88,7 @@ def test_many_entries_under_a_low_descriptor_limit():
 
 @pytest.mark.parametrize("kind", [DSS.to_disk, DSS.lazy])
 def test_operations_work_in_bounded_chunks(kind, monkeypatch):
-    monkeypatch.setattr("skds.columns.base.CHUNK_BYTES", 1 << 18)
+    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 1 << 18)
     group = dict(x=np.ones((4000, 1000), "float32"), w=np.ones(4000))
     DSS(sig=group, bkg=group).to_npy("set")
     data = kind(DSSDisk.from_npy("set"))
@@ -116,11 +116,16 @@ def test_only_cold_reads_are_announced(has_hints, monkeypatch):
     monkeypatch.setattr(pages, "_HAS_HINTS", has_hints)
     monkeypatch.setattr(pages, "_page_runs", lambda *a: announced.append(a) or page_runs(*a))
     loader = DSSDisk.from_npy("set").loader(50_000)
-    faults = pages._disk_faults()
+    faults = pages.disk_faults()
     assert_aligned(DSS.concatenate(*loader))
-    if pages._disk_faults() == faults:
+    if pages.disk_faults() == faults:
         pytest.skip("this file system has no cold reads")
     assert bool(announced) == has_hints
     announced.clear()
     list(loader)
     assert not announced
+
+
+def test_a_pools_worker_can_return_a_set_on_disk():
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply_async(DSS.to_disk, [numbered(5000)]).get(60) == numbered(5000)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from helpers import SHARES, each_kind, numbered
 
-from skds import DSS, Ragged
+from skds import DSS, Ragged, SkdsWarning
 from skds.columns.lazy import Computed
 
 
@@ -73,7 +73,7 @@ def test_tags_complete():
 
 @each_kind
 def test_describe_agrees_with_numpy_across_chunks(kind, monkeypatch):
-    monkeypatch.setattr("skds.columns.base.CHUNK_BYTES", 200)
+    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 200)
     rng = np.random.default_rng(0)
     x, w = 1e9 + rng.normal(size=100), rng.normal(1, 1, 102)
     data = kind(DSS(x=np.append(x, [np.nan, -np.inf]), w=w, name=["a"] * 102))
@@ -131,3 +131,27 @@ def test_leaks(kind):
         ("train", "valid"): [0]
     }
     assert len(kind(data).leaks("y")) == 3
+
+
+def test_the_ratio_of_two_groups_or_classes():
+    data = DSS(sig=dict(pt=[0.5, 1.5, 1.5, 1.5]), bkg=dict(pt=[0.5, 1.5]))
+    for ax in (
+        data.plot_hist("pt", bins=[0, 1, 2], ratio=("sig", "bkg")),
+        data.fuse("bkg", "sig", label="y").plot_hist("pt", by="y", bins=[0, 1, 2], ratio=(1, 0)),
+    ):
+        assert ax.figure.axes[1].lines[0].get_ydata().tolist() == [0.5, 1.5]
+    with pytest.warns(SkdsWarning, match="no ratio"):
+        data.plot_hist("pt", ratio=("sig", "top"))
+
+
+def test_whole_numbers_get_whole_bins():
+    stairs = DSS(n=np.arange(300) % 5).plot_hist("n", density=False).patches[0].get_data()
+    assert (stairs.edges.tolist(), set(stairs.values)) == ([-0.5, 0.5, 1.5, 2.5, 3.5, 4.5], {60})
+
+
+def test_outliers_go_into_the_end_bins_and_are_counted():
+    values = np.r_[np.random.default_rng(0).normal(size=1000), 1e9, 1e9, -999]
+    ax = DSS(x=values).plot_hist("x", density=False)
+    heights = ax.patches[0].get_data().values
+    assert (heights.sum(), (heights > 0).sum() > 20) == (1003, True)
+    assert ("1 lower" in ax.get_title("left"), "2 higher" in ax.get_title("right")) == (True, True)

@@ -1,6 +1,7 @@
 import gc
 import threading
 import weakref
+from itertools import islice
 
 import numpy as np
 import psutil
@@ -194,3 +195,63 @@ def test_exporting_again_and_again_leaks_nothing():
     sources = [export() for _ in range(200)]
     assert (usage() - before <= [40e6, 2, 0]).all()  # the sources come to 400 MB
     assert sum(source() is not None for source in sources) == 0
+
+
+def test_chunks_give_the_loaders_rows_whatever_is_exported():
+    data = DSS(row=np.arange(5000), wide=np.zeros((5000, 100)))
+    exported = elements(data.dataset(64, 0, x="row", shuffle="chunks"))
+    assert flat(exported) == flat(rows_of(data.loader(64, rng=0, shuffle="chunks")))
+
+
+def test_batches_of_any_sizes_and_widths_cross_together():
+    reused = np.zeros(8, int)
+
+    def vary(batch, rng):
+        kept = batch["row"][rng.uniform(size=batch.blen) < 0.3]
+        reused[:] = batch["row"][0]
+        wide = np.tile(kept[:, None], rng.integers(4))
+        return {
+            "row": kept,
+            "wide": wide,
+            "jets": Ragged(kept, range(len(kept) + 1)),
+            "same": reused,
+        }
+
+    specs = {"wide": tf.TensorSpec([None, None], tf.int64)}
+    loader = numbered(800).loader(8, rng=0, transform=vary)
+    for ours, theirs in zip(
+        numbered(800).dataset(8, 0, transform=vary, specs=specs), loader, strict=False
+    ):
+        assert ours["jets"].to_list() == theirs["jets"].tolist()
+        assert all(np.array_equal(ours[name], theirs[name]) for name in ("row", "wide"))
+    batches = elements(numbered(800).dataset(8, x="same", shuffle=False, transform=vary))
+    assert [batch[0] for batch in batches] == list(range(0, 800, 8))
+
+
+def test_an_error_comes_after_the_batches_before_it():
+    process = {"row": lambda row: row + 0 // (int(row) - 12)}
+    batches = iter(numbered(99).dataset(1, x="row", shuffle=False, process=process))
+    assert [int(next(batches)[0]) for _ in range(12)] == list(range(12))
+    with pytest.raises(tf.errors.OpError, match="row 12"):
+        next(batches)
+
+
+@pytest.mark.parametrize("options", [{}, {"process": {"y": abs}}])
+def test_a_loaders_dataset_is_as_exact_as_its_loop(options):
+    def run(loader, passes):
+        for batch in islice((batch for _ in range(9) for batch in passes), 250):
+            rows = np.asarray(batch["row"])
+            loader.replay(rows[rows % 7 == 0])
+            yield rows.tolist(), loader.state_dict()
+
+    first, second = (numbered(402).loader(4, rng=0, **options) for _ in range(2))
+    assert list(run(first, first.dataset())) == list(run(second, second))
+
+
+def test_a_loaders_dataset_yields_to_a_newer_loop():
+    loader = numbered(400).loader(2, rng=0)
+    stale = iter(loader.dataset())
+    next(stale), next(stale)
+    assert list(loader) == list(numbered(400).loader(2, rng=0, initial_epoch=1))
+    with pytest.raises(tf.errors.OpError, match="newer loop"):
+        next(stale)

@@ -2,10 +2,10 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import SHARES, each_kind, flat, numbered
+from helpers import SHARES, each_kind, flat, numbered, run_python
 from sklearn.datasets import load_digits
 
-from skds import DSS, Buckets, DSSDisk, Stream, training_only
+from skds import DSS, Buckets, DSSDisk, SkdsWarning, Stream, training_only
 from skds.columns.buffers import aligned_empty
 
 each_route = pytest.mark.parametrize("stream", [False, True])
@@ -234,7 +234,78 @@ def test_mistakes_are_named():
         data.kfeed("x", "y", stream=False, workers=2)
 
 
+@each_route
+@pytest.mark.parametrize(("nest", "needs_model"), [(list, True), (as_dict, True), (as_dict, False)])
+def test_a_weight_for_one_output_leaves_the_other_alone(stream, nest, needs_model):
+    data, model = DSS(x=[[0.0]], y=dict(a=[[11.0]], z=[[2.0]]), w=[3.0]), ones_model(nest)
+    feed = data.kfeed("x", "y", {"a": "w"}, stream=stream, model=model if needs_model else None)
+    assert model.fit(**feed, verbose=0).history["loss"] == [31]
+
+
+@pytest.mark.parametrize("name", ["val", "validation"])
+def test_other_usual_names_validate(name):
+    assert (
+        len(numbered(10).split({"train": 0.7, name: 0.3}).kfeed("x", "y")["validation_data"][1])
+        == 3
+    )
+
+
+def test_a_seed_for_arrays_is_pointed_out():
+    with pytest.warns(SkdsWarning, match="stream=True"):
+        numbered(10).kfeed("x", "y", rng=0)
+
+
+def test_a_feed_with_callbacks_fitted_again_without_them_goes_on():
+    feed = numbered(24).kfeed("x", "y", stream=True, batch_size=4, steps_per_epoch=2, callbacks=[])
+    first = received(feed)["train"]
+    again = received(feed | {"callbacks": [], "epochs": 2})["train"]
+    assert sorted(flat(first + again)) == list(range(24))
+
+
+@each_route
+def test_the_model_gets_the_same_types_both_ways(stream):
+    model = keras.Sequential([keras.layers.Dense(1, None, True, "zeros", "ones")])
+    model.compile(keras.optimizers.SGD(0.0), "mae", metrics=[lambda y, p: keras.ops.mean(y - p)])
+    feed = DSS(x=np.zeros((2, 1)), y=np.full((2, 1), 3.0)).kfeed("x", "y", stream=stream)
+    assert model.fit(**feed, verbose=0).history["lambda"] == [2]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_other_back_ends(backend):
+    pytest.importorskip(backend)
+    code = """
+        import warnings, keras, numpy as np, skds
+        data = skds.DSS(x=np.zeros((12, 1)), y=np.arange(12.0), jets=[[1], []] * 6, text=["a"] * 12)
+        for steps in (1, 2):
+            model = keras.Sequential([keras.layers.Dense(1, None, True, "zeros")])
+            model.compile(keras.optimizers.SGD(0.0), "mae")
+            options = dict(shuffle=False, batch_size=1, steps_per_epoch=steps, epochs=3, verbose=0)
+            print(model.fit(**data.kfeed("x", "y", stream=True, **options)).history["loss"])
+        warnings.simplefilter("error", skds.SkdsWarning)
+        for name in ("jets", "text"):
+            try:
+                data.kfeed(name, "y")
+            except (TypeError, skds.SkdsWarning) as error:
+                print(type(error).__name__, "pad" in str(error), "encode" in str(error))
+    """
+    assert run_python(code, KERAS_BACKEND=backend).splitlines() == [
+        "[0.0, 1.0, 2.0]",
+        "[0.5, 2.5, 4.5]",
+        f"{'SkdsWarning' if backend == 'jax' else 'TypeError'} True False",
+        "TypeError False True",
+    ]
+
+
 class TestWhatTheExportReliesOn:
+    def test_a_map_can_run_on_the_calling_thread(self):
+        from tensorflow.python.data.ops.map_op import _MapDataset
+
+        doubled = _MapDataset(
+            tf.data.Dataset.range(2), lambda x: 2 * x, use_inter_op_parallelism=False
+        )
+        assert list(doubled.as_numpy_iterator()) == [0, 2]
+
     def test_rebatch_slices_a_block_and_keeps_the_tail(self):
         batches = tf.data.Dataset.from_tensors(np.arange(5)).rebatch(2)
         assert [batch.tolist() for batch in batches.as_numpy_iterator()] == [[0, 1], [2, 3], [4]]

@@ -104,7 +104,7 @@ def test_fuse_never_hides_a_misalignment():
 
 @each_kind
 def test_standardize_uses_weighted_train_statistics_only(kind, monkeypatch):
-    monkeypatch.setattr("skds.columns.base.CHUNK_BYTES", 999)
+    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 999)
     data = samples()["bkg"].split(SHARES, rng=0)
     data["valid", "x"] = data["valid", "x"] + 50
     x, w = data["train", "x"], data["train", "w"].astype(float)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import model_selection
 
-from skds import DSS, out_of_fold
+from skds import DSS, SkdsWarning, out_of_fold
 
 
 def test_ten_rows_are_always_eight_and_two():
@@ -133,3 +133,44 @@ def test_shuffle_over_keeps_groups_apart():
 def test_impossible_requests_say_why(shares, options, message):
     with pytest.raises(ValueError, match=message):
         numbered(10).split(shares, **options)
+
+
+def test_a_second_split_by_the_same_ids_needs_a_salt():
+    rest = DSS(id=np.arange(20_000)).split({"rest": 0.85, "test": 0.15}, ids="id")["rest"]
+    with pytest.warns(SkdsWarning, match="salt="):
+        rest.split(SHARES, ids="id")
+    shares = [rest.split(SHARES, ids="id", salt=salt)["valid"] for salt in (1, "other")]
+    assert [valid.blen / rest.blen for valid in shares] == pytest.approx([0.2, 0.2], abs=0.01)
+    assert np.isin(shares[0]["id"], shares[1]["id"]).mean() == pytest.approx(0.2, abs=0.03)
+
+
+def test_an_id_with_many_rows_is_no_cause_for_a_warning():
+    parts = DSS(id=np.r_[np.arange(100), np.zeros(5000, int)]).split(SHARES, ids="id")
+    assert max(parts["train"].blen, parts["valid"].blen) > 5000
+
+
+def test_classes_with_few_groups_fill_every_fold_in_order():
+    group = np.repeat(np.arange(10), 4)
+    folds = DSS(g=group, y=group % 5).folds(5, group="g", stratify="y", shuffle=False)
+    assert [fold["valid"].blen for fold in folds] == [8] * 5
+
+
+def test_a_small_group_is_empty_in_some_folds_by_id():
+    data = DSS(big=dict(id=np.arange(50)), small=dict(id=[0, 1, 2]), none=dict(id=[]))
+    folds = list(data.folds(5, ids="id", modulo=True, over=["big", "small", "none"]))
+    assert [fold["small", "valid"].blen for fold in folds] == [1, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("option", ["ids", "group"])
+def test_several_columns_are_one_id(option):
+    row = np.arange(3000)
+    data = DSS(run=row % 20, event=row % 31).split(SHARES, rng=0, **{option: ["run", "event"]})
+    assert not data.leaks("run", "event")
+    assert data.leaks("run")
+    assert data.leaks("event")
+
+
+def test_several_columns_are_one_class():
+    row = np.arange(300)
+    valid = DSS(a=row % 2, b=row % 3).split(SHARES, stratify=["a", "b"])["valid"]
+    assert np.bincount(valid["a"] * 3 + valid["b"]).tolist() == [10] * 6

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import numbered, rows_of
+from ml_dtypes import bfloat16
 
 from skds import DSS, Buckets, DSSDisk, DSSLazy, Ragged, Scaler, SKDict
 
@@ -67,6 +68,7 @@ def test_a_scaler_dict_loads():
     assert Scaler(**{"mean": [1.0, 2.0], "std": [2.0, 0.0]})([[3.0, 3.0]]).tolist() == [[1, 1]]
 
 
+@pytest.mark.filterwarnings("ignore:A split took rows")
 def test_pickles_open_with_their_classes_and_parts():
     stored = pickle.loads((HERE / "sets_1.pickle").read_bytes())
     assert stored["dict"] == SKDict(a=dict(b=1))
@@ -89,3 +91,25 @@ def test_a_pickled_reference_to_a_file_opens():
     arguments = Path("x.npy"), False, stamp, (1000,), np.dtype("int64"), 128, (8,)
     reopen = pickle.loads(b"cskds.columns.mapped\n_reopen\n.")
     assert reopen(*arguments).tolist() == list(range(1000))
+
+
+def format_2():
+    names = np.array(["é\0", None, b"\xff", ""], object)
+    table = DSS(
+        name=names, words=Ragged(names, [0, 1, 1, 3, 4]), level=np.arange(4).astype(bfloat16)
+    )
+    data = table.split({"fit": 0.75, "hold": 0.25}, shuffle=False)
+    data.attrs["unit"] = "GeV"
+    return data
+
+
+@pytest.mark.parametrize("cls", [DSS, DSSDisk, DSSLazy])
+def test_format_2_opens(cls):
+    for loaded in (
+        cls.from_npy(HERE / "format_2", verify=True),
+        cls.from_npz(HERE / "format_2.npz"),
+        cls.from_hdf5(HERE / "format_2.h5"),
+    ):
+        assert loaded == format_2()
+        assert (loaded.attrs, loaded.leaks()) == ({"unit": "GeV"}, {})
+        assert loaded["fit", "level"].dtype == bfloat16

@@ -1,3 +1,6 @@
+import tempfile
+from decimal import Decimal
+
 import awkward as ak
 import h5py
 import numpy as np
@@ -5,8 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import uproot
+from helpers import FORMATS, numbered, posix_only, round_trip, run_python
+from hypothesis import given
+from hypothesis import strategies as st
 
-from skds import DSS, DSSDisk, Ragged, StorageError
+from skds import DSS, DSSDisk, Ragged, SkdsWarning, StorageError
 
 
 def test_a_frame_goes_through_parquet_and_storage():
@@ -31,9 +37,10 @@ def test_a_frame_goes_through_parquet_and_storage():
 @pytest.mark.parametrize(
     "column",
     [
-        pd.array([1, None], "Int64"),
-        pd.array([True, None], "boolean"),
-        pd.Categorical(["a", None]),
+        pd.array([2**60 + 1, None], "Int64"),
+        [Decimal("0.12345678901234567891")] * 2,
+        pd.array(["a", "b"], pd.ArrowDtype(pa.dictionary(pa.int8(), pa.string(), ordered=True))),
+        pd.array([0, 1], pd.ArrowDtype(pa.timestamp("s", "UTC"))),
         pd.Categorical(["low", "high"], ["low", "high"], ordered=True),
         pd.date_range("2020", periods=2, tz="UTC"),
     ],
@@ -81,3 +88,134 @@ def test_a_file_of_another_kind_is_named(load, tmp_path):
     (tmp_path / "junk").write_text("junk")
     with pytest.raises(StorageError, match="junk"):
         load("junk")
+
+
+@pytest.mark.parametrize("cls", [DSS, DSSDisk])
+def test_hdf5_links_are_followed_and_what_is_left_is_named(cls):
+    with h5py.File("far.h5", "w") as file:
+        file["x"] = [3]
+    with h5py.File("links.h5", "w") as file:
+        file["a/x"] = [1]
+        file["hard"], file["soft"] = file["a/x"], h5py.SoftLink("/a")
+        file["far"], file["gone"] = h5py.ExternalLink("far.h5", "x"), h5py.SoftLink("/nowhere")
+        file["a/up"] = file["/"]
+        file["cells"] = np.array([file["hard"].ref], h5py.ref_dtype)
+    with pytest.warns(SkdsWarning, match="a/up .*cells .*gone "):
+        assert cls.from_hdf5("links.h5") == DSS(a=dict(x=[1]), soft=dict(x=[1]), hard=[1], far=[3])
+
+
+@pytest.mark.parametrize(
+    ("attribute", "reader"),
+    [
+        ("scale_factor", "xarray"),
+        ("_FillValue", "xarray"),
+        ("MATLAB_class", "mat73"),
+        ("pandas_type", "read_hdf"),
+    ],
+)
+def test_hdf5_conventions_are_named(attribute, reader):
+    with h5py.File("other.h5", "w") as file:
+        file["x"], file["plain"] = [1, 2], [np.nan]
+        file["x"].attrs[attribute], file["plain"].attrs["_FillValue"] = 2, np.nan
+    with pytest.warns(SkdsWarning, match=f", x is .*{reader}"):
+        assert DSS.from_hdf5("other.h5")["x"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("cls", [DSS, DSSDisk])
+def test_unusual_hdf5_datasets(cls):
+    with h5py.File("other.h5", "w") as file:
+        file.create_dataset("vectors", (2,), np.dtype("(3,)f4"))[...] = np.ones((2, 3))
+        file["nothing"] = h5py.Empty("f4")
+        file["names"], file["latin"] = (
+            ["a", "long"],
+            np.array([b"\xe9"], h5py.string_dtype("ascii")),
+        )
+        file["names"].attrs["dtype"] = "U1"
+        file["kinds"] = np.array([1, 0], h5py.enum_dtype({"a": 0, "b": 1}))
+        file.create_dataset("hits", (2,), h5py.vlen_dtype("i4"))[0] = [1, 2]
+        file["title"], file["count"] = "run", 3
+    expected = dict(vectors=np.ones((2, 3)), nothing=[], names=["a", "long"], latin=[b"\xe9"])
+    expected |= dict(kinds=[1, 0], hits=[[1, 2], []], title="run", count=3)
+    assert cls.from_hdf5("other.h5") == DSS(expected)
+
+
+def _hdf5(paths):
+    with h5py.File("other.h5", "w") as file:
+        for i, path in enumerate(paths):
+            file["/".join(path)] = [i]
+    return DSS.from_hdf5("other.h5")
+
+
+def _npz(paths):
+    np.savez("other.npz", **{"_".join(path): [i] for i, path in enumerate(paths)})
+    return DSS.from_npz("other.npz", sep="_")
+
+
+def _npy(paths):
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        for i, path in enumerate(paths):
+            np.save(f"{folder}/{'_'.join(path)}", [i])
+        return DSS.from_npy(folder)
+
+
+def _records(paths):
+    record = {}
+    for i, (outer, inner) in enumerate(paths):
+        record.setdefault(outer, {})[inner] = i
+    return DSS.from_uproot(ak.Array([record]))
+
+
+def _frame(paths):
+    return DSS.from_pandas(pd.DataFrame({path: [i] for i, path in enumerate(paths)}))
+
+
+@pytest.mark.parametrize("read", [_hdf5, _npz, _npy, _records, _frame])
+@given(st.lists(st.tuples(*[st.sampled_from("abc")] * 2), min_size=1, max_size=4, unique=True))
+def test_no_reader_makes_one_key_of_two_names(read, paths):
+    if len(set(map(frozenset, paths))) == len(paths):
+        assert read(paths) == DSS((path, [i]) for i, path in enumerate(paths))
+    else:
+        with pytest.raises(ValueError, match="both|Two columns"):
+            read(paths)
+
+
+def test_what_a_reader_leaves_out_is_named(tmp_path):
+    frame = pd.DataFrame({"id": [1]}, index=pd.Index([2], name="id"))
+    with pytest.warns(SkdsWarning, match="index level 'id'"):
+        DSS.from_pandas(frame)
+    numbered(1).to_npy("set")
+    (tmp_path / "set/LOUD.NPY").touch()
+    with pytest.warns(SkdsWarning, match="LOUD.NPY"):
+        DSS.from_npy("set")
+
+
+@posix_only
+@pytest.mark.parametrize("format", ["npz", "hdf5"])
+def test_a_link_and_a_mode_are_kept(format, tmp_path):
+    target = tmp_path / "target"
+    target.touch(0o600)
+    (tmp_path / FORMATS[format]).symlink_to(target)
+    round_trip(numbered(3), format)
+    assert getattr(DSS, f"from_{format}")(target) == numbered(3)
+    assert target.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "data.to_npz('a.npz')",
+        "data.to_hdf5('a.h5')",
+        "data.loader(1, process={'x': abs}, cache='a.h5')",
+    ],
+)
+def test_the_next_write_clears_what_a_killed_one_left(write, tmp_path):
+    code = f"""
+        import os, sys, skds
+        data = skds.DSS(x=[1, 2])
+        sys.addaudithook(lambda event, arguments: event == "os.rename" and os._exit(0))
+        {write}
+    """
+    run_python(code)
+    assert list(tmp_path.glob(".skds-*"))
+    numbered(1).to_npz("b.npz")
+    assert not list(tmp_path.glob(".skds-*"))

@@ -1,17 +1,21 @@
+import errno
 import json
+import os
 import shutil
+import stat
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import each_kind, numbered
+from helpers import FORMATS, assert_aligned, each_kind, numbered, posix_only, round_trip, run_python
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from skds import DSS, DSSDisk, Ragged, StorageError
 
-FORMATS = {"npy": "set", "npz": "set.npz", "hdf5": "set.h5"}
 AWKWARD_ARRAYS = {
     "big-endian": np.arange(6, dtype=">f8").reshape(3, 2),
     "fortran": np.asfortranarray(np.arange(6).reshape(3, 2)),
@@ -28,11 +32,6 @@ AWKWARD_ARRAYS = {
     "ragged": Ragged.from_rows([[1, 2], [], [3]]),
 }
 TAGS = ["Jet_pt", "a/b", "../x", "", 2017, "2017", "A", "a", "é", "x" * 300, ".", "nul", "\0"]
-
-
-def round_trip(data, format, cls=DSS):
-    getattr(data, f"to_{format}")(FORMATS[format])
-    return getattr(cls, f"from_{format}")(FORMATS[format])
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -136,8 +135,8 @@ def test_a_newer_or_escaping_manifest_is_refused():
     numbered(3).to_npy("set")
     path = Path("set/skds.json")
     text = path.read_text()
-    path.write_text(json.dumps(json.loads(text) | {"format": 2}))
-    with pytest.raises(StorageError, match="skds.json has format version 2"):
+    path.write_text(json.dumps(json.loads(text) | {"format": 99}))
+    with pytest.raises(StorageError, match="skds.json has format version 99"):
         DSS.from_npy("set")
     shutil.copy("set/row.npy", "outside.npy")
     path.write_text(text.replace('"row.npy"', '"../outside.npy"'))
@@ -189,3 +188,93 @@ def test_only_long_work_shows_progress(capsys, monkeypatch):
     monkeypatch.setattr("skds.progress.QUIET_SECONDS", 0)
     numbered(3).to_npy("set")
     assert "Saving" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("merges_first", [False, True])
+def test_a_changed_file_is_not_deleted_whatever_its_time(merges_first):
+    DSS(x=[1]).to_npy("set")
+    np.save("set/x.npy", [2])
+    os.utime("set/x.npy", (0, 0))
+    if merges_first:
+        DSS(more=[1]).to_npy("set", clean=False)
+    with pytest.raises(FileExistsError, match="x.npy"):
+        DSS(x=[3]).to_npy("set")
+
+
+@pytest.mark.parametrize("url", ["s3://bucket/set", Path("s3://bucket/set")])
+def test_a_url_never_becomes_a_local_folder(url, tmp_path):
+    for write in (numbered(1).to_npz, numbered(1).to_hdf5, numbered(1).to_disk, DSS.appender):
+        with pytest.raises(ValueError, match="local path"):
+            write(url)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("cls", [DSS, DSSDisk])
+@pytest.mark.parametrize("rows", [10**15, 5, -1])
+def test_a_header_that_does_not_fit_its_file(cls, rows):
+    Path("set").mkdir()
+    with Path("set/x.npy").open("wb") as file:
+        fields = {"descr": "<i8", "fortran_order": False, "shape": (rows,)}
+        np.lib.format.write_array_header_1_0(file, fields)
+        file.write(bytes(80))
+    with zipfile.ZipFile("set.npz", "w") as archive:
+        archive.write("set/x.npy", "x.npy")
+    with pytest.raises(StorageError, match="x.npy"):
+        cls.from_npy("set")
+    with pytest.raises(StorageError, match="{'x'}"):
+        cls.from_npz("set.npz")
+
+
+def test_any_damaged_field_of_a_manifest_is_a_storage_error():
+    data = DSS(jets=[["a"], []], x=[1, 2]).split({"p": 0.5, "q": 0.5})
+    (data | {"name": [None]}).to_npy("set")
+    path = Path("set/skds.json")
+    text = path.read_text()
+    for field in ("bytes", "sha256", "name", "files", "tags", "kind", "parts", "schema", "entries"):
+        for wrong in ({"a": 5}, 2.5):
+            swap = lambda item: item | {field: wrong} if field in item else item  # noqa: B023, E731
+            if (field, wrong) != ("schema", {"a": 5}):  # a newer field, which is no damage
+                path.write_text(json.dumps(json.loads(text, object_hook=swap)))
+                with pytest.raises(StorageError):
+                    DSS.from_npy("set")
+
+
+def test_only_a_new_kind_needs_the_new_format():
+    plain = numbered(10).split({"fit": 0.5, "hold": 0.5}) | {"jets": [["a"], []]}
+    for data, version in [(plain, 1), (plain | {"name": ["a", None]}, 2)]:
+        data.to_npy("set")
+        assert json.loads(Path("set/skds.json").read_text())["format"] == version
+
+
+def test_a_file_system_that_cannot_sync_a_directory(monkeypatch):
+    def fsync(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert round_trip(numbered(3), "npy") == round_trip(numbered(3), "npz") == numbered(3)
+
+
+def test_threads_may_append():
+    with DSS.appender("set") as out, ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda i: out.append(numbered(100, 100 * i)), range(40)))
+    assert sorted(DSS.from_npy("set")["row"]) == list(range(4000))
+    assert_aligned(DSS.from_npy("set"))
+
+
+@posix_only
+def test_other_processes_may_not_append():
+    code = """
+        import multiprocessing, skds
+        def add(i):
+            out.append(x=[i])
+        forks = multiprocessing.get_context("fork")
+        try:
+            with skds.DSS.appender("set") as out, forks.Pool(2) as pool:
+                out.append(x=[0])
+                pool.map(add, range(4))
+        except RuntimeError as error:
+            print(error)
+    """
+    assert "Only the process that opened" in run_python(code)
+    assert not Path("set/skds.json").exists()

@@ -1,0 +1,118 @@
+"""Time and memory at one and at ten times the rows, groups, classes and chained steps."""
+
+import time
+import tracemalloc
+from collections import deque
+
+import numpy as np
+
+from skds import DSS, Buckets, Ragged
+
+SHARES = {"train": 0.8, "valid": 0.2}
+RNG = np.random.default_rng(0)
+
+
+def consume(batches):
+    deque(batches, maxlen=0)
+
+
+def over_groups(verb):
+    def prepare(count):
+        names = [f"g{i}" for i in range(count)]
+        data = DSS((name, {"x": np.zeros((50, 4)), "w": np.ones(50)}) for name in names)
+        return lambda: verb(data, names)
+
+    return prepare
+
+
+def batch_of_a_fuse(count):
+    fused = over_groups(lambda data, names: data.lazy().fuse(*names))(count)()
+    rows = RNG.integers(fused.blen, size=256)
+    return lambda: fused.take(rows).load()
+
+
+def chained(step):
+    def prepare(count):
+        def work():
+            data = DSS(x=np.arange(20_000.0), w=np.ones(20_000)).lazy()
+            for _ in range(count):
+                data = step(data)
+            data.load()
+
+        return work
+
+    return prepare
+
+
+def buckets(count):
+    data = DSS(y=np.arange(200_000) % count)
+    return lambda: consume(data.loader(256, sampler=Buckets("y")))
+
+
+def text_groups(count):
+    data = DSS(id=np.frombuffer(RNG.bytes(18 * count).hex().encode(), "S36").astype("U36")).lazy()
+    return lambda: data.split(SHARES, group="id", rng=0)
+
+
+def uneven(verb):
+    def prepare(count):
+        lengths = np.repeat([1, 100_000], [count, count * 3 // 20_000])
+        data = DSS(jets=Ragged(np.ones(lengths.sum(), "f4"), np.r_[0, lengths.cumsum()]))
+        data = data.to_disk()
+        return lambda: verb(data)
+
+    return prepare
+
+
+def wide_chunks(count):
+    data = DSS(x=np.broadcast_to(np.int8(0), (count, 3_000_000)))
+    return lambda: consume(data.loader(4, shuffle="chunks"))
+
+
+WORK = [
+    ("fuse", 300, "groups", over_groups(lambda d, names: d.fuse(*names, label="y"))),
+    ("split", 300, "groups", over_groups(lambda d, names: d.split(SHARES, over=names))),
+    ("balanced", 300, "groups", over_groups(lambda d, names: d.balanced(*names, weight="w"))),
+    ("map", 300, "groups", over_groups(lambda d, names: d.map(len, names))),
+    ("a batch of a lazy fuse", 500, "groups", batch_of_a_fuse),
+    ("lazy split and fuse", 14, "steps", chained(lambda d: d.split(SHARES).fuse(*SHARES))),
+    ("lazy shuffle and stack", 30, "steps", chained(lambda d: d.shuffle().stack(["x"]))),
+    ("an epoch of `Buckets`", 1000, "classes", buckets),
+    ("split by 36-character groups", 200_000, "rows", text_groups),
+    ("`map_chunks`, a few huge rows", 200_000, "rows", uneven(lambda d: d.map_chunks(lambda c: c))),
+    ("`take`, a few huge rows", 200_000, "rows", uneven(lambda d: d.take(np.arange(d.blen)))),
+    (
+        "a loader, a few huge rows",
+        200_000,
+        "rows",
+        uneven(lambda d: consume(d.loader(16, shuffle=False))),
+    ),
+    ('`"chunks"`, rows of 3 MB', 40, "rows", wide_chunks),
+]
+
+
+def measured(work):
+    """The best of three times, and the peak of what Python and numpy allocate in a fourth run."""
+    seconds = []
+    for _ in range(3):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return min(seconds), f"{min(seconds) * 1000:.3g} ms, {peak / 1e6:.0f} MB".replace(
+        "e+03 ms", " s"
+    )
+
+
+def run(folder):
+    for work, count, unit, prepare in WORK:
+        (few, small), (many, large) = (measured(prepare(n)) for n in (count, 10 * count))
+        yield (
+            work,
+            f"{count:,} and ten times the {unit}",
+            f"{small}; {large}",
+            f"{many / few:.1f}x the time",
+        )

@@ -1,0 +1,1 @@
+"""The stages behind every way of getting batches: plan, read, cut, process and collate."""

@@ -1,0 +1,133 @@
+"""The stages that read and cut: many batches in one block, a little ahead of their use."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from itertools import chain, islice, repeat, starmap
+from typing import NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from skds.columns.base import Block, Column, is_even, read, row_bytes, run_slices
+from skds.columns.reading import bytes_together, read_together, within_budget
+from skds.engine.schedule import Job, growing_runs
+from skds.keys import Key
+from skds.randomness import Rng
+from skds.values import Array
+
+_FIRST_BLOCK_BYTES = 256 << 10
+BLOCK_BYTES = 16 << 20
+_THREADS = 2
+
+Batch: TypeAlias = dict[Key, Block]
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+class Bundle(NamedTuple):
+    """The batches of one job, end to end."""
+
+    job: Job
+    values: Batch
+
+    def pairs(self) -> Iterator[Iterable[tuple[Key, Block]]]:
+        """Each batch, as its keys and values."""
+        if self.job.batches == 1:
+            return iter([self.values.items()])
+        pieces = (_pieces(values, self.job.batches) for values in self.values.values())
+        return map(zip, repeat(list(self.values)), zip(*pieces, strict=True))
+
+    def cut(self) -> Iterator[Batch]:
+        return map(dict, self.pairs())
+
+
+def batches_in(bundles: Iterable[Bundle]) -> Iterator[Batch]:
+    return chain.from_iterable(map(Bundle.cut, bundles))
+
+
+def _pieces(values: Block, count: int) -> Iterable[Block]:
+    size = len(values) // count
+    if type(values) is np.ndarray:
+        return values.reshape(count, size, *values.shape[1:])
+    return (read(values, rows) for rows in run_slices(len(values), size))
+
+
+def block_batches(columns: Mapping[Key, Column], batch_size: int) -> tuple[int, int]:
+    """How many batches the first block has, and the largest."""
+    batch_bytes = batch_size * (8 + sum(map(row_bytes, columns.values())))
+    return max(1, _FIRST_BLOCK_BYTES // batch_bytes), max(1, BLOCK_BYTES // batch_bytes)
+
+
+def bounded(columns: Mapping[Key, Column], jobs: Iterator[Job]) -> Iterator[Job]:
+    """Divide any job whose rows are much larger than the average that it was sized by."""
+    each = list(columns.values())
+
+    def divided(job: Job) -> Iterator[Job]:
+        def size_of(start: int, stop: int) -> int:
+            return bytes_together(each, job.part(start, stop).rows)
+
+        return (job.part(*ends) for ends in within_budget(0, job.batches, size_of, BLOCK_BYTES))
+
+    return jobs if all(map(is_even, each)) else chain.from_iterable(map(divided, jobs))
+
+
+def gather(columns: Mapping[Key, Column], job: Job) -> Bundle:
+    return Bundle(
+        job, dict(zip(columns, read_together(list(columns.values()), job.rows), strict=True))
+    )
+
+
+def gather_ahead(columns: Mapping[Key, Column], jobs: Iterator[Job]) -> Iterator[Bundle]:
+    """The jobs' bundles in order. Threads start only if a second one is asked for."""
+    yield from (gather(columns, job) for job in islice(jobs, 1))
+    yield from on_threads(partial(gather, columns), jobs, _THREADS, _THREADS)
+
+
+def refuse_fork(owner: int) -> None:
+    if os.getpid() != owner:
+        raise RuntimeError(
+            "This loop began in the parent of a forked process, and its threads and workers stayed "
+            "there. Start a new loop here; state_dict() and load_state_dict() carry the position."
+        )
+
+
+def on_threads(
+    func: Callable[[A], B], items: Iterable[A], count: int, ahead: int
+) -> Generator[B, None, None]:
+    """As ``map``, working on `ahead` more items than were asked for."""
+    threads, owner = ThreadPoolExecutor(count, "skds"), os.getpid()
+    pending: deque[Future[B]] = deque()
+    try:
+        for item in items:
+            pending.append(threads.submit(func, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+                refuse_fork(owner)
+        while pending:
+            refuse_fork(owner)
+            yield pending.popleft().result()
+    finally:
+        # No waiting: the garbage collector may run this on one of those very threads.
+        if os.getpid() == owner:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+
+def endless_rows(count: int, batch_size: int, rng: Rng) -> Iterator[Array]:
+    """Successive permutations as matrices of whole batches. None is drawn before it is needed."""
+    order = np.arange(0)
+    while True:
+        fresh = [rng.permutation(count) for _ in range(-((len(order) - batch_size) // count))]
+        order = np.concatenate([order, *fresh])
+        used = len(order) - len(order) % batch_size
+        yield order[:used].reshape(-1, batch_size)
+        order = order[used:].copy()
+
+
+def endless_batches(columns: Mapping[Key, Column], laps: Iterator[Array]) -> Iterator[Batch]:
+    for lap in laps:
+        whole = Job(lap.ravel(), len(lap))
+        runs = growing_runs(0, len(lap), *block_batches(columns, lap.shape[1]))
+        jobs = bounded(columns, starmap(whole.part, runs))
+        yield from batches_in(gather_ahead(columns, jobs))

@@ -1,0 +1,178 @@
+"""Applying one function to tasks, in order: inline, on threads, or in worker processes.
+
+Workers are fresh interpreters: a fork is unsafe once TensorFlow runs, and multiprocessing's spawn
+would run the user's script again.
+"""
+
+import os
+import subprocess
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import cycle, islice
+from typing import Any, Generic, NamedTuple
+
+import cloudpickle
+
+from skds.caution import warn
+from skds.engine.bundles import A, B, on_threads, refuse_fork
+from skds.engine.channel import Channel
+from skds.engine.fingerprints import digest
+from skds.engine.worker_main import Failure
+from skds.system import kill_apart, start_apart
+
+_TASKS_AHEAD = 2
+_CHECK_SECONDS = 0.2
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[2:]; from skds.engine.worker_main import serve; "
+    "serve(*map(int, sys.argv[1].split()))"
+)
+
+
+class _Worker(NamedTuple):
+    process: subprocess.Popen[bytes]
+    channel: Channel
+
+    @classmethod
+    def start(cls) -> "_Worker":
+        ours, theirs = Channel.pair(_TASKS_AHEAD)
+        numbers = " ".join(map(str, [os.getpid(), *theirs.handles]))
+        command = [sys.executable, "-u", "-c", _PROGRAM, numbers, *map(str, sys.path)]
+        with theirs.pipe:
+            process = start_apart(command, theirs.handles, {"OMP_NUM_THREADS": "1", **os.environ})
+        return cls(process, ours)
+
+    def death(self) -> RuntimeError:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(1)
+        return RuntimeError(
+            f"The worker process {self.process.pid} died with the exit code "
+            f"{self.process.returncode} (-9 often means that memory ran out). Pass workers=0 to "
+            "run the same code in this process."
+        )
+
+
+def _stop(workers: list[_Worker], owner: int) -> None:
+    if os.getpid() != owner:
+        return
+    for process, channel in workers:
+        if process.returncode is None:
+            kill_apart(process.pid)
+        process.wait()
+        channel.close()
+
+
+class _Crew:
+    """Some worker processes, and the pickled function that each was last given."""
+
+    def __init__(self, count: int) -> None:
+        self.workers: list[_Worker] = []
+        self.owner = os.getpid()
+        self._given: dict[_Worker, bytes] = {}
+        self.stop = weakref.finalize(self, _stop, self.workers, self.owner)
+        for _ in range(count):
+            self.workers.append(_Worker.start())
+
+    def give(self, worker: _Worker, slot: int, work: bytes, task: object) -> None:
+        self._check()
+        is_known = self._given.get(worker) is work
+        self._given[worker] = work
+        try:
+            worker.channel.send(slot, (None if is_known else work, task))
+        except ConnectionError:
+            raise worker.death() from None
+
+    def result(self, worker: _Worker) -> Any:
+        self._check()
+        try:
+            while not worker.channel.pipe.poll(_CHECK_SECONDS):
+                self._check()
+            _, result = worker.channel.receive()
+        except (ConnectionError, EOFError):
+            raise worker.death() from None
+        if isinstance(result, Failure):
+            raise result.error from result.cause
+        return result
+
+    def _check(self) -> None:
+        refuse_fork(self.owner)
+        if not self.stop.alive:
+            raise RuntimeError("The loader was closed during this loop. Start a new loop.")
+        for worker in self.workers:
+            if worker.process.poll() is not None:
+                raise worker.death()
+
+
+class Pool(Generic[A, B]):
+    """Maps `work` over tasks. Processes outlast a finished loop, but not an unfinished one."""
+
+    def __init__(self, work: Callable[[A], B], workers: int, threads: int) -> None:
+        self._work, self._workers, self._threads = work, workers, threads
+        self._idle: list[_Crew] = []
+        self._crews: weakref.WeakSet[_Crew] = weakref.WeakSet()
+        self._sent, self._described = b"", ""
+
+    def map(self, tasks: Iterator[A]) -> Iterator[B]:
+        if self._threads:
+            return on_threads(self._work, tasks, self._threads, _TASKS_AHEAD * self._threads)
+        return self._in_workers(tasks) if self._workers else (self._work(task) for task in tasks)
+
+    def _in_workers(self, tasks: Iterator[A]) -> Iterator[B]:
+        work, crew = self._pickled(), self._crew()
+        slots = [(worker, slot) for slot in range(_TASKS_AHEAD) for worker in crew.workers]
+        assigned = zip(tasks, cycle(slots))
+        waiting: deque[_Worker] = deque()
+        finished = False
+
+        def hand_out(count: int) -> None:
+            for task, (worker, slot) in islice(assigned, count):
+                crew.give(worker, slot, work, task)
+                waiting.append(worker)
+
+        try:
+            hand_out(len(slots))
+            while waiting:
+                result = crew.result(waiting.popleft())
+                hand_out(1)
+                if finished := not waiting:  # Keras never asks past the last batch
+                    self._idle.append(crew)
+                yield result
+        finally:
+            if not finished:
+                crew.stop()
+
+    def _pickled(self) -> bytes:
+        """The function as it is now, since a setting that it reads may have changed."""
+        try:
+            pickled = cloudpickle.dumps(self._work)
+        except Exception as error:
+            raise TypeError(
+                f"process and transform cannot be sent to workers: {error}. Open files and the "
+                "like inside the function, or pass workers=0."
+            ) from error
+        before = self._described
+        with suppress(Exception):  # it may use something opaque
+            self._described = digest(self._work)
+        if pickled != self._sent:
+            self._sent = pickled
+        elif before != self._described:
+            warn(
+                "A module's variable that process or transform reads has changed, but workers "
+                "import their own copy of that module. Keep the setting on an object that you "
+                "pass as the function, or use threads=."
+            )
+        return self._sent
+
+    def _crew(self) -> _Crew:
+        if self._idle and self._idle[-1].owner == os.getpid():
+            return self._idle.pop()
+        crew = _Crew(self._workers)
+        self._crews.add(crew)
+        return crew
+
+    def close(self) -> None:
+        self._idle.clear()
+        for crew in list(self._crews):
+            crew.stop()

@@ -1,0 +1,218 @@
+"""Ways of drawing rows other than each once."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skds.arguments import MOST_BINS, whole_number
+from skds.columns.base import read
+from skds.columns.checks import numeric, weight_column
+from skds.engine.orders import across
+from skds.keys import ByKey, Key, KeyLike, listing, show
+from skds.ops.apportion import largest_remainder
+from skds.ops.labels import class_columns, factorize, rows_by_code
+from skds.ops.tables import table_of
+from skds.randomness import Purpose, stream
+from skds.skdict import SKDict, Value
+from skds.values import Array
+
+if TYPE_CHECKING:
+    from skds.sets.kinds import DSS
+
+_SHORTEST_LAP = 4096
+
+
+class Sampler(Protocol):
+    """What the `sampler` option of `DSS.loader` accepts.
+
+    Examples
+    --------
+    >>> class ShortestFirst:
+    ...     def bind(self, data, batch_size, seed):
+    ...         rows = np.argsort(data["length"])
+    ...         return lambda epoch: rows
+    >>> next(iter(DSS(length=[9, 2, 5]).loader(2, sampler=ShortestFirst())))["length"]
+    array([2, 5])
+    """
+
+    def bind(self, data: "DSS", batch_size: int, seed: int) -> Callable[[int], Iterable[int]]:
+        """Return a function from an epoch's number to its row numbers, in order.
+
+        The rows must depend on the seed and the epoch alone, and be equally many in each epoch.
+        """
+
+
+def _labels(data: SKDict, name: KeyLike) -> tuple[Key, Array]:
+    key, column = table_of(data).column(name)
+    return key, read(class_columns({key: column})[key])
+
+
+def _cycled(rows: Array, seed: int, bucket: int, epoch: int, count: int) -> Array:
+    """An epoch's `count` draws from `rows`, which come in one fresh order after another."""
+    copies = np.broadcast_to(rows, (-(-_SHORTEST_LAP // len(rows)), len(rows)))
+
+    def lap(number: int) -> Array:
+        return stream(seed, Purpose.BUCKET, bucket, number).permuted(copies, axis=1).ravel()
+
+    return across(lap, copies.size, epoch * count, (epoch + 1) * count).copy()  # lets the lap go
+
+
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    """Draw evenly from buckets of rows, going through each bucket before any of it repeats.
+
+    An epoch has as many rows as the set. Empty buckets are skipped.
+
+    Parameters
+    ----------
+    by : key
+        The column whose values, or bins, are the buckets.
+    bins : int or array, optional
+        A number of equal bins over the column's range, or bin edges that cover it.
+    like : set or array, optional
+        Give each bucket the share that it has in this other data.
+
+    Examples
+    --------
+    >>> data = DSS(y=[0] * 90 + [1] * 10)
+    >>> int(next(iter(data.loader(20, sampler=Buckets("y"))))["y"].sum())
+    10
+    """
+
+    by: KeyLike
+    bins: ArrayLike | None = None
+    like: ByKey[Value] | ArrayLike | None = None
+
+    def bind(self, data: "DSS", batch_size: int, seed: int) -> Callable[[int], Array]:
+        """See `Sampler`."""
+        key, values = _labels(data, self.by)
+        bucket_of = self._binning(key, values)
+        names, codes = factorize(key, bucket_of(values))
+        shares = np.ones(len(names))
+        if self.like is not None:
+            like = self.like if isinstance(self.like, Mapping) else {key: self.like}
+            others, counts = np.unique(bucket_of(_labels(SKDict(like), key)[1]), return_counts=True)
+            count_of = dict(zip(others.tolist(), counts, strict=True))
+            shares = np.array([count_of.get(name, 0) for name in names.tolist()])
+            if not shares.any():
+                raise ValueError(f"like= has no row in any bucket of {show(key)}.")
+        sizes = largest_remainder(len(codes), shares).tolist()
+        buckets = rows_by_code(codes, len(names))
+
+        def order(epoch: int) -> Array:
+            rng = stream(seed, Purpose.ORDER, epoch)
+            drawn = [_cycled(buckets[i], seed, i, epoch, n) for i, n in enumerate(sizes)]
+            # Spread evenly, so that every batch has the shares and not just the epoch.
+            times = [(np.arange(n) + rng.uniform(size=n)) / max(n, 1) for n in sizes]
+            return np.concatenate(drawn)[np.argsort(np.concatenate(times), kind="stable")]
+
+        return order
+
+    def _binning(self, key: Key, values: Array) -> Callable[[Array], Array]:
+        if self.bins is None:
+            return np.asarray
+        if not np.isfinite(read(numeric(key, values))).all():
+            raise ValueError(f"{show(key)} holds NaN or infinity, which is in no bin.")
+        if isinstance(self.bins, int | np.integer):
+            whole_number("bins", self.bins, 1, MOST_BINS)
+        edges = np.histogram_bin_edges(values, self.bins)
+
+        def bucket_of(numbers: Array) -> Array:
+            inside = (edges[0] <= numbers) & (numbers <= edges[-1])
+            return np.where(inside, np.digitize(numbers, edges[1:-1]), -1)
+
+        if outside := int((bucket_of(values) < 0).sum()):
+            raise ValueError(
+                f"{outside} values of {show(key)} lie outside the bins from {edges[0]} to "
+                f"{edges[-1]}. Widen the bins, or take() the rows inside."
+            )
+        return bucket_of
+
+
+@dataclass(frozen=True)
+class Quotas:
+    """Put a fixed number of rows of each group in every batch.
+
+    Each group is gone through before any of it repeats. An epoch has as many batches as the set
+    would fill.
+
+    Parameters
+    ----------
+    by : key
+        The column that names each row's group.
+    counts : mapping
+        From a value of that column to its rows in a batch; they sum to the batch size. Other
+        values are never drawn.
+
+    Examples
+    --------
+    >>> data = DSS(y=[0] * 90 + [1] * 10)
+    >>> {int(batch["y"].sum()) for batch in data.loader(8, sampler=Quotas("y", {0: 5, 1: 3}))}
+    {3}
+    """
+
+    by: KeyLike
+    counts: ByKey[int]
+
+    def bind(self, data: "DSS", batch_size: int, seed: int) -> Callable[[int], Array]:
+        """See `Sampler`."""
+        key, values = _labels(data, self.by)
+        names, codes = factorize(key, values)
+        groups = dict(zip(names.tolist(), rows_by_code(codes, len(names)), strict=True))
+        for name, count in self.counts.items():
+            if whole_number(f"The quota of {name!r}", count, 0) and name not in groups:
+                raise ValueError(
+                    f"{show(key)} has no row with the value {name!r}, only "
+                    f"{listing(map(repr, groups))}. Mend the quotas."
+                )
+        if sum(self.counts.values()) != batch_size:
+            raise ValueError(f"The quotas {self.counts} must sum to the batch size {batch_size}.")
+        steps = -(-len(codes) // batch_size)
+        draws = [
+            (rows, i, steps * self.counts[name])
+            for i, (name, rows) in enumerate(groups.items())
+            if self.counts.get(name)
+        ]
+
+        def order(epoch: int) -> Array:
+            drawn = [_cycled(rows, seed, i, epoch, n).reshape(steps, -1) for rows, i, n in draws]
+            return stream(seed, Purpose.ORDER, epoch).permuted(np.hstack(drawn), axis=1).ravel()
+
+        return order
+
+
+@dataclass(frozen=True)
+class Proportional:
+    """Draw rows with replacement, each in proportion to its weight.
+
+    An epoch has as many rows as the set.
+
+    Parameters
+    ----------
+    weight : key
+        A column of weights, none of them negative.
+
+    Examples
+    --------
+    >>> data = DSS(x=[1, 2, 3], w=[0.0, 5.0, 0.0])
+    >>> next(iter(data.loader(3, sampler=Proportional("w"))))["x"]
+    array([2, 2, 2])
+    """
+
+    weight: KeyLike
+
+    def bind(self, data: "DSS", batch_size: int, seed: int) -> Callable[[int], Array]:
+        """See `Sampler`."""
+        key, column = table_of(data).column(self.weight)
+        weights = read(weight_column(key, column)).astype(np.float64)
+        if weights.ndim != 1 or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
+            raise ValueError(
+                f"{show(key)} must hold one finite weight a row, none negative and not all zero. "
+                "Draw by their absolute values, and keep the signs as the training weights."
+            )
+        weights /= weights.sum()
+        count = len(weights)
+        return lambda epoch: stream(seed, Purpose.ORDER, epoch).choice(count, count, p=weights)

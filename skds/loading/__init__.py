@@ -1,1 +1,0 @@
-"""The engine behind every way of getting batches: choose rows, gather them, process them."""

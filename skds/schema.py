@@ -1,0 +1,177 @@
+"""What a set knows beside its entries: the parts that were declared, and its attributes."""
+
+import copy
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeVar
+
+from skds.arguments import Json
+from skds.caution import warn
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, renamed, sorted_tags
+from skds.skdict import Entries, SKDict, Value
+from skds.values import same_value
+
+USUAL_PARTS: Key = frozenset({"train", "valid", "validation", "val", "test"})
+
+_Kind = TypeVar("_Kind", bound=SKDict)
+
+
+class Seams(NamedTuple):
+    """The first few rows of a part that did not follow the row before them in the source."""
+
+    rows: int  # of the part, when it was made
+    places: list[int]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """It follows a set through every verb and format. `skds.ops.tables` applies it."""
+
+    declared: Key = EVERYTHING
+    # Declared parts whose tags were selected away. Like the usual names, they may come back.
+    former: Key = EVERYTHING
+    seams: Mapping[Key, Seams] = field(default_factory=dict)
+    attrs: dict[str, Value] = field(default_factory=dict)
+
+    @property
+    def part_names(self) -> Key:
+        return USUAL_PARTS | self.former | self.declared
+
+    def declaring(self, tags: Key, seams: Mapping[Key, Seams] | None = None) -> "Schema":
+        return replace(self, declared=self.declared | tags, seams={**self.seams, **(seams or {})})
+
+    def derived(self, keys: Iterable[Key], selected: Key = EVERYTHING) -> "Schema":
+        """The schema of another set, with these `keys`, that comes from this one's."""
+        used = EVERYTHING.union(*keys) if self.declared or self.seams else EVERYTHING
+        seams = {part - selected: seams for part, seams in self.seams.items()}
+        return replace(
+            self,
+            declared=self.declared & used,
+            former=self.former | (self.declared - used),
+            seams={part: found for part, found in seams.items() if part <= used},
+            attrs=copy.deepcopy(self.attrs),
+        )
+
+    def renaming(self, names: ByKey[KeyLike]) -> "Schema":
+        seams = {renamed(part, names): seams for part, seams in self.seams.items()}
+        single = {
+            old: new for old, new in names.items() if len(renamed(frozenset({old}), names)) < 2
+        }
+        return replace(self, declared=renamed(self.declared, single), seams=seams)
+
+    def merged(self, other: "Schema", under: Key = EVERYTHING) -> "Schema":
+        clashes = [n for n, v in other.attrs.items() if not same_value(self.attrs.get(n, v), v)]
+        if clashes:
+            warn(
+                f"The sets differ in the attrs {listing(map(repr, clashes))}; the first one's stay."
+            )
+        added = {name: value for name, value in other.attrs.items() if name not in self.attrs}
+        # Seams are kept by part, so those of an unsplit set need a part to come under.
+        seams = {part or under & self.part_names: found for part, found in other.seams.items()}
+        return replace(
+            self,
+            declared=self.declared | other.declared,
+            former=self.former | other.former,
+            seams={
+                **self.seams,
+                **{part: found for part, found in seams.items() if part or not under},
+            },
+            attrs=self.attrs | copy.deepcopy(added),
+        )
+
+    def to_json(self) -> dict[str, Json]:
+        """Only the fields that are not empty."""
+        _refuse_other_than_json(self.attrs)
+        content: dict[str, Json] = {
+            "parts": _plain(self.declared),
+            "seams": [[_plain(part), *seams] for part, seams in self.seams.items()],
+            "attrs": self.attrs,
+        }
+        return {name: value for name, value in content.items() if value}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Schema":
+        seams = {
+            frozenset(part): Seams(int(rows), list(map(int, places)))
+            for part, rows, places in content.get("seams", [])
+        }
+        declared = frozenset(content.get("parts", []))
+        return cls(declared, seams=seams, attrs=dict(content.get("attrs", {})))
+
+
+def _plain(tags: Key) -> list[Any]:
+    return [tag.item() if hasattr(tag, "item") else tag for tag in sorted_tags(tags)]
+
+
+def is_json(value: object) -> bool:
+    try:
+        return _has_text_keys(value) and bool(json.dumps(value))
+    except (TypeError, ValueError, RecursionError):
+        return False
+
+
+def _refuse_other_than_json(attrs: Mapping[str, object]) -> None:
+    for name, value in attrs.items():
+        if not is_json({name: value}):
+            raise TypeError(
+                f"attrs[{name!r}] holds {value!r:.60}, which JSON would not give back. Use text, "
+                "numbers, booleans, None, lists, and dicts with text keys."
+            )
+
+
+def _has_text_keys(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(name, str) and _has_text_keys(item) for name, item in value.items())
+    return not isinstance(value, list | tuple) or all(map(_has_text_keys, value))
+
+
+class Described(SKDict):
+    """An `SKDict` with a schema."""
+
+    _schema: Schema | None = None  # a batch has none until it is asked for one
+
+    @property
+    def attrs(self) -> dict[str, Value]:
+        """A dict of JSON values that follows the set through its methods and every format.
+
+        Examples
+        --------
+        >>> data = DSS(x=[1, 2])
+        >>> data.attrs["unit"] = "GeV"
+        >>> data.shuffle().attrs
+        {'unit': 'GeV'}
+        """
+        self._schema = schema_of(self)
+        return self._schema.attrs
+
+    @attrs.setter
+    def attrs(self, attrs: Mapping[str, Value]) -> None:
+        self._schema = replace(schema_of(self), attrs=dict(attrs))
+
+    def _recast(self, kind: type[_Kind], entries: Entries, selected: Key = EVERYTHING) -> _Kind:
+        new = super()._recast(kind, entries, selected)
+        if isinstance(new, Described) and new._schema is not None:
+            new._schema = new._schema.derived(new, selected)
+        return new
+
+    def _inherit(self, source: SKDict, under: Key) -> None:
+        if isinstance(source, Described) and source._schema is not None:
+            self._schema = schema_of(self).merged(schema_of(source), under)
+
+    def _with(self, schema: Schema, entries: Entries) -> Self:
+        """A set like this one, with other entries and another schema."""
+        new = self._like()
+        new._schema = schema
+        return new._like(entries)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_parts" in state:  # as the first release pickled it
+            self._schema = Schema(vars(self).pop("_parts") - USUAL_PARTS)
+        if self._schema is not None:
+            self._schema = self._schema.derived(self)
+
+
+def schema_of(data: object) -> Schema:
+    return (data._schema if isinstance(data, Described) else None) or Schema()

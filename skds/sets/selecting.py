@@ -1,0 +1,211 @@
+"""The methods that choose and order rows."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import starmap
+from typing import TYPE_CHECKING, ClassVar, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skds.caution import warn
+from skds.keys import ByKey, KeyLike, Keys
+from skds.ops import rows as ops
+from skds.ops.splits import Rule
+from skds.ops.tables import Tables
+from skds.ops.windows import Cut, windows
+from skds.randomness import RngLike
+from skds.sets.base import RowSet
+
+if TYPE_CHECKING:
+    from skds.sets.kinds import DSSLazy
+
+
+class Selecting(RowSet):
+    _keeps_views: ClassVar[bool] = False
+
+    @overload
+    def split(
+        self,
+        thresh: ByKey[float],
+        *,
+        rng: RngLike = None,
+        over: Keys = None,
+        stratify: Keys = None,
+        group: Keys = None,
+        ids: Keys = None,
+        shuffle: bool = True,
+        salt: int | str | None = None,
+    ) -> Self: ...
+
+    @overload
+    def split(
+        self, thresh: float | Sequence[float], right: bool = False, rng: RngLike = None
+    ) -> tuple[Self, ...]: ...
+
+    def split(
+        self,
+        thresh: ByKey[float] | float | Sequence[float],
+        right: bool = False,
+        rng: RngLike = None,
+        *,
+        over: Keys = None,
+        stratify: Keys = None,
+        group: Keys = None,
+        ids: Keys = None,
+        shuffle: bool = True,
+        salt: int | str | None = None,
+    ) -> Self | tuple[Self, ...]:
+        """Divide the rows into parts. Each part keeps the order of its rows.
+
+        Parameters
+        ----------
+        thresh : mapping, float, sequence of float, or int
+            ``{name: share}`` gives one set in which each name is a further tag, with exact
+            sizes. A fraction, increasing cumulative fractions or a number of parts gives a tuple
+            of sets, by one uniform draw for each row.
+        right : bool
+            For thresholds, as in ``np.digitize``.
+        rng : int, Generator, RandomState or None
+        over : list of keys, optional
+            Groups to split each on its own. Other entries are kept as they are.
+        stratify : key or list of keys, optional
+            A column whose classes keep their shares in every part.
+        group : key or list of keys, optional
+            A column whose equal values stay together. Sizes are then as close as groups allow.
+        ids : key or list of keys, optional
+            A column whose hash decides the part, so that added or reordered rows move no other
+            row. Sizes are then approximate, and `rng` has no say.
+        shuffle : bool
+            ``False`` gives the first rows to the first part, and so on.
+        salt : int or str, optional
+            Gives `ids` another, independent assignment, as a second split by the same ids needs.
+
+        Examples
+        --------
+        >>> data = DSS(x=np.arange(10))
+        >>> parts = data.split({"train": 0.8, "valid": 0.2}, rng=0)
+        >>> parts["train"].blen, parts["valid"].blen
+        (8, 2)
+        >>> first, second = data.split(0.5, rng=0)
+        >>> first["x"]
+        array([1, 2, 3])
+        """
+        rule = Rule(stratify, group, ids, shuffle, salt=salt)
+        is_named = isinstance(thresh, Mapping)
+        if not isinstance(right, bool | np.bool_) or (is_named and right):
+            warn(
+                f"The second argument of split is right=, so {right!r} is no seed. Pass it as rng=."
+            )
+        if isinstance(thresh, Mapping):
+            return self._with(*ops.split(Tables(self), thresh, over, rule, rng))
+        if over is not None or rule != Rule():
+            raise TypeError(
+                "over=, stratify=, group=, ids=, time= and shuffle= need named parts: "
+                'split({"train": 0.8, "valid": 0.2}, ...).'
+            )
+        return tuple(starmap(self._with, ops.split_by_draws(Tables(self), thresh, right, rng)))
+
+    def folds(
+        self,
+        k: int,
+        *,
+        rng: RngLike = None,
+        over: Keys = None,
+        stratify: Keys = None,
+        group: Keys = None,
+        ids: Keys = None,
+        shuffle: bool = True,
+        modulo: bool = False,
+        index: KeyLike = None,
+        salt: int | str | None = None,
+    ) -> Iterator[Self]:
+        """Yield `k` sets tagged ``train`` and ``valid``; each row is in ``valid`` once.
+
+        Parameters
+        ----------
+        k : int
+        rng, over, stratify, group, ids, shuffle, salt
+            As for `split`.
+        modulo : bool
+            Fold ``i`` validates on the rows whose `ids` leave the remainder ``i`` modulo `k`.
+        index : tag, optional
+            Adds each row's source position under this tag, for `out_of_fold`. With `over`,
+            positions run on from one group to the next.
+
+        Examples
+        --------
+        >>> data = DSS(event=np.array([10, 11, 12, 15]))
+        >>> [fold["valid", "event"] for fold in data.folds(2, ids="event", modulo=True)]
+        [array([10, 12]), array([11, 15])]
+        """
+        rule = Rule(stratify, group, ids, shuffle, modulo, salt)
+        return starmap(self._with, ops.folds(Tables(self), k, over, rule, rng, index))
+
+    def shuffle(self, rng: RngLike = None, *, over: Keys = None) -> Self:
+        """Return the rows of each part in the order of an ``rng.permutation``.
+
+        Parameters
+        ----------
+        rng : int, Generator, RandomState or None
+        over : list of keys, optional
+            Groups to shuffle each on its own. Other entries are kept as they are.
+
+        Examples
+        --------
+        >>> DSS(x=np.arange(4)).shuffle(0)["x"]
+        array([2, 0, 1, 3])
+        """
+        return self._like(ops.shuffle(Tables(self), over, rng))
+
+    def take(self, rows: ArrayLike | slice) -> Self:
+        """Return the rows that an index array, a mask or a slice selects, in each part.
+
+        Examples
+        --------
+        >>> data = DSS(x=np.arange(4), y=list("abcd"))
+        >>> data.take(data["x"] > 1)["y"].tolist()
+        ['c', 'd']
+        """
+        return self._like(ops.take(Tables(self), rows, self._keeps_views))
+
+    def windows(
+        self,
+        length: int,
+        stride: int = 1,
+        dilation: int = 1,
+        series: KeyLike = None,
+        *,
+        horizon: ByKey[ArrayLike] | None = None,
+        over: Keys = None,
+    ) -> "DSSLazy":
+        """Return a lazy set whose rows are windows. No row is copied.
+
+        Parameters
+        ----------
+        length : int
+            Rows in a window.
+        stride : int
+            Rows from the start of one window to the start of the next.
+        dilation : int
+            Rows from one place in a window to the next.
+        series : key, optional
+            A column; no window or target crosses a change of its value.
+        horizon : mapping, optional
+            From a column to a number of rows, or a list of such. In place of a window, that
+            column gives the value so many rows after the window's last.
+        over : list of keys, optional
+            Groups to cut each on its own; others are dropped. By default, each part of a split.
+
+        Returns
+        -------
+        DSSLazy
+
+        Examples
+        --------
+        >>> t = np.arange(5)
+        >>> cut = DSS(x=t, y=t).windows(3, horizon={"y": 1}).load()
+        >>> cut["x"].tolist(), cut["y"].tolist()
+        ([[0, 1, 2], [1, 2, 3]], [3, 4])
+        """
+        cut = Cut(length, stride, dilation, series, horizon or {})
+        return self._as_views(windows(Tables(self), over, cut))

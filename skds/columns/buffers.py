@@ -16,9 +16,10 @@ _ALIGNMENT = 64  # TensorFlow adopts a buffer on this boundary and copies any ot
 SMALL_BYTES = 64 << 10  # quicker to copy than to align or recycle
 _RECYCLED_SIZES = range(SMALL_BYTES, 40 << 20)
 _MOST_IDLE_BYTES = 96 << 20
+_LARGE_BYTES = 1 << 20  # smaller buffers are many, and are counted only now and then
 
 # Any thread, and the garbage collector, may come here: hence single dict operations and no lock.
-_idle: dict[int, memoryview] = {}
+_idle: dict[tuple[int, int], memoryview] = {}  # by size and identity
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
@@ -29,10 +30,17 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
 
 
+def is_leased(base: object) -> bool:
+    """Whether an array with this ``base`` lies in memory that `aligned_empty` recycles."""
+    owner: object = getattr(base, "base", None)
+    return isinstance(base, np.ndarray) and base.dtype == np.uint8 and type(owner) is memoryview
+
+
 def _leased(size: int) -> NDArray[np.uint8]:
     size += -size % (1 << (size.bit_length() - 5))  # up to 6% more, so that near sizes share
-    for name, memory in reversed(_idle.copy().items()):
-        if len(memory) == size and _idle.pop(name, None) is not None:
+    # Equal blocks come in a row, so the newest is most often the one.
+    for name in reversed(list(_idle)):
+        if name[0] == size and (memory := _idle.pop(name, None)) is not None:
             break
     else:
         memory = np.empty(size, np.uint8).data
@@ -42,11 +50,16 @@ def _leased(size: int) -> NDArray[np.uint8]:
 
 
 def _give_back(memory: memoryview) -> None:
-    _idle[id(memory)] = memory
-    idle = _idle.copy()
-    excess = sum(map(len, idle.values())) - _MOST_IDLE_BYTES
-    for name, oldest in idle.items():
+    _idle[len(memory), id(memory)] = memory
+    if len(memory) >= _LARGE_BYTES or len(_idle) % 16 == 0:
+        _trim()
+
+
+def _trim() -> None:
+    names = list(_idle)
+    excess = sum(size for size, _ in names) - _MOST_IDLE_BYTES
+    for oldest in names:
         if excess <= 0:
             break
-        excess -= len(oldest)
-        _idle.pop(name, None)
+        excess -= oldest[0]
+        _idle.pop(oldest, None)

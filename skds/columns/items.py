@@ -16,6 +16,7 @@ from skds.values import (
     DType,
     converted,
     holding_all,
+    is_extension,
     is_float,
     is_missing,
     is_real,
@@ -77,7 +78,10 @@ def stacked(items: Sequence[Block]) -> Array | None:
         return array if not texts or _fits_one_width(texts) else None
     # Only integers beyond these can have been rounded, and only into the widest floats.
     is_large = array.dtype.char in "dD" and (np.abs(array) >= _EXACT_INTEGERS).any()
-    return _exactly(items, array.shape) if is_large or array.dtype.kind in "mM" else array
+    is_doubtful = (
+        is_large or array.dtype.kind in "mM" or (is_extension(array.dtype) and len(kinds) > 1)
+    )
+    return _exactly(items, array.shape) if is_doubtful else array
 
 
 def _exactly(items: Sequence[Block], shape: tuple[int, ...]) -> Array | None:
@@ -179,7 +183,7 @@ def filled_with(fill: object, shape: tuple[int, ...], dtype: DType) -> Array:
         text = text.encode() if dtype.kind == "S" and isinstance(text, str) else text
         value = from_objects([text])
         return np.full(shape, value[0], holding_all([np.zeros(1, dtype), value]) or OBJECT)
-    if plain_type(dtype).kind in "mMV" and type(fill) in (int, str):
+    if plain_type(dtype).kind in "mMV" and (isinstance(fill, str) or fill in (0, -1)):
         return np.full(shape, fill, dtype)
     value = np.asarray(fill)
     if is_real(dtype) != is_real(value.dtype) and dtype.kind != "c":

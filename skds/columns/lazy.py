@@ -3,7 +3,6 @@
 Pickles of lazy sets name these classes and their attributes, so both keep their names.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
@@ -40,6 +39,20 @@ def _compose(index: Array | range, rows: Rows) -> Array | range:
     return index.start + rows * index.step if isinstance(index, range) else index.take(rows)
 
 
+def _picked(index: Array | range, rows: Rows) -> Rows:
+    if (
+        isinstance(index, range)
+        and (index.start, index.step) == (0, 1)
+        and not isinstance(rows, slice)
+    ):
+        return rows
+    return _as_rows(_compose(index, rows))
+
+
+def _picked_once(index: Array | range, rows: Rows, shared: Shared) -> Rows:
+    return shared.once(index if isinstance(index, range) else id(index), rows, _picked, index, rows)
+
+
 def _as_it_is(block: Block) -> Block:
     return block
 
@@ -52,13 +65,8 @@ class Selected(LazyColumn):
         self.index = index
         super().__init__(len(index), [source])
 
-    def _need(self, rows: Rows, shared: Shared) -> tuple[Column, Rows]:
-        index = self.index
-        name = index if isinstance(index, range) else id(index)
-        return self.source, shared.once(name, rows, lambda: _as_rows(_compose(index, rows)))
-
     def _plan(self, rows: Rows, shared: Shared) -> Plan:
-        return Plan([self._need(rows, shared)], _as_it_is)
+        return Plan([(self.source, _picked_once(self.index, rows, shared))], _as_it_is)
 
 
 def select(columns: Mapping[Key, Column], rows: Rows) -> dict[Key, Column]:
@@ -104,22 +112,39 @@ class Joined(LazyColumn):
         return kind_of(empties[0]).join(self._what, empties, self._dtype)
 
     @cached_property
-    def _borders(self) -> bytes:
+    def _within(self) -> tuple[list[Column], list[Array | range]]:
+        """Each part as some rows of a column, which spares a view for each part of each column."""
+        views = [part if type(part) is Selected else None for part in self._sources]
+        pairs = list(zip(views, self._sources, strict=True))
+        columns = [part if view is None else view.source for view, part in pairs]
+        return columns, [range(len(part)) if view is None else view.index for view, part in pairs]
+
+    @cached_property
+    def _routing(self) -> bytes:
         """The same for all columns of a table, which then route their rows once."""
-        return self._offsets.tobytes()
+        names = [index if isinstance(index, range) else id(index) for index in self._within[1]]
+        return repr(names).encode()
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_routing"}
 
     def _plan(self, rows: Rows, shared: Shared) -> Plan:
-        owned, places = shared.once(self._borders, rows, partial(_routed, self._offsets, rows))
-        needs = []
-        for owner, own in owned:
-            part = self._sources[owner]
-            needs.append(part._need(own, shared) if type(part) is Selected else (part, own))
+        columns, indices = self._within
+        owned, places = shared.once(self._offsets.tobytes(), rows, _routed, self._offsets, rows)
+        picked = shared.once(self._routing, rows, _picked_in, indices, owned, shared)
+        needs = [(columns[owner], own) for owner, own in picked]
+        return Plan(needs, partial(_arranged, self._what, places, self._empty))
 
-        def combine(*pieces: Block) -> Block:
-            block = kind_of(self._empty).join(self._what, [self._empty, *pieces], self._dtype)
-            return block if places is None else read(block, places)
 
-        return Plan(needs, combine)
+def _picked_in(
+    indices: list[Array | range], owned: list[tuple[int, Rows]], shared: Shared
+) -> list[tuple[int, Rows]]:
+    return [(owner, _picked_once(indices[owner], own, shared)) for owner, own in owned]
+
+
+def _arranged(what: str, places: Array | None, empty: Block, *pieces: Block) -> Block:
+    block = kind_of(empty).join(what, [empty, *pieces], empty.dtype)
+    return block if places is None else read(block, places)
 
 
 def _routed(offsets: Array, rows: Rows) -> tuple[list[tuple[int, Rows]], Array | None]:
@@ -154,9 +179,7 @@ class Computed(LazyColumn):
 
     @cached_property
     def _row_bytes(self) -> int:
-        # Arithmetic may pass through float64.
-        widest = 8 * math.prod(size or 1 for size in self.shape[1:])
-        return max(widest, sum(map(row_bytes, self._sources)))
+        return max(8, row_bytes(self._empty), sum(map(row_bytes, self._sources)))
 
 
 class Progression(LazyColumn):

@@ -9,8 +9,9 @@ import heapq
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -32,11 +33,14 @@ from skds.columns.base import (
     row_bytes,
     run_slices,
 )
+from skds.columns.mapped import is_mapped
 from skds.values import Array, DType
 
 T = TypeVar("T")
+Need: TypeAlias = tuple[Column, Rows]
 
 CHUNK_BYTES = 8 << 20
+_LAZY_TYPES: set[type] = set()  # several times as quick to ask as isinstance is of an ABC
 _READING_METHODS = frozenset(
     "all any argmax argmin argsort astype clip copy cumsum mask max mean min padded ravel reshape "  # noqa: SIM905
     "round std sum to_awkward toarray tolist var".split()
@@ -44,9 +48,12 @@ _READING_METHODS = frozenset(
 
 
 class Plan(NamedTuple):
-    """The rows that a view needs of other columns, and how it makes its block of theirs."""
+    """The rows that a view needs of other columns, and how it makes its block of theirs.
 
-    needs: Sequence[tuple[Column, Rows]]
+    `combine` must not refer to the view, whose indices would then be sent along with it.
+    """
+
+    needs: Sequence[Need]
     combine: Callable[..., Block]
 
 
@@ -54,13 +61,14 @@ class Shared:
     """What the views of one read have worked out, such as an index that all of them have."""
 
     def __init__(self) -> None:
-        self._found: dict[Hashable, tuple[object, Rows]] = {}
+        self._found: dict[Hashable, tuple[Any, Rows]] = {}
 
-    def once(self, name: Hashable, rows: Rows, compute: Callable[[], T]) -> T:
+    def once(self, name: Hashable, rows: Rows, compute: Callable[..., T], *given: object) -> T:
         key = name, _identity(rows)
-        if key not in self._found:
-            self._found[key] = compute(), rows  # holding the rows keeps their id from reuse
-        return cast(T, self._found[key][0])
+        found = self._found.get(key)
+        if found is None:  # the rows are held to keep their id from being used again
+            found = self._found[key] = compute(*given), rows
+        return found[0]
 
 
 def _identity(rows: Rows) -> Hashable:
@@ -69,6 +77,9 @@ def _identity(rows: Rows) -> Hashable:
 
 class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
     """An entry of a lazy set. Indexing reads those rows; array methods read them all."""
+
+    def __init_subclass__(cls) -> None:
+        _LAZY_TYPES.add(cls)
 
     def __init__(self, count: int, sources: Sequence[Column]) -> None:
         """To be called last, as it tries the view on no rows."""
@@ -81,7 +92,9 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
     def _plan(self, rows: Rows, shared: Shared) -> Plan: ...
 
     def _read(self, rows: Rows) -> Block:
-        return read_together([self], rows)[0]
+        if not count_of(rows, self._count):
+            return self._empty
+        return Reading([self], rows)()[0]
 
     def __len__(self) -> int:
         return self._count
@@ -173,11 +186,12 @@ def _steps(columns: Sequence[Column], rows: Rows) -> list[_Step]:
     asked: dict[int, dict[Hashable, Rows]] = {}
     waiting: list[tuple[int, int, LazyColumn]] = []
 
-    def ask(needs: Sequence[tuple[Column, Rows]]) -> None:
+    def ask(needs: Sequence[Need]) -> None:
         for column, wanted in needs:
-            if not isinstance(column, np.ndarray) and isinstance(column, LazyColumn):
+            if type(column) in _LAZY_TYPES:
                 if id(column) not in asked:
-                    heapq.heappush(waiting, (-column._height, len(asked), column))
+                    view = cast(LazyColumn, column)
+                    heapq.heappush(waiting, (-view._height, len(asked), view))
                 asked.setdefault(id(column), {})[_identity(wanted)] = wanted
 
     ask([(column, rows) for column in columns])
@@ -188,7 +202,7 @@ def _steps(columns: Sequence[Column], rows: Rows) -> list[_Step]:
         if count_of(wanted, len(view)):
             plan = view._plan(wanted, shared)
         else:
-            plan = Plan([], lambda view=view: read(view._empty, np.arange(0)))
+            plan = Plan([], partial(read, view._empty, np.arange(0)))
         steps.append(_Step(view, requests, wanted, plan))
         ask(plan.needs)
     return steps
@@ -201,37 +215,66 @@ def _merged(requests: list[Rows], count: int, shared: Shared) -> Array:
     return shared.once((count, *map(_identity, requests)), requests[0], merge)
 
 
+class Reading:
+    """A planned read of the same rows of some columns, to be carried out once.
+
+    It holds no view and no index, so that it is cheap to send to another process.
+    """
+
+    def __init__(self, columns: Sequence[Column], rows: Rows) -> None:
+        slots: dict[tuple[int, Hashable], int] = {}
+
+        def inputs(needs: Sequence[Need]) -> list[Need | int]:
+            return [
+                slots[id(c), _identity(r)] if type(c) in _LAZY_TYPES else (c, r) for c, r in needs
+            ]
+
+        # Each step: its inputs, its function, and the row counts of the slots that it then fills.
+        self._steps: list[tuple[list[Need | int], Callable[..., Block], list[int]]] = []
+        for view, requests, _, plan in reversed(_steps(columns, rows)):
+            counts = [count_of(request, len(view)) for request in requests]
+            self._steps.append((inputs(plan.needs), plan.combine, counts))
+            for request in requests:
+                slots[id(view), _identity(request)] = len(slots)
+        self._results = inputs([(column, rows) for column in columns])
+
+    def _inputs(self) -> list[list[Need | int]]:
+        return [self._results, *(inputs for inputs, _, _ in self._steps)]
+
+    def detached(self) -> "Reading":
+        """With only the wanted rows of what lies in this process's memory."""
+        for inputs in self._inputs():
+            for i, need in enumerate(inputs):
+                if not isinstance(need, int) and not is_mapped(need[0]):
+                    inputs[i] = read(*need), slice(None)
+        return self
+
+    def __call__(self) -> list[Block]:
+        uses = Counter(need for inputs in self._inputs() for need in inputs if type(need) is int)
+        slots: list[Block] = []
+
+        def taken(slot: int) -> Block:
+            block, uses[slot] = slots[slot], uses[slot] - 1
+            slots[slot] = block if uses[slot] else None  # so that a long chain holds few blocks
+            return block
+
+        def blocks_of(inputs: list[Need | int]) -> list[Block]:
+            return [taken(need) if isinstance(need, int) else read(*need) for need in inputs]
+
+        for inputs, combine, counts in self._steps:
+            block = combine(*blocks_of(inputs))
+            if len(counts) == 1:
+                slots.append(block)
+            else:
+                slots += [read(block, slice(*ends)) for ends in pairwise(offsets_of(counts))]
+        return _apart(blocks_of(self._results))
+
+
 def read_together(columns: Sequence[Column], rows: Rows) -> list[Block]:
     """The same `rows` of each column, as `read` gives them."""
-    steps = _steps(columns, rows)
-    if not steps:
-        return [read(column, rows) for column in columns]
-    blocks: dict[tuple[int, Hashable], Block] = {}
-    last = Plan([(column, rows) for column in columns], lambda *found: found)
-    uses = Counter(
-        (id(column), _identity(wanted))
-        for plan in (last, *(step.plan for step in steps))
-        for column, wanted in plan.needs
-        if not isinstance(column, np.ndarray)
-    )
-
-    def block_of(column: Column, wanted: Rows) -> Block:
-        if isinstance(column, np.ndarray) or not isinstance(column, LazyColumn):
-            return read(column, wanted)
-        key = id(column), _identity(wanted)
-        uses[key] -= 1
-        return blocks[key] if uses[key] else blocks.pop(key)
-
-    while steps:
-        view, requests, _, plan = steps.pop()
-        block = plan.combine(*[block_of(*need) for need in plan.needs])
-        if len(requests) == 1:
-            blocks[id(view), _identity(requests[0])] = block
-            continue
-        ends = offsets_of([count_of(request, len(view)) for request in requests]).tolist()
-        for request, start, stop in zip(requests, ends, ends[1:], strict=False):
-            blocks[id(view), _identity(request)] = read(block, slice(start, stop))
-    return _apart([block_of(*need) for need in last.needs])
+    if any(type(column) in _LAZY_TYPES for column in columns):
+        return Reading(columns, rows)()
+    return [read(column, rows) for column in columns]
 
 
 def _apart(blocks: list[Block]) -> list[Block]:

@@ -1,6 +1,7 @@
 """Orders of rows that can be read from any position on."""
 
 import math
+import threading
 from collections.abc import Callable
 from typing import Protocol
 
@@ -10,6 +11,7 @@ from skds.randomness import Purpose, stream
 from skds.values import Array
 
 _STORED_PERMUTATION = 1 << 22
+SLOW_TO_DRAW = range(1 << 16, _STORED_PERMUTATION + 1)
 _FEISTEL_ROUNDS = 6
 _CHUNK_BYTES = 256 << 10
 _STRATA = 128
@@ -119,18 +121,34 @@ def across(piece: Callable[[int], Order], size: int, start: int, stop: int) -> A
 class Laps:
     """Orders of one length, end to end without end."""
 
-    def __init__(self, order_of: Callable[[int], Order]) -> None:
-        self._order_of = order_of
+    def __init__(self, order_of: Callable[[int], Order], draws_ahead: bool = False) -> None:
+        self._order_of, self._draws_ahead = order_of, draws_ahead
         self._latest = 0, order_of(0)
+        self._next: tuple[int, threading.Thread, list[Order]] | None = None
         self.length = len(self._latest[1])
 
     def rows(self, start: int, stop: int) -> Array:
-        return across(self._lap, self.length, start, stop)
+        rows = across(self._lap, self.length, start, stop)
+        if self._draws_ahead and stop % self.length > self.length // 2:
+            self._draw(stop // self.length + 1)
+        return rows
+
+    def _draw(self, number: int) -> None:
+        """Draw an order while the one before is in use, as it takes a fifth of a fast epoch."""
+        if self._next is None or self._next[0] != number:
+            drawn: list[Order] = []
+            thread = threading.Thread(target=lambda: drawn.append(self._order_of(number)))
+            thread.start()
+            self._next = number, thread, drawn
 
     def _lap(self, number: int) -> Order:
         latest, order = self._latest
         if latest != number:
-            order = self._order_of(number)
+            upcoming, drawn = self._next, []
+            if upcoming is not None and upcoming[0] == number:
+                upcoming[1].join()
+                drawn = upcoming[2]  # which is empty in a forked child
+            order = drawn[0] if drawn else self._order_of(number)
             if len(order) != self.length:
                 raise ValueError(
                     f"The sampler gave {self.length} rows for epoch 0 but {len(order)} for epoch "

@@ -10,7 +10,15 @@ from skds.arguments import MOST_BATCH_ROWS, whole_number
 from skds.columns.base import nominal_row_bytes, row_numbers
 from skds.columns.convert import as_column
 from skds.engine.options import Options
-from skds.engine.orders import Chunked, InOrder, Laps, Order, chunk_layout, permutation
+from skds.engine.orders import (
+    SLOW_TO_DRAW,
+    Chunked,
+    InOrder,
+    Laps,
+    Order,
+    chunk_layout,
+    permutation,
+)
 from skds.ops.tables import row_count
 from skds.randomness import Purpose, stream
 from skds.skdict import SKDict, Value
@@ -54,7 +62,9 @@ class Schedule:
         self._options = options
         if options.steps_per_epoch is not None or options.sampler is not None:  # which repeat rows
             whole_number("batch_size", options.batch_size, 1, max(count, MOST_BATCH_ROWS))
-        self._laps = Laps(self._orders(data, count) if count else lambda _: InOrder(0))
+        orders = self._orders(data, count) if count else lambda _: InOrder(0)
+        is_exact = options.shuffle is True and options.sampler is None
+        self._laps = Laps(orders, draws_ahead=is_exact and count in SLOW_TO_DRAW)
         if options.steps_per_epoch is None:
             self._period = self._laps.length
         elif self._laps.length:

@@ -63,5 +63,9 @@ class Elements:
     def element(self, tensors: Iterable["Tensor"]) -> Nest:
         """The element that the tensors of `arrays` stand for."""
         remaining = map(tensorflow().convert_to_tensor, tensors)
-        whole = {crossing.key: crossing.tensor(remaining) for crossing in self.crossings}
-        return nested(whole.__getitem__, self._structure)
+        return self.nested([crossing.tensor(remaining) for crossing in self.crossings])
+
+    def nested(self, entries: Iterable[object]) -> Nest:
+        """The element that has these values, one for each crossing."""
+        keys = (crossing.key for crossing in self.crossings)
+        return nested(dict(zip(keys, entries, strict=True)).__getitem__, self._structure)

@@ -4,15 +4,18 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
-from skds.columns.buffers import aligned_empty
+from skds.columns.buffers import aligned_empty, is_leased
 from skds.engine.feed import Feed
 from skds.export.elements import Elements
 from skds.values import Array
 
-_PACK_BYTES = 8 << 20
+_PACK_BYTES = 16 << 20
+_FEWEST_PACKED = 3  # larger batches take longer to copy than to hand over one by one
+_QUICKLY_COPIED = 16 << 10
 _MOST_BATCHES = 512
 _PACK_SECONDS = 0.02  # so that slow processing does not keep a finished batch waiting
 
@@ -36,11 +39,35 @@ class Pack:
         return Pack(self.arrays, self.bounds[start : stop + 1])
 
 
+def _rest_of_block(batch: Array) -> Array | None:
+    """For a large batch that still lies where it was gathered: its block, from there on."""
+    if batch.nbytes < _QUICKLY_COPIED or not (batch.flags.c_contiguous and is_leased(batch.base)):
+        return None
+    memory = cast(Array, batch.base)
+    start = batch.ctypes.data - memory.ctypes.data
+    rows = (len(memory) - start) // batch[:1].nbytes
+    return np.ndarray((rows, *batch.shape[1:]), batch.dtype, memory, start)
+
+
+def _lies_at(batch: Array, block: Array, start: int) -> bool:
+    """Whether this is the very next run of the block."""
+    if batch.base is not block.base or not batch.flags.c_contiguous or not len(batch):
+        return False
+    return batch.ctypes.data == block[start:].ctypes.data
+
+
 class _Packer:
-    """Copies batches as they come, since a transform may use its arrays again."""
+    """Copies batches as they come, since a transform may use its arrays again.
+
+    An entry that a transform left where it was gathered lies end to end already.
+    """
 
     def __init__(self, first: list[Array], count: int) -> None:
-        self._buffers = [aligned_empty((count * len(a), *a.shape[1:]), a.dtype) for a in first]
+        self._blocks = list(map(_rest_of_block, first))
+        self._buffers = [
+            aligned_empty((count * len(a), *a.shape[1:]), a.dtype) if block is None else block
+            for a, block in zip(first, self._blocks, strict=True)
+        ]
         self._bounds = [[0] * len(first)]
         self._due = time.monotonic() + _PACK_SECONDS
         self._count = count
@@ -49,11 +76,15 @@ class _Packer:
     def add(self, arrays: list[Array]) -> bool:
         """Whether there was room."""
         ends = []
-        for buffer, start, array in zip(self._buffers, self._bounds[-1], arrays, strict=True):
+        places = zip(self._buffers, self._blocks, self._bounds[-1], arrays, strict=True)
+        for buffer, block, start, array in places:
             end = start + len(array)
             if end > len(buffer):
                 return False
-            buffer[start:end] = array
+            if block is None:
+                buffer[start:end] = array
+            elif not _lies_at(array, block, start):
+                return False
             ends.append(end)
         self._bounds.append(ends)
         return True
@@ -78,7 +109,7 @@ def packed(batches: Iterable[list[Array]]) -> Iterator[Pack]:
             if packer is None:
                 count = min(most, _PACK_BYTES // max(1, sum(array.nbytes for array in arrays)))
                 most = min(4 * most, _MOST_BATCHES)
-                if count < 2:
+                if count < _FEWEST_PACKED:
                     yield Pack.of(arrays)
                     continue
                 packer = _Packer(arrays, count)

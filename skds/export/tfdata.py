@@ -136,9 +136,8 @@ def _while_first(pairs: "Dataset") -> "Dataset":
 
 def of_equal_batches(passes: Passes, elements: Elements, rows: int, is_fixed: bool) -> "Dataset":
     """For plain elements whose batches have these `rows`: ``rebatch`` slices them in C++."""
-    packs = _packs(passes, elements).map(_as_written(lambda cuts, *arrays: arrays))
-    batches = packs.rebatch(rows, drop_remainder=is_fixed)
-    return batches.map(_as_written(lambda *arrays: elements.element(arrays)))
+    packs = _packs(passes, elements).map(_as_written(lambda cuts, *arrays: elements.nested(arrays)))
+    return packs.rebatch(rows, drop_remainder=is_fixed)
 
 
 def of_any_batches(

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from skds.arguments import MOST_PLACES, whole_number
-from skds.columns.base import Block, Column, is_ragged
+from skds.columns.base import Block, Column, cached_runs, is_ragged
+from skds.columns.buffers import aligned_empty
 from skds.columns.checks import numeric, refuse_mask
 from skds.columns.convert import as_column
 from skds.columns.joining import joint_dtype
@@ -37,7 +38,10 @@ def _stacked(*blocks: Block, keys: Sequence[Key], dtype: DTypeLike | None) -> Bl
         for k, v in zip(keys, items, strict=True)
     ]
     flat = [values.reshape(len(values), math.prod(values.shape[1:])) for values in items]
-    return kind_of(blocks[0]).with_items(blocks[0], np.concatenate(flat, axis=1))
+    matrix = aligned_empty((len(flat[0]), sum(values.shape[1] for values in flat)), dtype)
+    for run in cached_runs(matrix):  # as each column is written to every row
+        np.concatenate([values[run] for values in flat], axis=1, out=matrix[run])
+    return kind_of(blocks[0]).with_items(blocks[0], matrix)
 
 
 def _matrix_type(into: Key, columns: Mapping[Key, Column]) -> DType:

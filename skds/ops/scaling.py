@@ -5,7 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skds.columns.base import Block, Column, read
+from skds.columns.base import Block, Column, cached_runs, read
+from skds.columns.buffers import aligned_empty
 from skds.columns.checks import numeric, weight_column
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed
@@ -45,10 +46,21 @@ class Scaler:
         values = np.asarray(values)
         if self.mean.ndim and values.shape[-1:] != self.mean.shape:
             raise ValueError(f"Expected {len(self.mean)} features, got the shape {values.shape}.")
-        scaled = np.asarray(values.astype(plain_type(values.dtype), copy=False) - self.mean)
-        scaled /= np.where(self.std > 0, self.std, 1)
         dtype = values.dtype if is_float(values.dtype) else np.dtype(np.float32)
-        return rounded("A standardised feature", scaled, dtype)[()]
+        rows = values.reshape(-1, *self.mean.shape)
+        result = aligned_empty(rows.shape, dtype)
+        runs = list(cached_runs(result))
+        # Repeated for a whole run, since numpy is slow to broadcast along a short last axis.
+        mean, scale = (
+            np.broadcast_to(each, rows[runs[0] if runs else slice(0)].shape).copy()
+            for each in (self.mean, np.where(self.std > 0, self.std, 1))
+        )
+        for run in runs:
+            scaled = rows[run].astype(np.result_type(plain_type(rows.dtype), np.float64))
+            scaled -= mean[: len(scaled)]
+            scaled /= scale[: len(scaled)]
+            result[run] = rounded("A standardised feature", scaled, dtype)
+        return result.reshape(values.shape)[()]
 
     def to_dict(self) -> dict[str, Value]:
         """Return the statistics in a form that JSON can hold.

@@ -40,6 +40,7 @@ def test_verbs_are_linear_in_the_groups(verb):
 def test_a_batch_of_a_fuse_follows_the_rows_read():
     def calls(count):
         fused = groups(count).lazy().fuse(*(f"g{i}" for i in range(count)))
+        fused["x"][:1]  # the first read notes where the parts lie
         return calls_in(lambda: fused["x"][np.array([3, 17, 40])])
 
     assert calls(1000) < 1.5 * calls(10)
@@ -138,7 +139,8 @@ def test_absurd_sizes_are_refused_at_once():
             "data.only('x').windows(huge)", "data.only('x').windows(2, dilation=huge**3)",
             "data.batch_generator(10**12)", "data.random_indices(huge)", "data.pad('jets', huge)",
             "data.loader(huge, steps_per_epoch=1)", "data.loader(1, workers=huge)",
-            "data.loader(huge, sampler=skds.Quotas('x', {0: huge}))", "data.shuffle()['jets'].padded(huge)",
+            "data.loader(huge, sampler=skds.Quotas('x', {0: huge}))",
+            "data.shuffle()['jets'].padded(huge)",
             "data.loader(1, sampler=skds.Buckets('x', huge))", "data.plot_hist('x', bins=huge)",
             "skds.GetNextSlice(lambda: [1]).iter(huge)",
         ]:

@@ -181,7 +181,7 @@ def test_a_warning_points_at_the_callers_line():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         numbered(10).split(SHARES, 0)
-        numbered(10).split(SHARES).windows(2)
+        numbered(10).split(SHARES, rng=0)["train"].windows(2)
     assert [(w.category, w.filename) for w in caught] == [(SkdsWarning, __file__)] * 2
     assert "rng=" in str(caught[0].message)
 

@@ -18,6 +18,7 @@ class Purpose(IntEnum):
     TRANSFORM = 1
     REPLAY = 2
     BUCKET = 3
+    LANES = 4
 
 
 def as_rng(rng: RngLike) -> Rng:

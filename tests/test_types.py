@@ -1,4 +1,4 @@
-"""What a user's type checker makes of right and wrong calls, and how the layers treat each other."""
+"""What a type checker makes of right and wrong calls, and how the layers treat each other."""
 
 import ast
 import re
@@ -69,9 +69,8 @@ def used_in(tree):
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.Attribute):
-            if not re.match(r"self|cls|super\(\)", ast.unparse(node.value)):
-                yield node.attr
+        elif isinstance(node, ast.Attribute) and not re.match(r"self|cls|super", ast.unparse(node)):
+            yield node.attr
 
 
 def test_no_layer_uses_the_private_names_of_another():

@@ -1,15 +1,16 @@
 """Arrow arrays as blocks, by the rules of pandas columns, and back."""
 
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skds.arguments import optional_module
 from skds.caution import warn
-from skds.columns.base import Block, offsets_of
+from skds.columns.base import Block, offsets_of, read
 from skds.columns.items import from_objects, with_gaps
 from skds.columns.ragged import Ragged, ragged_of
-from skds.values import Array, object_array
+from skds.values import Array, converted, is_missing, object_array, plain_type
 
 if TYPE_CHECKING:
     import pyarrow
@@ -22,6 +23,51 @@ def warn_of_missing_rows(what: str) -> None:
     warn(f"{what} has missing lists, which become empty rows.")
 
 
+def is_list(kind: "pyarrow.DataType") -> bool:
+    return "List" in type(kind).__name__
+
+
+def fields_of(kind: "pyarrow.DataType") -> Iterator[tuple[tuple[str, ...], "pyarrow.DataType"]]:
+    """The path of each field within any records and lists, and the type of its values."""
+    if is_list(kind):
+        yield from fields_of(kind.value_type)
+    elif optional_module("pyarrow", "arrow").types.is_struct(kind):
+        for field in kind:
+            yield from (((field.name, *path), inner) for path, inner in fields_of(field.type))
+    else:
+        yield (), kind
+
+
+def field_at(array: "pyarrow.Array | pyarrow.ChunkedArray", path: Sequence[str]) -> "pyarrow.Array":
+    """One field of an array of records, within the same lists."""
+    pa, kind = optional_module("pyarrow", "arrow"), array.type
+    if not path:
+        return array
+    array = _in_one_piece(array)
+    if pa.types.is_struct(kind):
+        return field_at(array.flatten()[kind.get_field_index(path[0])], path[1:])
+    if pa.types.is_fixed_size_list(kind):
+        items = field_at(_fixed_items(array), path)
+        return pa.FixedSizeListArray.from_arrays(items, kind.list_size, mask=array.is_null())
+    items = field_at(array.flatten(), path)
+    return pa.LargeListArray.from_arrays(_offsets(array), items, mask=array.is_null())
+
+
+def _in_one_piece(array: "pyarrow.Array | pyarrow.ChunkedArray") -> "pyarrow.Array":
+    if not hasattr(array, "num_chunks"):
+        return array
+    return array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+
+
+def _fixed_items(array: "pyarrow.Array") -> "pyarrow.Array":
+    size = array.type.list_size
+    return array.values.slice(array.offset * size, len(array) * size)
+
+
+def _offsets(array: "pyarrow.Array") -> Array:
+    return offsets_of(array.value_lengths().fill_null(0).to_numpy())
+
+
 def from_arrow(what: str, array: "pyarrow.Array | pyarrow.ChunkedArray", is_whole: bool) -> Block:
     """A block that shares the array's memory where it can.
 
@@ -29,26 +75,33 @@ def from_arrow(what: str, array: "pyarrow.Array | pyarrow.ChunkedArray", is_whol
     """
     pa = optional_module("pyarrow", "arrow")
     kind, types = array.type, pa.types
-    if isinstance(array, pa.ChunkedArray):
-        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if isinstance(array, pa.ChunkedArray) and array.num_chunks > 1 and _is_text(kind):
+        return _flat(array, is_whole)  # which might not fit in one piece
+    array = _in_one_piece(array)
     if isinstance(kind, pa.BaseExtensionType):
         block = from_arrow(what, array.storage, is_whole)
         return _as_tensors(block, kind) if isinstance(kind, pa.FixedShapeTensorType) else block
     if types.is_dictionary(kind):
         if kind.ordered:
             raise TypeError(ORDER_LOST)
-        return from_arrow(what, array.dictionary_decode(), is_whole)
+        values = array.dictionary
+        if str(values.type) == "string_view":  # of polars, from which Arrow cannot take
+            values = values.cast(pa.large_string())
+        return from_arrow(what, values.take(array.indices), is_whole)
     if types.is_fixed_size_list(kind):
-        items = array.values.slice(array.offset * kind.list_size, len(array) * kind.list_size)
-        values = _rectangular(from_arrow(what, items, is_whole), is_whole)
+        values = _rectangular(from_arrow(what, _fixed_items(array), is_whole), is_whole)
         values = values.reshape(len(array), kind.list_size, *values.shape[1:])
         return with_gaps(values, _nulls(array)) if array.null_count else values
-    if hasattr(array, "value_lengths") and not types.is_map(kind):
+    if is_list(kind):
         if array.null_count:
             warn_of_missing_rows(what)
         values = _rectangular(from_arrow(what, array.flatten(), is_whole), is_whole)
-        return ragged_of(values, offsets_of(array.value_lengths().fill_null(0).to_numpy()))
+        return ragged_of(values, _offsets(array))
     return _flat(array, is_whole)
+
+
+def _is_text(kind: "pyarrow.DataType") -> bool:
+    return str(kind) in ("string", "binary")
 
 
 def _nulls(array: "pyarrow.Array") -> Array:
@@ -89,3 +142,27 @@ def _rectangular(items: Block, is_whole: bool) -> Array:
 def _as_tensors(flat: Array, kind: "pyarrow.FixedShapeTensorType") -> Array:
     tensors = flat.reshape(len(flat), *kind.shape)
     return tensors.transpose(0, *np.add(kind.permutation, 1)) if kind.permutation else tensors
+
+
+def to_arrow(block: Block, is_bytes: bool) -> "pyarrow.Array":
+    """An array over the same memory, for numbers and times."""
+    pa = optional_module("pyarrow", "arrow")
+    if isinstance(block, Ragged):
+        rows = read(block)
+        return pa.LargeListArray.from_arrays(rows.offsets, to_arrow(rows.values, is_bytes))
+    if not isinstance(block, np.ndarray):
+        raise TypeError("it is sparse")
+    if block.ndim > 1:
+        items = block.reshape(len(block) * block.shape[1], *block.shape[2:])
+        return pa.FixedSizeListArray.from_arrays(to_arrow(items, is_bytes), block.shape[1])
+    if block.dtype.kind in "OSTU":
+        texts = block.astype(object)
+        texts[is_missing(texts)] = None
+        if not all(isinstance(text, (bytes if is_bytes else str) | None) for text in texts):
+            raise TypeError("its objects are not all text, or all bytes")
+        return pa.array(texts, pa.large_binary() if is_bytes else pa.large_string())
+    if block.dtype.kind in "mM" and block.dtype != "M8[D]":
+        unit = np.datetime_data(block.dtype)[0]
+        own = unit if unit in ("ms", "us", "ns") else "ns" if unit in ("ps", "fs", "as") else "s"
+        block = converted("it", block, np.dtype(f"{block.dtype.kind}8[{own}]"))
+    return pa.array(block.astype(plain_type(block.dtype).newbyteorder("="), copy=False))

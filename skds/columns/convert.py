@@ -7,13 +7,14 @@ import numpy as np
 from skds.arguments import library_of, optional_module
 from skds.columns.arrow import from_arrow
 from skds.columns.base import Block, Column, VirtualColumn, buffers_of, no_rows, read
+from skds.columns.chunking import detour
 from skds.columns.items import from_awkward_items, stacked
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.mapped import is_mapped
 from skds.columns.ragged import Ragged
-from skds.columns.reading import LazyColumn, chunk_slices, chunks
+from skds.columns.reading import LazyColumn, chunk_slices, chunks, read_runs
 from skds.columns.series import from_frame, from_series
-from skds.columns.stored import Sliced, Stored
+from skds.columns.stored import sliced_column
 from skds.keys import Key, show
 from skds.skdict import Value
 from skds.values import object_array, same_value
@@ -75,7 +76,7 @@ def _converted(what: str, value: Value) -> Column:
             else value
         )
         return from_arrow(what, array, is_whole=True)
-    return Stored(Sliced(value), what) if _is_sliceable(value) else np.asarray(value)
+    return sliced_column(value) if _is_sliceable(value) else np.asarray(value)
 
 
 def as_columns(data: Mapping[Key, Value]) -> dict[Key, Column]:
@@ -107,6 +108,8 @@ def _from_awkward(array: Value) -> Column:
 def in_memory(column: Column) -> Block:
     """All rows in RAM, copied only if they are not there yet."""
     if isinstance(column, LazyColumn) and len(runs := list(chunk_slices(column))) > 1:
+        if found := detour(column):
+            return read(_filled(found[0], runs), found[1])
         return _filled(column, runs)
     block = read(column)
     if not any(map(is_mapped, buffers_of(block))):
@@ -116,12 +119,12 @@ def in_memory(column: Column) -> Block:
 
 def _filled(column: Column, runs: list[slice]) -> Block:
     """Read run by run, so that no temporary is as large as the result."""
-    empty = no_rows(column)
+    empty, blocks = no_rows(column), (block for (block,) in read_runs([column], runs))
     if type(empty) is not np.ndarray:
-        return kind_of(empty).join("An entry", [read(column, run) for run in runs], empty.dtype)
+        return kind_of(empty).join("An entry", list(blocks), empty.dtype)
     result = np.empty(column.shape, column.dtype)
-    for run in runs:
-        result[run] = read(column, run)
+    for run, block in zip(runs, blocks, strict=True):
+        result[run] = block
     return result
 
 

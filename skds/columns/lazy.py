@@ -20,7 +20,7 @@ from skds.columns.base import (
     row_bytes,
 )
 from skds.columns.kinds import kind_of
-from skds.columns.reading import LazyColumn, Plan, Shared
+from skds.columns.reading import LazyColumn, Plan, Shared, chunked_bytes
 from skds.keys import Key
 from skds.values import Array, DType
 
@@ -110,6 +110,10 @@ class Joined(LazyColumn):
         # The widest first: ragged rows with no items do not show the shape of one.
         empties = sorted(map(no_rows, self._sources), key=lambda block: -block.ndim)
         return kind_of(empties[0]).join(self._what, empties, self._dtype)
+
+    @cached_property
+    def _chunked_bytes(self) -> int:
+        return max(map(chunked_bytes, self._sources))
 
     @cached_property
     def _within(self) -> tuple[list[Column], list[Array | range]]:

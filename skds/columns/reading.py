@@ -7,8 +7,9 @@ the number of views however they are chained.
 
 import heapq
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
@@ -33,6 +34,7 @@ from skds.columns.base import (
     row_bytes,
     run_slices,
 )
+from skds.columns.fetching import Holder
 from skds.columns.mapped import is_mapped
 from skds.values import Array, DType
 
@@ -40,6 +42,7 @@ T = TypeVar("T")
 Need: TypeAlias = tuple[Column, Rows]
 
 CHUNK_BYTES = 8 << 20
+_READS_AHEAD = 2
 _LAZY_TYPES: set[type] = set()  # several times as quick to ask as isinstance is of an ABC
 _READING_METHODS = frozenset(
     "all any argmax argmin argsort astype clip copy cumsum mask max mean min padded ravel reshape "  # noqa: SIM905
@@ -62,6 +65,7 @@ class Shared:
 
     def __init__(self) -> None:
         self._found: dict[Hashable, tuple[Any, Rows]] = {}
+        self.starters: list[Callable[[Holder], None]] = []  # of what can be fetched ahead
 
     def once(self, name: Hashable, rows: Rows, compute: Callable[..., T], *given: object) -> T:
         key = name, _identity(rows)
@@ -78,6 +82,8 @@ def _identity(rows: Rows) -> Hashable:
 class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
     """An entry of a lazy set. Indexing reads those rows; array methods read them all."""
 
+    _repeats = 1  # how many of its rows come from each row of the sources
+
     def __init_subclass__(cls) -> None:
         _LAZY_TYPES.add(cls)
 
@@ -86,7 +92,7 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
         self._count = count
         self._sources = sources
         # Worked out now, from the sources' own, so that a long chain needs no recursion later.
-        _ = self._height, self._is_even, self._row_bytes
+        _ = self._height, self._is_even, self._row_bytes, self._chunked_bytes
 
     @abstractmethod
     def _plan(self, rows: Rows, shared: Shared) -> Plan: ...
@@ -124,6 +130,11 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
     def _row_bytes(self) -> int:
         return max(map(row_bytes, [self._empty, *self._sources]))
 
+    @cached_property
+    def _chunked_bytes(self) -> int:
+        """About how many bytes of a row lie in stored chunks, which can only be read whole."""
+        return sum(map(chunked_bytes, {id(source): source for source in self._sources}.values()))
+
     def _bytes_of(self, rows: Rows) -> int:
         return bytes_together([self], rows)
 
@@ -143,6 +154,9 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
                 raise AttributeError(f"A lazy entry has no {name!r}. Read it with [:] or load().")
             return getattr(outward(read(self)), name)
 
+    def __iter__(self) -> Iterator[Block]:
+        return (block[i] for (block,) in chunks(self) for i in range(len(block)))
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(read(self), dtype) if copy else np.asarray(read(self), dtype)
 
@@ -156,6 +170,10 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"<lazy rows, shape={self.shape}, dtype={self.dtype}>"
+
+
+def chunked_bytes(column: Column) -> int:
+    return column._chunked_bytes if isinstance(column, LazyColumn) else 0
 
 
 def roots(column: Column) -> Iterator[Column]:
@@ -180,9 +198,9 @@ class _Step(NamedTuple):
     plan: Plan
 
 
-def _steps(columns: Sequence[Column], rows: Rows) -> list[_Step]:
+def _steps(columns: Sequence[Column], rows: Rows, shared: Shared) -> list[_Step]:
     """The views that a read touches, each before those that it needs."""
-    shared, steps = Shared(), []
+    steps = []
     asked: dict[int, dict[Hashable, Rows]] = {}
     waiting: list[tuple[int, int, LazyColumn]] = []
 
@@ -222,6 +240,7 @@ class Reading:
     """
 
     def __init__(self, columns: Sequence[Column], rows: Rows) -> None:
+        shared = Shared()
         slots: dict[tuple[int, Hashable], int] = {}
 
         def inputs(needs: Sequence[Need]) -> list[Need | int]:
@@ -231,12 +250,20 @@ class Reading:
 
         # Each step: its inputs, its function, and the row counts of the slots that it then fills.
         self._steps: list[tuple[list[Need | int], Callable[..., Block], list[int]]] = []
-        for view, requests, _, plan in reversed(_steps(columns, rows)):
+        for view, requests, _, plan in reversed(_steps(columns, rows, shared)):
             counts = [count_of(request, len(view)) for request in requests]
             self._steps.append((inputs(plan.needs), plan.combine, counts))
             for request in requests:
                 slots[id(view), _identity(request)] = len(slots)
         self._results = inputs([(column, rows) for column in columns])
+        self._starters = shared.starters
+
+    def start(self, holder: Holder) -> "Reading":
+        """Begin to fetch the stored chunks that it needs."""
+        holder.turn()
+        for start in self._starters:
+            start(holder)
+        return self
 
     def _inputs(self) -> list[list[Need | int]]:
         return [self._results, *(inputs for inputs, _, _ in self._steps)]
@@ -289,7 +316,7 @@ def _apart(blocks: list[Block]) -> list[Block]:
 def bytes_together(columns: Sequence[Column], rows: Rows) -> int:
     """About how much memory the reading of `rows` takes, by the sizes of those very rows."""
     uneven = [column for column in columns if not is_even(column)]
-    steps = _steps(uneven, rows)
+    steps = _steps(uneven, rows, Shared())
     needs = [*((c, rows) for c in uneven), *(need for step in steps for need in step.plan.needs)]
     return (
         sum(count_of(rows, len(c)) * row_bytes(c) for c in columns if is_even(c))
@@ -324,5 +351,26 @@ def chunk_slices(*columns: Column, widen: int = 1) -> Iterator[slice]:
 
 
 def chunks(*columns: Column, widen: int = 1) -> Iterator[list[Block]]:
-    for rows in chunk_slices(*columns, widen=widen):
-        yield read_together(columns, rows)
+    return read_runs(columns, chunk_slices(*columns, widen=widen))
+
+
+@contextmanager
+def started(columns: Sequence[Column]) -> Iterator[Callable[[Rows], Reading]]:
+    """Give a function that plans the next read of a pass, and begins to fetch its chunks."""
+    with closing(Holder()) as holder:
+        yield lambda rows: Reading(columns, rows).start(holder)
+
+
+def read_runs(columns: Sequence[Column], runs: Iterable[Rows]) -> Iterator[list[Block]]:
+    """One read after another. A stored chunk that several in a row need is fetched once."""
+    if not any(map(chunked_bytes, columns)):
+        yield from (read_together(columns, rows) for rows in runs)
+        return
+    with started(columns) as start:
+        planned: deque[Reading] = deque()
+        for rows in runs:
+            planned.append(start(rows))
+            if len(planned) > _READS_AHEAD:
+                yield planned.popleft()()
+        while planned:
+            yield planned.popleft()()

@@ -1,48 +1,25 @@
 """Columns that stay in their files, and are read only where rows are asked for."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
-from itertools import pairwise
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from skds.columns.base import Block, Rows, Shape, in_order, numbers_of, read, row_bytes
-from skds.columns.kinds import kind_of
+from skds.arguments import library_of, optional_module
+from skds.columns.base import Block, Rows, Shape, in_order, numbers_of, read
+from skds.columns.fetching import HELD_BYTES, Fetch, Holder, fetches_of, threads_for
 from skds.columns.reading import LazyColumn, Plan, Shared
+from skds.columns.source import Source, regular_borders
+from skds.threads import on_threads
 from skds.values import Array, DType
-
-_RUN_BYTES = 8 << 20
-_BRIDGED_BYTES = 4 << 10  # reading a gap this small is cheaper than another call
-
-
-class Source(ABC):
-    """Named columns that share their rows. It must pickle, and reopen its file when it is read."""
-
-    @abstractmethod
-    def __len__(self) -> int: ...
-
-    @abstractmethod
-    def empty(self, name: str) -> Block:
-        """A block with no rows, which shows the column's kind, dtype and row shape."""
-
-    @abstractmethod
-    def borders(self, name: str) -> Array | None:
-        """The first row of each chunk and then the row count, or None if single rows are cheap."""
-
-    @abstractmethod
-    def read(self, names: Sequence[str], start: int, stop: int) -> list[Block]:
-        """A run of rows of each of these columns."""
-
-    def row_bytes(self, name: str) -> int:
-        return row_bytes(self.empty(name))
 
 
 class Stored(LazyColumn):
     """One column of a source."""
 
-    def __init__(self, source: Source, name: str) -> None:
+    def __init__(self, source: Source, name: Hashable) -> None:
         self.source, self.name = source, name
         self._empty = source.empty(name)
         super().__init__(len(source), [])
@@ -51,48 +28,100 @@ class Stored(LazyColumn):
     def _row_bytes(self) -> int:
         return self.source.row_bytes(self.name)
 
+    @cached_property
+    def _chunked_bytes(self) -> int:
+        return 0 if self.source.borders is None else self._row_bytes
+
     def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        def begin() -> _Request:
+            request = _Request(self.source, rows)
+            shared.starters.append(request.start)
+            return request
+
         # All plans are made before any is carried out, so the first to read reads for all.
-        request = shared.once(
-            ("source", id(self.source)), rows, lambda: _Request(self.source, rows)
-        )
-        request.names.append(self.name)
-        return Plan([], lambda: request.blocks[self.name])
+        request, name = shared.once(("source", id(self.source)), rows, begin), self.name
+        request.names.append(name)
+        return Plan([], lambda: request.block(name))
 
 
 class _Request:
-    """Some rows of several columns of a source, read in sorted runs."""
+    """Some rows of several columns of a source, read together and in stored order."""
 
     def __init__(self, source: Source, rows: Rows) -> None:
         self._source, self._rows = source, rows
-        self.names: list[str] = []
+        self.names: list[Hashable] = []
+        self._pieces: list[tuple[Fetch, Rows]] | None = None
+        self._places: Array | None = None
+        self._blocks: dict[Hashable, Block] | None = None
 
-    @cached_property
-    def blocks(self) -> dict[str, Block]:
-        source, names = self._source, list(dict.fromkeys(self.names))
-        numbers, places = in_order(numbers_of(self._rows, len(source)))
-        pieces = []
-        for rows in self._runs(numbers):
-            blocks = source.read(names, int(rows[0]), int(rows[-1]) + 1)
-            pieces.append([read(block, rows - rows[0]) for block in blocks])
-        found = {}
-        for name, own in zip(names, zip(*pieces, strict=True), strict=True):
-            empty = source.empty(name)
-            block = kind_of(empty).join(repr(name), own, empty.dtype)
-            found[name] = block if places is None else read(block, places)
-        return found
-
-    def _runs(self, numbers: Array) -> Iterator[Array]:
-        width = sum(map(self._source.row_bytes, self.names))
-        borders = self._source.borders(max(self.names, key=self._source.row_bytes))
+    def start(self, holder: Holder | None) -> None:
+        """Find the chunks, and have `holder` begin to fetch them."""
+        source, borders = self._source, self._source.borders
         if borders is None:
-            firsts, is_apart = numbers, np.diff(numbers) > 1 + _BRIDGED_BYTES // width
-        else:
-            chunks = np.searchsorted(borders, numbers, side="right") - 1
-            firsts, is_apart = borders[chunks], np.diff(chunks) > 1
-        is_apart |= np.diff(firsts // max(1, _RUN_BYTES // width)) > 0
-        ends = [0, *(np.flatnonzero(is_apart) + 1).tolist(), len(numbers)]
-        return (numbers[start:stop] for start, stop in pairwise(ends))
+            return
+        numbers, self._places = in_order(numbers_of(self._rows, len(source)))
+        cuts = np.searchsorted(numbers, borders)
+        touched = np.flatnonzero(np.diff(cuts))
+        chunks = zip(borders[touched].tolist(), borders[touched + 1].tolist(), strict=True)
+        names = tuple(dict.fromkeys(self.names))
+        found = (
+            holder.fetches(source, names, chunks)
+            if holder
+            else fetches_of(source, names, chunks, {})
+        )
+        self._pieces = []
+        for fetch in dict.fromkeys(found.values()):
+            first, last = np.searchsorted(numbers, (fetch.start, fetch.stop))
+            self._pieces.append((fetch, self._within(numbers[first:last], fetch.start)))
+
+    def _within(self, numbers: Array, first: int) -> Rows:
+        if isinstance(self._rows, slice) and self._rows.step in (None, 1):
+            return slice(int(numbers[0]) - first, int(numbers[-1]) + 1 - first)
+        return numbers - first
+
+    def block(self, name: Hashable) -> Block:
+        if self._blocks is None:
+            names = list(dict.fromkeys(self.names))
+            blocks = (
+                self._unchunked(names) if self._source.borders is None else self._chunked(names)
+            )
+            if self._places is not None:
+                blocks = [read(block, self._places) for block in blocks]
+            self._blocks = dict(zip(names, blocks, strict=True))
+        return self._blocks[name]
+
+    def _unchunked(self, names: list[Hashable]) -> list[Block]:
+        if isinstance(self._rows, slice) and self._rows.step in (None, 1):
+            return self._source.read(names, *self._rows.indices(len(self._source))[:2])
+        return self._source.take(names, numbers_of(self._rows, len(self._source)))
+
+    def _chunked(self, names: list[Hashable]) -> list[Block]:
+        if self._pieces is None:
+            self.start(None)
+        pieces, self._pieces = self._pieces or [], None
+        waiting = [fetch.size for fetch, _ in pieces if fetch.future is None]
+        count = min(threads_for(self._source), len(waiting), HELD_BYTES // 2 // max([1, *waiting]))
+        taken = on_threads(_taken, pieces, count, 2 * count) if count > 1 else map(_taken, pieces)
+        return self._source.joined(names, list(taken))
+
+
+def _taken(piece: tuple[Fetch, Rows]) -> list[Block]:
+    fetch, rows = piece
+    return [read(block, rows) for block in fetch.blocks()]
+
+
+class Refused(LazyColumn):
+    """Stands for a stored column that skds cannot hold, so that only its use is an error."""
+
+    def __init__(self, count: int, message: str) -> None:
+        self.message, self._empty = message, np.zeros(0)
+        super().__init__(count, [])
+
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        raise TypeError(self.message)
+
+    def __repr__(self) -> str:
+        return "<rows that skds cannot read>"
 
 
 class Sliceable(Protocol):
@@ -109,20 +138,36 @@ class Sliced(Source):
 
     def __init__(self, array: Sliceable) -> None:
         self._array = array
+        chunks = getattr(array, "chunks", None)
+        if isinstance(chunks, tuple) and chunks:
+            is_listed = isinstance(chunks[0], tuple)  # as Dask gives them
+            self.borders = (
+                np.cumsum([0, *chunks[0]]) if is_listed else regular_borders(len(self), chunks[0])
+            )
 
     def __len__(self) -> int:
         return self._array.shape[0]
 
-    def empty(self, name: str) -> Block:
+    def empty(self, name: Hashable) -> Block:
         return np.empty((0, *self._array.shape[1:]), self._array.dtype)
 
-    def borders(self, name: str) -> Array | None:
-        chunks = getattr(self._array, "chunks", None)
-        if not isinstance(chunks, tuple) or not chunks:
-            return None
-        if isinstance(chunks[0], tuple):  # as Dask gives them
-            return np.cumsum([0, *chunks[0]])
-        return np.append(np.arange(0, len(self), chunks[0]), len(self))
-
-    def read(self, names: Sequence[str], start: int, stop: int) -> list[Block]:
+    def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
         return [np.asanyarray(self._array[start:stop])]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        array: Block = self._array
+        if library_of(array) == "h5py":  # whose datasets do not pickle
+            return _reopened, (array.file.filename, array.name)
+        return Sliced, (array,)
+
+
+def _reopened(path: str, name: str) -> Sliced:
+    return Sliced(optional_module("h5py", "hdf5").File(path, "r")[name])
+
+
+_SLICED: WeakValueDictionary[tuple[int, Shape], Sliced] = WeakValueDictionary()
+
+
+def sliced_column(array: Sliceable) -> Stored:
+    """All views of one array share a source, so that they read each chunk together."""
+    return Stored(_SLICED.setdefault((id(array), tuple(array.shape)), Sliced(array)), "the array")

@@ -1,20 +1,25 @@
 """The stages that read and cut: many batches in one block, a little ahead of their use."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice, repeat, starmap
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from skds.columns.base import Block, Column, is_even, read, row_bytes, run_slices
-from skds.columns.reading import bytes_together, read_together, within_budget
+from skds.columns.reading import (
+    Reading,
+    bytes_together,
+    chunked_bytes,
+    read_together,
+    started,
+    within_budget,
+)
 from skds.engine.schedule import Job, growing_runs
 from skds.keys import Key
 from skds.randomness import Rng
+from skds.threads import on_threads
 from skds.values import Array
 
 _FIRST_BLOCK_BYTES = 256 << 10
@@ -22,8 +27,6 @@ BLOCK_BYTES = 16 << 20
 _THREADS = 2
 
 Batch: TypeAlias = dict[Key, Block]
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 class Bundle(NamedTuple):
@@ -81,37 +84,19 @@ def gather(columns: Mapping[Key, Column], job: Job) -> Bundle:
 
 def gather_ahead(columns: Mapping[Key, Column], jobs: Iterator[Job]) -> Iterator[Bundle]:
     """The jobs' bundles in order. Threads start only if a second one is asked for."""
+    if any(map(chunked_bytes, columns.values())):
+        yield from _from_chunks(columns, jobs)
+        return
     yield from (gather(columns, job) for job in islice(jobs, 1))
     yield from on_threads(partial(gather, columns), jobs, _THREADS, _THREADS)
 
 
-def refuse_fork(owner: int) -> None:
-    if os.getpid() != owner:
-        raise RuntimeError(
-            "This loop began in the parent of a forked process, and its threads and workers stayed "
-            "there. Start a new loop here; state_dict() and load_state_dict() carry the position."
-        )
+def _from_chunks(columns: Mapping[Key, Column], jobs: Iterator[Job]) -> Iterator[Bundle]:
+    def bundle(planned: tuple[Job, Reading]) -> Bundle:
+        return Bundle(planned[0], dict(zip(columns, planned[1](), strict=True)))
 
-
-def on_threads(
-    func: Callable[[A], B], items: Iterable[A], count: int, ahead: int
-) -> Generator[B, None, None]:
-    """As ``map``, working on `ahead` more items than were asked for."""
-    threads, owner = ThreadPoolExecutor(count, "skds"), os.getpid()
-    pending: deque[Future[B]] = deque()
-    try:
-        for item in items:
-            pending.append(threads.submit(func, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-                refuse_fork(owner)
-        while pending:
-            refuse_fork(owner)
-            yield pending.popleft().result()
-    finally:
-        # No waiting: the garbage collector may run this on one of those very threads.
-        if os.getpid() == owner:
-            threads.shutdown(wait=False, cancel_futures=True)
+    with started(list(columns.values())) as start:
+        yield from on_threads(bundle, ((job, start(job.rows)) for job in jobs), _THREADS, _THREADS)
 
 
 def endless_rows(count: int, batch_size: int, rng: Rng) -> Iterator[Array]:

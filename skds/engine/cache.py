@@ -11,7 +11,7 @@ from skds.columns.base import Block, Column, read, run_slices
 from skds.columns.items import stacked
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged
-from skds.columns.reading import chunks
+from skds.columns.reading import chunks, read_runs
 from skds.engine.fingerprints import digest, source_digest
 from skds.engine.options import Options, Process
 from skds.engine.pool import Pool
@@ -83,8 +83,11 @@ def _results(
         rows, values = task
         return {key: process_rows(key, func, values[key], rows) for key, func in process.items()}
 
-    runs = (np.arange(run.start, run.stop) for run in run_slices(count, options.batch_size))
-    tasks = ((rows, {key: read(columns[key], rows) for key in process}) for rows in runs)
+    def runs() -> Iterator[Array]:
+        return (np.arange(run.start, run.stop) for run in run_slices(count, options.batch_size))
+
+    blocks = read_runs([columns[key] for key in process], runs())
+    tasks = zip(runs(), (dict(zip(process, own, strict=True)) for own in blocks), strict=True)
     pool = Pool(work, options.workers, options.threads)
     try:
         with progress("Caching", count) as advance:

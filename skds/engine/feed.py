@@ -76,9 +76,10 @@ class Feed:
         self._processing = Processing(batch_class, process, transforms)
         self._pool: Pool[Task, Batch] = Pool(self._processing, options.workers, options.threads)
         self.use(self.schedule_for(draw_seed(options.rng)))
+        self.schedule.warn_of_costs()
 
     def schedule_for(self, seed: int) -> Schedule:
-        return Schedule(self._data, self.count, self.options, seed)
+        return Schedule(self._data, self._columns.values(), self.options, seed)
 
     def use(self, schedule: Schedule) -> None:
         self.schedule = schedule
@@ -95,7 +96,9 @@ class Feed:
 
     def bundles(self, epoch: int, step: int = 0) -> Iterator[Bundle]:
         """The batches from `step` on as they are read, whatever is done to them afterwards."""
-        runs = self.schedule.runs(step, *block_batches(self._columns, self.share))
+        sizes = self.schedule.sizes
+        first, largest = (sizes.window,) * 2 if sizes else block_batches(self._columns, self.share)
+        runs = self.schedule.runs(step, first, largest)
         return gather_ahead(self._columns, bounded(self._columns, self.schedule.jobs(epoch, runs)))
 
     def batches(self, epoch: int, step: int = 0) -> Iterator[Batch]:
@@ -144,7 +147,10 @@ class Feed:
             return self._batch(Job(np.arange(min(has_objects, self.count))))
         if not self.schedule.steps:
             raise ValueError("There is no batch from which to learn what processing returns.")
-        return self._batch(next(self.schedule.jobs(self.options.initial_epoch, [(0, 1)])))
+        job = next(self.schedule.jobs(self.options.initial_epoch, [(0, 1)]))
+        if self.schedule.sizes:  # neighbours, which take one chunk and not one for each lane
+            job = job._replace(rows=(job.rows[:1] + np.arange(len(job.rows))) % self.count)
+        return self._batch(job)
 
     def replayed(self, rows: Array, global_step: int) -> Batch:
         return self._batch(self.schedule.job(rows, 1, (Purpose.REPLAY,), global_step))

@@ -15,7 +15,8 @@ import numpy as np
 
 from skds.columns.base import Block, Column, VirtualColumn, buffers_of, nominal_row_bytes, read
 from skds.columns.kinds import map_items
-from skds.columns.reading import chunks
+from skds.columns.reading import chunked_bytes, chunks, roots
+from skds.columns.stored import Stored
 from skds.keys import Key, key_order, show
 from skds.values import Array
 
@@ -141,6 +142,9 @@ def sampled_digest(columns: Mapping[Key, Column], with_padding: bool = False) ->
     """Of the keys and a few megabytes of each entry."""
 
     def sampled(column: Column) -> list[str]:
+        if chunked_bytes(column):  # where a sample would cost dozens of whole chunks
+            marks = [root.source.fingerprint for root in roots(column) if isinstance(root, Stored)]
+            return [digest((column.shape, str(column.dtype), marks))]
         blocks = (read(column, run) for run in _sampled_runs(column))
         return [digest(b if with_padding else map_items(_without_padding, b)) for b in blocks]
 

@@ -14,7 +14,7 @@ from skds.keys import ByKey, KeyLike, suggestion
 from skds.randomness import RngLike
 from skds.skdict import Value
 
-NamedOrder: TypeAlias = Literal["chunks"]
+NamedOrder: TypeAlias = Literal["auto", "lanes", "chunks"]
 Shuffle: TypeAlias = bool | NamedOrder
 Process: TypeAlias = Callable[[Value], object]
 
@@ -48,7 +48,7 @@ class Options:
 
     batch_size: int
     rng: RngLike = None
-    shuffle: Shuffle = True
+    shuffle: Shuffle = "auto"
     drop_remainder: bool = False
     sampler: Sampler | None = None
     process: ByKey[Process] | None = None
@@ -111,8 +111,8 @@ class Options:
             raise TypeError(
                 f"sampler needs a bind(data, batch_size, seed) method, got {self.sampler!r}."
             )
-        if self.sampler is not None and self.shuffle == "chunks":
-            raise ValueError('The sampler decides the order. Leave shuffle="chunks" out.')
+        if self.sampler is not None and self.shuffle in ("chunks", "lanes"):
+            raise ValueError(f"The sampler decides the order. Leave shuffle={self.shuffle!r} out.")
         if not 0 < self.cache_fraction <= 1:
             raise ValueError(f"cache_fraction must be in (0, 1], got {self.cache_fraction}.")
         if (self.cache or self.cache_fraction < 1) and not (self.cache and self.process):

@@ -42,7 +42,7 @@ def _settings(feed: Feed, schedule: Schedule) -> dict[str, Value]:
         "rows": feed.count,
         "data": feed.data_digest,
         "batch_size": options.batch_size,
-        "shuffle": options.shuffle if options.shuffle == "chunks" else bool(options.shuffle),
+        "shuffle": schedule.shuffle,
         "drop_remainder": bool(options.drop_remainder),
         "steps_per_epoch": options.steps_per_epoch,
         "sampler": None if options.sampler is None else type(options.sampler).__name__,

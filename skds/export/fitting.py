@@ -102,7 +102,7 @@ def needs_stream(groups: Mapping[str, SKDict], layout: Layout, given: Arguments)
 
 def _stream_options(given: Arguments) -> list[str]:
     names = [name for name in (*Options.names(), "specs") if name not in _ALSO_OF_FIT]
-    order = ["shuffle"] if given.get("shuffle") == "chunks" else []
+    order = ["shuffle"] if given.get("shuffle") in ("chunks", "lanes") else []
     return [name for name in names if name in given] + order
 
 
@@ -113,7 +113,7 @@ def with_arrays(
         raise TypeError(f"{options[0]}= works on a stream of batches. Leave stream=False out.")
     if rng is not None:
         warn("Keras shuffles arrays itself, so rng= has no effect. Pass stream=True to use it.")
-    given = dict(given)
+    given = given | ({"shuffle": True} if given.get("shuffle") == "auto" else {})
     # Keras refuses class_weight beside weights.
     class_weight = None if layout.w is None else given.pop("class_weight", None)
     training = _arrays(groups["train"], replace(layout, class_weight=class_weight))

@@ -7,7 +7,7 @@ import numpy as np
 
 from skds.caution import warn
 from skds.columns.base import outward
-from skds.columns.reading import chunk_slices, read_together
+from skds.columns.reading import chunk_slices, read_runs
 from skds.keys import Key, Keys, listing, show
 from skds.ops.tables import Table, Tables
 from skds.progress import progress
@@ -41,11 +41,11 @@ def mapped_chunks(
         list(table.columns.values()),
     )
     with progress("Mapping", table.rows) as advance:
-        for run in list(chunk_slices(*columns)) or [slice(0, 0)]:
-            rows = np.arange(run.start, run.stop)  # a copy, which func may change in place
-            blocks = map(outward, read_together(columns, rows))
-            result = func(chunk_class(zip(names, blocks, strict=True)))
+        runs = list(chunk_slices(*columns)) or [slice(0, 0)]
+        # Row numbers give copies, which func may change in place.
+        for blocks in read_runs(columns, (np.arange(run.start, run.stop) for run in runs)):
+            result = func(chunk_class(zip(names, map(outward, blocks), strict=True)))
             if not isinstance(result, Mapping):
                 raise TypeError(f"func must return a mapping of arrays, got {type(result)}.")
             yield dict(SKDict({table.tags: result}).items())
-            advance(len(rows))
+            advance(len(blocks[0]))

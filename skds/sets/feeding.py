@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Unpack
 from skds.arguments import MOST_BATCH_ROWS, whole_number
 from skds.columns.base import run_slices
 from skds.columns.convert import as_column
-from skds.columns.reading import read_together
+from skds.columns.reading import read_runs
 from skds.engine.bundles import endless_batches, endless_rows
 from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
@@ -64,7 +64,7 @@ class Feeding(RowSet):
         structure = {name: selected(self, key) for name, key in name_to_key.items()}
         columns = {key: as_column(key, self[key]) for key in keys_in(structure)}
         runs = run_slices(common_length(columns), whole_number("batch_size", batch_size))
-        batches = (read_together(list(columns.values()), rows) for rows in runs)
+        batches = read_runs(list(columns.values()), runs)
         return (nested(dict(zip(columns, b, strict=True)).__getitem__, structure) for b in batches)
 
     def _endless_rows(self, n: int, rng: RngLike) -> Iterator[Array]:
@@ -109,9 +109,11 @@ class Feeding(RowSet):
 
         Other Parameters
         ----------------
-        shuffle : bool or "chunks"
-            ``"chunks"`` reads runs of neighbouring rows and mixes them in a bounded window, which
-            is far faster on data that do not fit in RAM.
+        shuffle : bool, "auto", "lanes" or "chunks"
+            ``True`` is the exact shuffle. ``"lanes"`` reads each stored chunk once an epoch, and
+            fills every batch from all over the set. ``"auto"``, the default, is ``"lanes"`` for
+            chunked or remote files and ``True`` for all else. ``"chunks"`` mixes runs of
+            neighbouring rows, for mapped files that do not fit in RAM.
         drop_remainder : bool
             Leave out an epoch's last batch if it is short.
         sampler : Sampler, optional

@@ -1,40 +1,110 @@
 """The methods that save, load and convert sets."""
 
 import copy
+from collections.abc import Mapping
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from skds.arguments import PathLike
+from skds.keys import Keys, key_list
 from skds.ops.tables import table_of
-from skds.schema import Schema
+from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries
-from skds.storage import frames, hdf5, npz
+from skds.sources.base import Choice
+from skds.sources.finding import FormatName
+from skds.sources.npy import open_directory
+from skds.sources.opening import Opening, Places, cache_at
+from skds.sources.stores import Store, local_path
+from skds.sources.uploading import folder_of, upload
+from skds.storage import frames, hdf5, npz, tables
 from skds.storage.paths import as_path
 from skds.storage.reading import load
 from skds.storage.saving import Appender, appending, save
 
 if TYPE_CHECKING:
     import pandas
+    import pyarrow
+
+    from skds.sets.kinds import DSSLazy
 
 
 class Files(RowSet):
     _mmap_mode: ClassVar[str | None] = None
 
+    @classmethod
+    def open(
+        cls,
+        source: Places,
+        *,
+        columns: Keys = None,
+        format: FormatName | None = None,
+        origin: bool = False,
+        cache: PathLike | None = None,
+        cache_bytes: int | None = None,
+        storage_options: Mapping[str, object] | None = None,
+    ) -> "DSSLazy":
+        """Return a lazy set over files where they lie. It reads only their metadata.
+
+        Parameters
+        ----------
+        source : path, URL, glob, list or mapping
+            The files of a glob (in sorted order) or of a list are joined end to end. A mapping
+            makes a group of each key. ``file.root:Tree`` names a tree, or in HDF5 and Zarr a group.
+        columns : list of str, optional
+            Names, or patterns such as ``"Jet_*"``. By default, all columns.
+        format : {"npy", "parquet", "arrow", "zarr", "hdf5", "root"}, optional
+            By default, the name of each file decides.
+        origin : bool
+            Add each row's ``file``, its position in ``attrs["files"]``, and its ``entry`` there.
+        cache : path, optional
+            A local folder that keeps what was fetched from URLs. Processes may share it.
+        cache_bytes : int, optional
+            The most that the cache may hold. By default, 10 GB.
+        storage_options : mapping, optional
+            For fsspec, such as an endpoint and keys.
+
+        Examples
+        --------
+        >>> for year in (2023, 2024):
+        ...     DSS(x=[1.0, 2.0], year=[year] * 2).to_parquet(f"claims-{year}.parquet")
+        >>> DSS.open("claims-*.parquet")["year"][:]
+        array([2023, 2023, 2024, 2024])
+        """
+        patterns = None if columns is None else key_list(columns)
+        opening = Opening(
+            Choice(patterns), format, origin, cache_at(cache, cache_bytes), storage_options
+        )
+        return cls()._as_views(())._with(*opening(source))
+
     def to_npy(
-        self, dir: PathLike, sep: str = "_", clean: bool = True, *, force: bool = False
+        self,
+        dir: PathLike,
+        sep: str = "_",
+        clean: bool = True,
+        *,
+        force: bool = False,
+        executor: Executor | None = None,
+        storage_options: Mapping[str, object] | None = None,
     ) -> None:
         """Save as a directory of ``.npy`` files and a manifest, all or nothing.
 
         Parameters
         ----------
-        dir : path
+        dir : path or URL
+            For an object store, the set is first written to the system's temporary folder.
         sep : str
             Joins a key's sorted tags into its file name.
         clean : bool
             Replace the saved set. ``False`` merges into it.
         force : bool
             Allow the removal of ``.npy`` files that skds did not write.
+        executor : concurrent.futures.Executor, optional
+            Reads and computes the rows of a lazy set, such as on a process pool or a cluster.
+        storage_options : mapping, optional
+            For fsspec.
 
         Examples
         --------
@@ -42,21 +112,34 @@ class Files(RowSet):
         >>> np.load("splits/train_x.npy")
         array([0, 1, 2])
         """
-        save(self, as_path(dir), sep, clean, force)
+        write = partial(save, self, sep=sep, clean=clean, force=force, executor=executor)
+        if (local := local_path(dir)) is None:
+            upload(write, Store(dir, storage_options), clean, force)
+        else:
+            write(as_path(local))
 
     @classmethod
     def from_npy(
-        cls, dir: PathLike, sep: str = "_", *, verify: bool = False, **np_load_kwargs: object
+        cls,
+        dir: PathLike,
+        sep: str = "_",
+        *,
+        verify: bool = False,
+        storage_options: Mapping[str, object] | None = None,
+        **np_load_kwargs: object,
     ) -> Self:
         """Load a directory of ``.npy`` files. `DSSDisk` maps them read-only.
 
         Parameters
         ----------
-        dir : path
+        dir : path or URL
+            From an object store, `DSSDisk` downloads the set, and `DSSLazy` reads on demand.
         sep : str
             Splits the names of files that no manifest lists into tags.
         verify : bool
             Check each file's checksum, which reads it all.
+        storage_options : mapping, optional
+            For fsspec.
         **np_load_kwargs
             For ``np.load``, such as ``allow_pickle``.
 
@@ -66,8 +149,13 @@ class Files(RowSet):
         >>> DSSDisk.from_npy("splits", verify=True).blen
         3
         """
-        options = {"mmap_mode": cls._mmap_mode, **np_load_kwargs}
-        return cls()._with(*load(as_path(dir), sep, verify, options))
+        if (local := local_path(dir)) is not None:
+            options = {"mmap_mode": cls._mmap_mode, **np_load_kwargs}
+            return cls()._with(*load(as_path(local), sep, verify, options))
+        if np_load_kwargs:
+            raise TypeError(f"{min(np_load_kwargs)}= applies to local files only. Leave it out.")
+        folder = folder_of(Store(dir, storage_options))
+        return cls()._with(*open_directory(folder, Choice(), sep, verify))
 
     @staticmethod
     def appender(
@@ -171,6 +259,41 @@ class Files(RowSet):
         array([1, 2])
         """
         return cls()._with(Schema(attrs=frames.attrs_of(frame)), frames.from_pandas(frame))
+
+    @classmethod
+    def from_arrow(cls, table: object) -> Self:
+        """Make an entry of each column of a pyarrow, polars, DuckDB or Hugging Face table.
+
+        Numbers with no gaps are not copied if they lie in one piece, and are then read-only.
+
+        Examples
+        --------
+        >>> import polars as pl
+        >>> DSS.from_arrow(pl.DataFrame({"hits": [[1, 2], [3]]}))["hits"].lengths
+        array([2, 1])
+        """
+        return cls()._with(*tables.from_table(table))
+
+    def to_arrow(self) -> "pyarrow.Table":
+        """Return a pyarrow table with a column for each entry, named as in `pretty`.
+
+        Examples
+        --------
+        >>> DSS(x=np.zeros((2, 3))).to_arrow().schema.types
+        [FixedSizeListType(fixed_size_list<item: double>[3])]
+        """
+        return tables.to_table(table_of(self), schema_of(self))
+
+    def to_parquet(self, path: PathLike) -> None:
+        """Save one table as a Parquet file, in row groups that suit shuffling. Needs pyarrow.
+
+        Examples
+        --------
+        >>> DSS(x=np.arange(3)).to_parquet("set.parquet")
+        >>> DSS.open("set.parquet").blen
+        3
+        """
+        tables.write_parquet(table_of(self), schema_of(self), as_path(path))
 
     @classmethod
     def from_uproot(cls, arrays: object) -> Self:

@@ -10,6 +10,7 @@ import numpy as np
 
 from skds.columns.base import Column, no_rows
 from skds.columns.kinds import decoded, kind_of
+from skds.columns.kinds.base import Form
 from skds.columns.reading import chunks
 from skds.keys import Key, show
 from skds.progress import progress
@@ -86,7 +87,22 @@ def _copy(array: Array, name: str, write: WriteArray) -> None:
 def read_entries(
     index: str, names: list[str], load: Callable[[str], Value], sep: str, path: Path
 ) -> Contents:
-    """Arrays that the index does not list get the tags of their names."""
+    schema, sources = listed_entries(index, names, sep, path)
+
+    def entries() -> Iterator[tuple[Key, Value]]:
+        for key, (arrays, form) in sources.items():
+            try:
+                yield key, decoded(form, list(map(load, arrays)))
+            except (ValueError, TypeError, KeyError) as error:
+                raise StorageError(f"Cannot load {show(key)} from {path}: {error}") from error
+
+    return schema, entries()
+
+
+def listed_entries(
+    index: str, names: list[str], sep: str, path: object
+) -> tuple[Schema, dict[Key, tuple[list[str], Form]]]:
+    """The arrays and the form of each entry. Arrays that are not listed get their names' tags."""
     try:
         schema, listed = _parsed(json.loads(index), path)
         sources = {
@@ -111,18 +127,10 @@ def read_entries(
                     f"{name} and {sources[key][0][0]} in {path} both mean {show(key)}."
                 )
             sources[key] = [name], form_of({}, 1)
-
-    def entries() -> Iterator[tuple[Key, Value]]:
-        for key, (arrays, form) in sources.items():
-            try:
-                yield key, decoded(form, list(map(load, arrays)))
-            except (ValueError, TypeError, KeyError) as error:
-                raise StorageError(f"Cannot load {show(key)} from {path}: {error}") from error
-
-    return schema, entries()
+    return schema, sources
 
 
-def _parsed(index: Any, path: Path) -> tuple[Schema, list[Any]]:
+def _parsed(index: Any, path: object) -> tuple[Schema, list[Any]]:
     if isinstance(index, list):
         return Schema.from_json(index[0].get("schema", {}) if index else {}), index
     check_version(index["format"], path)

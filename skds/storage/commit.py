@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 from filelock import FileLock
 
-from skds.storage.manifest import MANIFEST, Manifest, is_own_file
+from skds.storage.manifest import MANIFEST, Manifest, is_loose_file, is_own_file
 from skds.system import sync
 
 _STAGING = ".skds-staging"
@@ -105,7 +105,7 @@ class Snapshot(NamedTuple):
         return sorted(
             path.name
             for path in self.directory.iterdir()
-            if is_own_file(path.name) and path.name not in known and not path.is_dir()
+            if is_loose_file(path.name) and path.name not in known and not path.is_dir()
         )
 
     def unreadable(self) -> list[str]:

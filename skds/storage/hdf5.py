@@ -1,6 +1,6 @@
 """Sets as HDF5 files, and the datasets of files that others wrote."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -71,7 +71,7 @@ def datasets_in(root: "Group", where: str) -> dict[str, "Dataset"]:
     """Every dataset under each of its names, links followed. It warns of all that it leaves."""
     found: dict[str, Dataset] = {}
     left_out: list[str] = []
-    marked: dict[tuple[str, str], list[str]] = {}
+    attributes: dict[str, Mapping[str, Value]] = {}
     waiting: list[tuple[str, Group | Dataset | None, list[Group]]] = [("", root, [])]
     visits = 0
     while waiting:
@@ -82,8 +82,7 @@ def datasets_in(root: "Group", where: str) -> dict[str, "Dataset"]:
         if node is None:
             left_out.append(f"{name} (a link that leads nowhere)")
             continue
-        for convention in _conventions_of(node):
-            marked.setdefault(convention, []).append(name or "/")
+        attributes[name or "/"] = node.attrs
         if node in above:
             left_out.append(f"{name} (a link back to a group above it)")
         elif isinstance(node, h5py().Group):
@@ -95,8 +94,7 @@ def datasets_in(root: "Group", where: str) -> dict[str, "Dataset"]:
             found[name] = node
     if left_out:
         warn(f"Left out of {where}: {listing(left_out)}.")
-    for (stored, reader), names in marked.items():
-        warn(f"In {where}, {listing(names, 5)} is {stored}, and is read so. {reader} decodes it.")
+    warn_of_conventions(attributes, where)
     return found
 
 
@@ -107,10 +105,15 @@ def _member(group: "Group", name: str) -> "Group | Dataset | None":
         return None
 
 
-def _conventions_of(node: "Group | Dataset") -> set[tuple[str, str]]:
-    names = [name for name in _CONVENTIONS if name in node.attrs]
-    # A gap that is marked by NaN needs no decoding.
-    return {_CONVENTIONS[n] for n in names if not np.any(node.attrs[n] != node.attrs[n])}
+def warn_of_conventions(attributes: Mapping[str, Mapping[str, Value]], where: str) -> None:
+    """Of arrays whose attributes say that the stored numbers are not the values."""
+    marked: dict[tuple[str, str], dict[str, None]] = {}
+    for name, attrs in attributes.items():
+        for mark in (mark for mark in _CONVENTIONS if mark in attrs):
+            if not np.any(attrs[mark] != attrs[mark]):  # a gap marked by NaN needs no decoding
+                marked.setdefault(_CONVENTIONS[mark], {})[name] = None
+    for (stored, reader), names in marked.items():
+        warn(f"In {where}, {listing(names, 5)} is {stored}, and is read so. {reader} decodes it.")
 
 
 def _text(content: bytes) -> str | bytes:
@@ -143,10 +146,10 @@ class _OpenDataset(Sliced):
         super().__init__(dataset)
         self._dataset, self._text = dataset, text
 
-    def empty(self, name: str) -> Block:
+    def empty(self, name: Hashable) -> Block:
         return self.read([name], 0, 0)[0]
 
-    def read(self, names: Sequence[str], start: int, stop: int) -> list[Block]:
+    def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
         block = read_rows(self._dataset, slice(start, stop))
         return [block if self._text is None else block.astype(self._text)]
 

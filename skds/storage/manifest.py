@@ -26,6 +26,7 @@ _FIRST_FORMS: dict[int, Form] = {
 _PLAIN_TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_+=.-]*")
 _DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _OWN_FILE = re.compile(r"[^./\\:\0][^/\\:\0]*\.npy")
+_UPLOADED = re.compile(r"~save-[0-9a-f]{16}\.npy$")
 _LONGEST_STEM = 200
 
 
@@ -146,6 +147,16 @@ def key_from_name(name: str, sep: str) -> Key:
 
 def is_own_file(name: str) -> bool:
     return _OWN_FILE.fullmatch(name) is not None
+
+
+def uploaded_name(name: str, save_id: str) -> str:
+    """In an object store, a save cannot use the names of the one that it replaces."""
+    return f"{name.removesuffix('.npy')}~save-{save_id}.npy"
+
+
+def is_loose_file(name: str) -> bool:
+    """Whether a file is an entry though no manifest lists it. An unfinished upload is none."""
+    return is_own_file(name) and not _UPLOADED.search(name)
 
 
 def stored_tags(key: Key) -> list[str | int]:

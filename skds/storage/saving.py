@@ -3,7 +3,9 @@
 import os
 import secrets
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +16,8 @@ import numpy as np
 from skds.columns.base import Column
 from skds.columns.convert import as_columns
 from skds.columns.kinds.base import Form
+from skds.columns.passes import map_blocks
+from skds.columns.reading import LazyColumn, chunked_bytes
 from skds.keys import Key, listing, shared_keys, show
 from skds.ops.tables import Parts, common_length
 from skds.progress import Advance, progress
@@ -34,7 +38,7 @@ from skds.storage.manifest import (
 )
 from skds.storage.npy import header, raw_bytes
 from skds.storage.paths import refuse_in_use
-from skds.storage.scratch import in_pieces
+from skds.storage.scratch import in_pieces, is_out_of_order
 
 
 class Staged:
@@ -55,10 +59,23 @@ class Staged:
                     header(column.dtype, ()) + raw_bytes(np.asarray(column))
                 )
 
-    def append(self, entries: Mapping[Key, Value], advance: Advance = lambda rows: None) -> None:
+    def append(
+        self,
+        entries: Mapping[Key, Value],
+        advance: Advance = lambda rows: None,
+        executor: Executor | None = None,
+    ) -> None:
+        tables = defaultdict(list)
         for key, writer in self._writers.items():
+            if _is_read_by_table(entries[key], executor):
+                tables[len(entries[key])].append(key)
+                continue
             for piece in in_pieces(key, entries[key], self._folder / "scratch"):
                 writer.append(piece, advance)
+        for keys in tables.values():
+            for blocks in map_blocks(lambda *own: own, [entries[key] for key in keys], executor):
+                for key, block in zip(keys, blocks, strict=True):
+                    self._writers[key].append(block, advance)
 
     def _stored(self, key: Key) -> tuple[Form, list[Path]]:
         if key in self._singles:
@@ -81,6 +98,13 @@ class Staged:
                 entries[key] = Entry(form, [File.describe(path) for path in paths])
                 advance(sum(file.bytes for file in entries[key].files))
         return entries
+
+
+def _is_read_by_table(value: Value, executor: Executor | None) -> bool:
+    """Whether an entry gains from being read with its neighbours, and needs no reordering."""
+    if not isinstance(value, LazyColumn) or (executor is None and not chunked_bytes(value)):
+        return False
+    return not is_out_of_order(value)
 
 
 class _Save:
@@ -147,7 +171,14 @@ class _Save:
         commit(self._snapshot.directory, manifest, self._obsolete(staged))
 
 
-def save(data: Mapping[Key, Value], directory: Path, sep: str, clean: bool, force: bool) -> None:
+def save(
+    data: Mapping[Key, Value],
+    directory: Path,
+    sep: str,
+    clean: bool,
+    force: bool,
+    executor: Executor | None = None,
+) -> None:
     check_separator(sep)
     entries, schema = storable(data), schema_of(data)
     schema.to_json()  # refuses what it cannot hold, before the long part
@@ -155,7 +186,7 @@ def save(data: Mapping[Key, Value], directory: Path, sep: str, clean: bool, forc
         saving = _Save(folder, sep, clean, force)
         staged = saving.begin(entries)
         with progress("Saving", sum(len(c) for c in entries.values() if c.ndim)) as advance:
-            staged.append(entries, advance)
+            staged.append(entries, advance, executor)
         saving.commit(staged, schema)
 
 

@@ -13,9 +13,13 @@ import numpy as np
 
 from skds.arguments import PathLike
 from skds.columns.base import Column
+from skds.columns.chunking import detour
 from skds.columns.convert import as_column
+from skds.columns.fetching import HELD_BYTES
+from skds.columns.lazy import Selected
 from skds.columns.mapped import adopt
 from skds.columns.pages import mapping_of
+from skds.columns.reading import LazyColumn, chunked_bytes
 from skds.columns.scattered import by_stretch, dealt_out, is_scattered
 from skds.keys import Key, name_of, shared_keys
 from skds.ops.tables import row_count
@@ -72,8 +76,26 @@ def _spill_pieces(key: Key, pieces: Iterable[Column], folder: PathLike | None) -
     return spill_batches(({key: piece} for piece in pieces), folder)[key]
 
 
+def _detour_if_large(column: Column) -> tuple[Column, Array] | None:
+    return detour(column) if len(column) * chunked_bytes(column) > HELD_BYTES // 2 else None
+
+
+def in_stored_order(key: Key, column: Column, folder: PathLike | None) -> Column:
+    """`column`, through a scratch file if its rows would be slow to read one run after another."""
+    return spill(key, column, folder) if is_out_of_order(column) else column
+
+
+def is_out_of_order(column: Column) -> bool:
+    return is_scattered(column) or _detour_if_large(column) is not None
+
+
 def in_pieces(key: Key, column: Value, folder: PathLike | None) -> Iterator[Value]:
     """The rows of `column` in pieces that are quick to read, if need be through a scratch file."""
+    if isinstance(column, LazyColumn) and (found := _detour_if_large(column)):
+        by_chunk, places = found
+        stored = _spill_pieces(key, [by_chunk], folder)
+        yield from in_pieces(key, Selected(stored, places), folder)
+        return
     if not is_scattered(column):
         yield column
         return

@@ -1,13 +1,26 @@
 """Rows of one shape in a plain array."""
 
 from collections.abc import Sequence
+from operator import methodcaller
 
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.columns.base import Block, Column, read
+from skds.columns.base import Block, Column, Rows
 from skds.columns.kinds.base import Form, Kind
+from skds.columns.reading import LazyColumn, Plan, Shared
 from skds.values import Array, DType, converted, is_extension
+
+
+class _Viewed(LazyColumn):
+    """Stored bits as the type that they stand for."""
+
+    def __init__(self, bits: Column, dtype: DType) -> None:
+        self._dtype = dtype
+        super().__init__(len(bits), [bits])
+
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        return Plan([(self._sources[0], rows)], methodcaller("view", self._dtype))
 
 
 class Dense(Kind):
@@ -38,4 +51,4 @@ class Dense(Kind):
         dtype = np.dtype(getattr(optional_module("ml_dtypes", "keras"), form["dtype"]))
         if dtype.itemsize != values.dtype.itemsize:
             raise ValueError(f"{values.dtype} does not hold the bits of {dtype}")
-        return (values if isinstance(values, np.ndarray) else read(values)).view(dtype)
+        return values.view(dtype) if isinstance(values, np.ndarray) else _Viewed(values, dtype)

@@ -1,0 +1,119 @@
+"""Which rows of a view lie in the same stored chunk."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from skds.columns.base import Column, offsets_of, spans
+from skds.columns.lazy import Joined, Selected
+from skds.columns.reading import LazyColumn, chunked_bytes
+from skds.columns.source import regular_borders
+from skds.columns.stored import Stored
+from skds.values import Array
+
+_LOOSE_ROWS = 4096  # taken for a chunk, in a part that has none
+
+
+class Chunking(NamedTuple):
+    """Chunk ``i`` holds the rows ``rows[borders[i]:borders[i + 1]]``."""
+
+    borders: Array
+    rows: Array | None  # None if the rows of each chunk follow one another
+    stored_rows: int  # in those chunks, with the rows that the view leaves out
+
+    @property
+    def chunks(self) -> int:
+        return len(self.borders) - 1
+
+
+class _Runs(NamedTuple):
+    """Runs of rows, each with the number of its chunk."""
+
+    borders: Array
+    numbers: Array
+
+
+def chunking_of(columns: Iterable[Column]) -> Chunking | None:
+    """Of aligned columns, by the one that has most to fetch. None if none is stored in chunks."""
+    heaviest = max(columns, key=chunked_bytes, default=None)
+    if heaviest is None or not chunked_bytes(heaviest) or not len(heaviest):
+        return None
+    tracer = _Tracer()
+    borders, numbers = tracer.runs(heaviest)
+    lengths = np.diff(borders)
+    starts, numbers, lengths = (values[lengths > 0] for values in (borders[:-1], numbers, lengths))
+    distinct, which = np.unique(numbers, return_inverse=True)
+    stored = int(np.concatenate(tracer.sizes)[distinct].sum())
+    if len(distinct) == len(numbers):
+        return Chunking(offsets_of(lengths), None, stored)
+    order = np.argsort(which, kind="stable")
+    sizes = np.bincount(which, lengths).astype(np.int64)
+    return Chunking(offsets_of(sizes), spans(starts[order], lengths[order]), stored)
+
+
+class _Tracer:
+    """Follows a view down to its files, and numbers the chunks that it meets."""
+
+    def __init__(self) -> None:
+        self.sizes: list[Array] = []
+        self._total = 0
+        self._known: dict[int, _Runs] = {}
+
+    def runs(self, column: Column) -> _Runs:
+        above: list[LazyColumn] = []
+        while isinstance(column, LazyColumn) and not isinstance(column, Stored | Joined):
+            if not chunked_bytes(column):
+                break
+            above.append(column)
+            column = max(column._sources, key=chunked_bytes)
+        runs = self._bottom(column)
+        for view in reversed(above):
+            runs = _through(view, runs)
+        return runs
+
+    def _bottom(self, column: Column) -> _Runs:
+        if isinstance(column, Stored) and column.source.borders is not None:
+            if id(column.source) not in self._known:
+                self._known[id(column.source)] = self._numbered(column.source.borders)
+            return self._known[id(column.source)]
+        if not (isinstance(column, Joined) and chunked_bytes(column)):
+            return self._numbered(regular_borders(len(column), _LOOSE_ROWS))
+        if id(column) not in self._known:
+            parts = [self.runs(part) for part in column._sources]
+            lengths = np.concatenate([np.diff(part.borders) for part in parts])
+            numbers = np.concatenate([part.numbers for part in parts])
+            self._known[id(column)] = _Runs(offsets_of(lengths), numbers)
+        return self._known[id(column)]
+
+    def _numbered(self, borders: Array) -> _Runs:
+        first, self._total = self._total, self._total + len(borders) - 1
+        self.sizes.append(np.diff(borders))
+        return _Runs(borders, np.arange(first, self._total))
+
+
+def _through(view: LazyColumn, runs: _Runs) -> _Runs:
+    """The runs of a view, from those of its source."""
+    borders, numbers = runs
+    if not isinstance(view, Selected):
+        return _Runs(np.minimum(borders * view._repeats, len(view)), numbers)
+    index = view.index
+    if isinstance(index, range):
+        if index.step > 0:
+            return _Runs(np.clip(-((index.start - borders) // index.step), 0, len(index)), numbers)
+        index = np.arange(index.start, index.stop, index.step)
+    if not (index[1:] < index[:-1]).any():
+        return _Runs(np.searchsorted(index, borders), numbers)
+    each = numbers[np.searchsorted(borders, index, side="right") - 1]
+    starts = np.flatnonzero(np.diff(each, prepend=-1))
+    return _Runs(np.append(starts, len(each)), each[starts])
+
+
+def detour(column: Column) -> tuple[Column, Array] | None:
+    """For rows that are out of their stored order: them in that order, and the way back."""
+    chunking = chunking_of([column])
+    if chunking is None or chunking.rows is None:
+        return None
+    places = np.empty_like(chunking.rows)
+    places[chunking.rows] = np.arange(len(places))
+    return Selected(column, chunking.rows), places

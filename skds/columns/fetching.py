@@ -1,0 +1,121 @@
+"""Fetching stored chunks ahead of use, and holding each for as long as reads go on needing it."""
+
+import os
+from collections.abc import Hashable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from skds.caution import warn
+from skds.columns.base import Block
+from skds.threads import cores
+
+if TYPE_CHECKING:
+    from skds.columns.source import Source
+
+HELD_BYTES = 256 << 20
+_MERGED_BYTES = 1 << 20
+_FEWEST_HELD = 2  # however large they are, since one read may straddle two chunks
+_REMOTE_THREADS = 24
+_LOCAL_THREADS = 8
+_NOTABLE_BYTES = 2 << 30
+
+Names: TypeAlias = tuple[Hashable, ...]
+SINGLE_ROWS_REMEDY = "load() the set, or save it with to_npy() and map that with DSSDisk.from_npy()"
+
+
+@dataclass(eq=False)
+class Fetch:
+    """The reading of neighbouring chunks. Unless it was started ahead, it happens on demand."""
+
+    source: "Source"
+    names: Names
+    start: int
+    stop: int
+    width: int
+    future: Future[list[Block]] | None = None
+
+    @property
+    def size(self) -> int:
+        return (self.stop - self.start) * self.width
+
+    def blocks(self) -> list[Block]:
+        if self.future is None:
+            return self.source.read(self.names, self.start, self.stop)
+        return self.future.result()
+
+
+def threads_for(source: "Source") -> int:
+    return _REMOTE_THREADS if source.is_remote else min(cores(), _LOCAL_THREADS)
+
+
+def fetches_of(
+    source: "Source", names: Names, chunks: Iterable[tuple[int, int]], known: Mapping[int, Fetch]
+) -> dict[int, Fetch]:
+    """The fetch of each of the sorted chunks, by its first row. Small neighbours share one."""
+    found, latest, width = {}, None, sum(map(source.row_bytes, names))
+    for start, stop in chunks:
+        if start in known:
+            found[start] = known[start]
+        elif latest and latest.stop == start and (stop - latest.start) * width <= _MERGED_BYTES:
+            found[start], latest.stop = latest, stop
+        else:
+            found[start] = latest = Fetch(source, names, start, stop, width)
+    return found
+
+
+class Holder:
+    """The chunks of one pass. Those that a read leaves untouched are let go."""
+
+    def __init__(self) -> None:
+        self._earlier: dict[tuple[int, Names], dict[int, Fetch]] = {}
+        self._current: dict[tuple[int, Names], dict[int, Fetch]] = {}
+        self._held: set[Fetch] = set()
+        self._bytes = 0
+        self._seen: set[tuple[int, Names, int]] = set()
+        self._repeated_bytes = 0
+        self._pools: dict[int, ThreadPoolExecutor] = {}
+        self._owner = os.getpid()
+
+    def turn(self) -> None:
+        """Begin the next read."""
+        self._earlier, self._current, self._held, self._bytes = self._current, {}, set(), 0
+
+    def fetches(
+        self, source: "Source", names: Names, chunks: Iterable[tuple[int, int]]
+    ) -> dict[int, Fetch]:
+        """As `fetches_of`, with as many under way as memory allows."""
+        key = id(source), names
+        current = self._current.setdefault(key, {})
+        found = fetches_of(source, names, chunks, self._earlier.get(key, {}) | current)
+        for fetch in dict.fromkeys(found.values()):
+            if fetch.future is None:
+                self._count(fetch)
+            if self._bytes < HELD_BYTES or len(self._held) < _FEWEST_HELD:
+                self._hold(fetch)
+        current |= {start: fetch for start, fetch in found.items() if fetch in self._held}
+        return found
+
+    def _hold(self, fetch: Fetch) -> None:
+        if fetch.future is None:
+            count = threads_for(fetch.source)
+            if count not in self._pools:
+                self._pools[count] = ThreadPoolExecutor(count, "skds")
+            read = fetch.source.read
+            fetch.future = self._pools[count].submit(read, fetch.names, fetch.start, fetch.stop)
+        self._bytes += 0 if fetch in self._held else fetch.size
+        self._held.add(fetch)
+
+    def _count(self, fetch: Fetch) -> None:
+        key, before = (id(fetch.source), fetch.names, fetch.start), self._repeated_bytes
+        self._repeated_bytes += fetch.size if key in self._seen else 0
+        self._seen.add(key)
+        if before < _NOTABLE_BYTES <= self._repeated_bytes:
+            warn(
+                "Rows are being read out of their stored order, so the same chunks are decoded "
+                f"again and again. Shuffle or sort last, or first {SINGLE_ROWS_REMEDY}."
+            )
+
+    def close(self) -> None:
+        for pool in self._pools.values() if os.getpid() == self._owner else ():
+            pool.shutdown(wait=False, cancel_futures=True)

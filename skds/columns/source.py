@@ -1,0 +1,67 @@
+"""What a file format must say about the columns that it holds."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from skds.columns.base import Block, in_order, read, row_bytes
+from skds.columns.kinds import kind_of
+from skds.values import Array
+
+_RUN_BYTES = 8 << 20
+_BRIDGED_BYTES = 4 << 10  # reading a gap this small is cheaper than another call
+
+
+class Source(ABC):
+    """Named columns that share their rows. It must pickle, and reopen its file when it is read."""
+
+    # The first row of each stored chunk and then the row count, or None if single rows are cheap.
+    borders: Array | None = None
+    is_remote = False
+    # What tells these data from others without a read, and is the same for a copy of them.
+    fingerprint: object = None
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def empty(self, name: Hashable) -> Block:
+        """A block with no rows, which shows the column's kind, dtype and row shape."""
+
+    @abstractmethod
+    def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
+        """A run of rows of each of these columns. It starts and ends at borders, if any."""
+
+    def row_bytes(self, name: Hashable) -> int:
+        return row_bytes(self.empty(name))
+
+    def is_blank(self, name: Hashable) -> bool:
+        """Whether the column holds nothing but gaps, and so has no type of its own."""
+        return False
+
+    def take(self, names: Sequence[Hashable], rows: Array) -> list[Block]:
+        """Any rows of a source with no chunks, read in sorted runs."""
+        rows, places = in_order(rows)
+        width = sum(map(self.row_bytes, names))
+        is_apart = np.diff(rows) > 1 + _BRIDGED_BYTES // width
+        is_apart |= np.diff(rows // max(1, _RUN_BYTES // width)) > 0
+        ends = [0, *(np.flatnonzero(is_apart) + 1).tolist(), len(rows)]
+        pieces = []
+        for run in (rows[start:stop] for start, stop in pairwise(ends)):
+            blocks = self.read(names, int(run[0]), int(run[-1]) + 1)
+            pieces.append([read(block, run - run[0]) for block in blocks])
+        blocks = self.joined(names, pieces)
+        return blocks if places is None else [read(block, places) for block in blocks]
+
+    def joined(self, names: Sequence[Hashable], pieces: Sequence[Sequence[Block]]) -> list[Block]:
+        """Several runs of rows of these columns, end to end."""
+        return [
+            kind_of(empty).join(repr(name), own, empty.dtype)
+            for name, empty, *own in zip(names, map(self.empty, names), *pieces, strict=True)
+        ]
+
+
+def regular_borders(count: int, size: int) -> Array:
+    return np.append(np.arange(0, count, max(1, size)), count)

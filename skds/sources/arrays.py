@@ -1,0 +1,133 @@
+"""What the formats of plain arrays share: npy, HDF5 and Zarr."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial, reduce
+from operator import getitem
+
+import numpy as np
+
+from skds.columns.base import Block, Column, no_rows, read, row_bytes
+from skds.columns.kinds import decoded
+from skds.columns.kinds.base import Form
+from skds.columns.source import regular_borders
+from skds.sources.base import FileSource, Path
+from skds.sources.files import File
+from skds.values import Array, DType
+
+_REQUEST_BYTES = range(64 << 10, 1 << 20)
+_FEWEST_REQUESTS = 256
+
+
+def _fields(dtype: DType) -> Iterator[Path]:
+    if dtype.base.names is None:
+        yield ()
+    for name in dtype.base.names or ():
+        yield from ((name, *path) for path in _fields(dtype.base[name]))
+
+
+class ArraySource(FileSource):
+    """One stored array. Each field of a compound type is a column."""
+
+    def __init__(self, file: File, path: Path, shape: tuple[int, ...], dtype: DType) -> None:
+        super().__init__(file, shape[0])
+        self.path, self.shape, self.dtype = path, shape, dtype
+        self.width = max(1, math.prod(shape[1:]) * dtype.itemsize)
+
+    @abstractmethod
+    def _rows(self, start: int, stop: int) -> Block: ...
+
+    def _nothing(self) -> Block:
+        return np.empty((0, *self.shape[1:]), self.dtype)
+
+    def _field(self, block: Block, path: Hashable) -> Block:
+        return reduce(getitem, path[len(self.path) :], block)  # type: ignore[index]
+
+    def _decoded(self, paths: Sequence[Path], start: int, stop: int) -> list[Block]:
+        block = self._rows(start, stop)
+        return [self._field(block, path) for path in paths]
+
+    def whole(self, stored_bytes: int = 0) -> Column:
+        return self.offer(self.path, self._nothing, stored_bytes)
+
+    def columns(self, stored_bytes: int = 0) -> Iterator[tuple[Path, Column]]:
+        for path in (self.path + field for field in _fields(self.dtype)):
+            empty = partial(lambda path: self._field(self._nothing(), path), path)
+            yield path, self.offer(path, empty, stored_bytes)
+
+
+class Raw(ArraySource):
+    """An array that lies in a file as it would in memory. On a local disk it is mapped."""
+
+    def __init__(
+        self,
+        file: File,
+        path: Path,
+        shape: tuple[int, ...],
+        dtype: DType,
+        offset: int,
+        is_fortran: bool = False,
+    ) -> None:
+        super().__init__(file, path, shape, dtype)
+        self._offset, self._is_fortran = offset, is_fortran
+        if is_fortran and self.is_remote and len(shape) > 1:
+            self.borders = regular_borders(len(self), len(self))  # as no row lies in one place
+
+    def _over(self, buffer: Array | bytes, offset: int, count: int) -> Array:
+        shape, order = (count, *self.shape[1:]), "F" if self._is_fortran else "C"
+        return np.ndarray(shape, self.dtype, buffer, offset, order=order)  # type: ignore[arg-type]
+
+    def _rows(self, start: int, stop: int) -> Array:
+        if not self.is_remote:
+            return self._mapped(np.arange(start, stop))
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        content = self.file.read(self._offset + start * size, self._offset + stop * size)
+        block = self._over(content, 0, stop - start)
+        return block if self.borders is not None else block.copy()
+
+    def _mapped(self, rows: Array) -> Array:
+        self.file.check()  # a mapping of a file that has shrunk would end the process
+        whole = self.file.handle(np.memmap, lambda: np.memmap(self.file.path, np.uint8, "r"))
+        block = read(self._over(whole, self._offset, len(self)), rows)
+        self.file.check()
+        return block
+
+    def take(self, names: Sequence[Hashable], rows: Array) -> list[Block]:
+        if self.is_remote:
+            return super().take(names, rows)
+        block = self._mapped(rows)
+        return [self._field(block, name) for name in names]
+
+
+class Encoded(ArraySource):
+    """An entry that skds stored as several arrays, such as text. It reads their offsets at once."""
+
+    def __init__(self, file: File, path: Path, form: Form, arrays: Sequence[Column]) -> None:
+        self._column = decoded(form, arrays)
+        super().__init__(file, path, (len(self._column),), self._column.dtype)
+        self.width = row_bytes(self._column)
+
+    def _nothing(self) -> Block:
+        return no_rows(self._column)
+
+    def _rows(self, start: int, stop: int) -> Block:
+        return read(self._column, slice(start, stop))
+
+    def whole(self, stored_bytes: int = 0) -> Column:
+        return super().whole(self.width * len(self))
+
+
+def give_chunks(sources: Iterable[ArraySource]) -> None:
+    """Cut remote arrays that have no chunks, so that those of one table are cut alike."""
+    tables: dict[int, list[ArraySource]] = {}
+    for source in sources:
+        tables.setdefault(len(source), []).append(source)
+    for count, table in tables.items():
+        widest = max(table, key=lambda source: source.width)
+        wanted = count * widest.width // _FEWEST_REQUESTS
+        size = min(max(wanted, _REQUEST_BYTES.start), _REQUEST_BYTES.stop) // widest.width
+        borders = regular_borders(count, size) if widest.borders is None else widest.borders
+        for source in table:
+            if source.borders is None and source.is_remote:
+                source.borders = borders

@@ -1,0 +1,161 @@
+"""HDF5 files, whose groups become tags."""
+
+import atexit
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from skds.columns.base import Block, Column
+from skds.columns.source import regular_borders
+from skds.keys import sorted_tags
+from skds.schema import is_json
+from skds.skdict import Value
+from skds.sources.arrays import ArraySource, Encoded, Raw, give_chunks
+from skds.sources.base import Choice, Contents, Path, contents
+from skds.sources.files import File, Span
+from skds.sources.reader import Reader
+from skds.storage.archive import INDEX, listed_entries
+from skds.storage.hdf5 import datasets_in, h5py, opened, read_rows
+from skds.values import Array, DType
+
+if TYPE_CHECKING:
+    from h5py import Dataset
+    from h5py import File as OpenFile
+
+_UNCHUNKED_ROWS = 1024  # read at once, where an array can neither be mapped nor has chunks
+
+_open_files: "weakref.WeakValueDictionary[int, OpenFile]" = weakref.WeakValueDictionary()
+
+
+@atexit.register
+def _close_all() -> None:
+    """HDF5 would else close them once Python has ended, and call into it."""
+    for file in list(_open_files.values()):
+        file.close()
+
+
+def _through_reader(file: File) -> "tuple[OpenFile, Reader]":
+    """So that the file is not locked, and no descriptor stays open."""
+
+    def make() -> "tuple[OpenFile, Reader]":
+        reader = Reader(file)
+        handle = _open_files[id(reader)] = h5py().File(reader, "r", rdcc_nbytes=0)
+        return handle, reader
+
+    return file.handle("hdf5", make)
+
+
+class _Dataset(ArraySource):
+    """One that h5py has to decode."""
+
+    def __init__(self, file: File, path: Path, dataset: "Dataset", text: DType | None) -> None:
+        super().__init__(file, path, dataset.shape, np.lib.format.drop_metadata(dataset.dtype))
+        self._name, self._text = dataset.name, text
+        self._is_elsewhere = bool(dataset.is_virtual or dataset.external)
+        self._empty = self._block(dataset, 0, 0)
+        self._has_chunks = dataset.chunks is not None
+        self.borders = regular_borders(len(self), (dataset.chunks or [_UNCHUNKED_ROWS])[0])
+
+    def _nothing(self) -> Block:
+        if self._is_elsewhere and self.is_remote:
+            raise TypeError("its values lie in other files, which only a local file can lead to")
+        return self._empty
+
+    def _block(self, dataset: "Dataset", start: int, stop: int) -> Block:
+        block = read_rows(dataset, slice(start, stop))
+        return block if self._text is None else block.astype(self._text)
+
+    def _rows(self, start: int, stop: int) -> Block:
+        if self._is_elsewhere:
+            with opened(self.file.path, str(self.file)) as file:
+                block = self._block(file[self._name], start, stop)
+            self.file.check()
+            return block
+        file, reader = _through_reader(self.file)
+        dataset = self.file.handle(("dataset", self._name), lambda: file[self._name])
+        with reader.ready(self._spans(dataset, start, stop)):
+            return self._block(dataset, start, stop)
+
+    def _spans(self, dataset: "Dataset", start: int, stop: int) -> list[Span]:
+        if not self._has_chunks:
+            return []
+        places = self.file.handle(("chunks", self._name), lambda: _chunk_places(dataset))
+        own = slice(*places[0].searchsorted([start, stop]))
+        return list(zip(places[1, own].tolist(), places[2, own].tolist(), strict=True))
+
+
+def _chunk_places(dataset: "Dataset") -> Array:
+    """The first row, the first byte and the end of each chunk, as three sorted rows."""
+    found: list[tuple[int, int, int]] = []
+    dataset.id.chunk_iter(
+        lambda c: found.append((c.chunk_offset[0], c.byte_offset, c.byte_offset + c.size))
+    )
+    return np.array(sorted(found), np.int64).reshape(-1, 3).T.copy()
+
+
+def _source(file: File, path: Path, dataset: "Dataset", is_ours: bool) -> ArraySource:
+    if not file.store.is_remote and dataset.file.filename != file.path:  # a link led there
+        file = File(file.store, dataset.file.filename)
+    offset, dtype = dataset.id.get_offset(), dataset.dtype
+    is_plain = dtype.kind in "biufc" and dataset.id.get_type() == h5py().h5t.py_create(dtype)
+    if offset is not None and is_plain and dataset.size and dataset.id.get_storage_size():
+        return Raw(file, path, dataset.shape, np.dtype(dtype.str), offset)
+    text = np.dtype(dataset.attrs["dtype"]) if is_ours and "dtype" in dataset.attrs else None
+    return _Dataset(file, path, dataset, text)
+
+
+def plain_attrs(attrs: Mapping[str, Value]) -> dict[str, Value]:
+    """Those that JSON can hold."""
+    plain = {name: v.tolist() if hasattr(v, "tolist") else v for name, v in attrs.items()}
+    return {name: value for name, value in plain.items() if is_json({name: value})}
+
+
+def _refuse_links(file: "OpenFile") -> None:
+    def check(name: str, link: object) -> str | None:
+        return name if isinstance(link, h5py().ExternalLink) else None
+
+    if name := file.visititems_links(check):
+        raise ValueError(f"{name} is a link to another file, which only a local file can follow.")
+
+
+def open_hdf5(file: File, inner: str | None, choice: Choice) -> Contents:
+    if file.store.is_remote:
+        handle = _through_reader(file)[0]
+        _refuse_links(handle)
+        return _described(file, handle, inner, choice)
+    with opened(file.path, str(file)) as handle:
+        return _described(file, handle, inner, choice)
+
+
+def _described(file: File, handle: "OpenFile", inner: str | None, choice: Choice) -> Contents:
+    root = handle[inner or "/"]
+    datasets, attrs = datasets_in(root, str(file)), plain_attrs(root.attrs)
+    is_ours = INDEX in attrs
+    schema, listed = listed_entries(attrs.pop(INDEX, "[]"), list(datasets), "/", file)
+    columns: list[tuple[Sequence[Hashable], Column]] = []
+    sources: list[tuple[Sequence[Hashable], ArraySource, int]] = []
+    for key, (names, form) in listed.items():
+        tags: Sequence[Hashable] = (
+            sorted_tags(key) if is_ours else list(filter(None, names[0].split("/")))
+        )
+        path, first = tuple(map(str, tags)), datasets[names[0]]
+        if not first.shape:  # a single value
+            value: Value = None if first.shape is None else read_rows(first, ())
+            if is_ours:
+                columns += [(tags, value)] if choice.admits(tags) else []
+            else:
+                attrs |= plain_attrs({names[0]: value})
+            continue
+        own = [_source(file, path, datasets[name], is_ours) for name in names]
+        if form != {"kind": "dense"} and choice.admits(tags):
+            own = [Encoded(file, path, form, [source.whole() for source in own])]
+        sources.append((tags, own[0], file.size // len(listed)))
+    give_chunks(source for _, source, _ in sources)
+    for tags, source, size in sources:
+        found = [(source.path, source.whole(size))] if is_ours else source.columns(size)
+        named = (([*tags, *path[len(tags) :]], column) for path, column in found)
+        columns += [(path, column) for path, column in named if not path or choice.admits(path)]
+    return contents(file, columns, replace(schema, attrs=attrs | schema.attrs))

@@ -1,0 +1,77 @@
+"""The same column of many files as one, by their types alone and so without a read."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from skds.columns.base import Block, Column, is_ragged, no_rows
+from skds.columns.items import with_gaps
+from skds.columns.kinds import map_items
+from skds.columns.lazy import Computed, Joined, Progression
+from skds.columns.ragged import as_ragged, ragged_of
+from skds.columns.stored import Refused, Stored
+from skds.keys import Key, listing, show
+from skds.values import Array, DType, always_holds, common_types, converted, no_common_type
+
+
+def _is_blank(column: Column) -> bool:
+    return isinstance(column, Stored) and column.source.is_blank(column.name)
+
+
+def _is_text(dtype: DType) -> bool:
+    return dtype.kind in "OSTU"
+
+
+def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
+    """`pieces` are the files' names and columns."""
+    if len(pieces) == 1:
+        return pieces[0][1]
+    for name, column in pieces:
+        if isinstance(column, Refused):
+            return Refused(sum(len(own) for _, own in pieces), column.message)
+        if not column.ndim:
+            raise TypeError(f"{show(key)} of {name} is a single value. Leave it out with columns=.")
+    typed = [(name, column) for name, column in pieces if not _is_blank(column)] or list(pieces)
+    like = _widest(key, typed)
+    filled = [(name, _as_gaps(c, like) if _is_blank(c) else c) for name, c in pieces]
+    dtypes = {c.dtype: name for name, c in filled if not (_is_blank(c) and is_ragged(c))}
+    common = common_types(dtypes or [like.dtype])
+    if not common or len(set(map(_is_text, dtypes))) > 1:
+        raise no_common_type(key, {name: dtype for dtype, name in dtypes.items()})
+    dtype, parts = common[0], []
+    for name, column in filled:
+        if not always_holds(dtype, column.dtype):  # checked as it is read
+            convert = partial(converted, f"{show(key)} of {name}", dtype=dtype)
+            column = Computed(partial(map_items, convert), column)
+        parts.append(
+            Computed(as_ragged, column) if is_ragged(like) and not is_ragged(column) else column
+        )
+    return Joined(parts, dtype, show(key))
+
+
+def _widest(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
+    """The piece whose rows have the shape that all must take."""
+    like = next((column for _, column in pieces if is_ragged(column)), pieces[0][1])
+    skipped = 2 if is_ragged(like) else 1
+    if any((c.ndim, c.shape[skipped:]) != (like.ndim, like.shape[skipped:]) for _, c in pieces):
+        shapes = {column.shape[1:]: name for name, column in reversed(pieces)}
+        found = listing(f"{shape} in {name}" for shape, name in shapes.items())
+        raise ValueError(
+            f"The rows of {show(key)} differ in shape: {found}. Open those files as groups of "
+            "their own, or leave it out with columns=."
+        )
+    return like
+
+
+def _as_gaps(blank: Column, like: Column) -> Column:
+    if is_ragged(blank):
+        return blank
+    return Computed(partial(_gaps, no_rows(like)), Progression(len(blank), 0))
+
+
+def _gaps(like: Block, rows: Array) -> Block:
+    if is_ragged(like):
+        return ragged_of(like.values, np.zeros(len(rows) + 1, np.int64))
+    shape = (len(rows) + 1, *like.shape[1:])  # one more, so that no rows give the same type
+    return with_gaps(np.zeros(shape, like.dtype), np.ones(shape, bool))[1:]

@@ -1,0 +1,148 @@
+"""File systems, through fsspec: reaching them, trying again, and keeping secrets out of errors."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, TypeVar
+
+from skds.arguments import PathLike
+from skds.sources.cache import RangeCache
+from skds.storage.manifest import StorageError
+from skds.storage.paths import as_path, is_url
+
+if TYPE_CHECKING:
+    from fsspec import AbstractFileSystem
+
+T = TypeVar("T")
+
+_PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0)
+_PATIENCE_SECONDS = 8  # a failure that took longer has been retried by the client library
+_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
+_QUERY = re.compile(r"(://[^?\s]*)\?[^\s'\"]*")
+_SHORTEST_SECRET = 4
+_SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|credential|header|connection", re.I)
+
+
+def without_secrets(url: str) -> str:
+    """Without any login, and without the query in which a signed link has its signature."""
+    url = _LOGIN.sub("", url)
+    return _QUERY.sub(r"\1", url) if re.search("https?://", url) else url
+
+
+def local_path(place: PathLike) -> PathLike | None:
+    text = os.fspath(place)
+    if text.startswith(("file://", "local://")):
+        import fsspec
+
+        return fsspec.url_to_fs(text)[1]
+    return None if is_url(place) else place
+
+
+class Store:
+    """The file system of a path or URL. It pickles as the way to reach it."""
+
+    def __init__(
+        self, place: PathLike, options: Mapping[str, object] | None, cache: RangeCache | None = None
+    ) -> None:
+        local = local_path(place)
+        if local is None and not isinstance(place, str):
+            as_path(place)  # which says to give a URL as text
+        self.is_remote = local is None
+        self._url = os.fspath(place) if local is None else as_path(local).as_posix()
+        self._options, self.cache = dict(options or {}), cache if self.is_remote else None
+        self._reached: tuple[int, AbstractFileSystem, str] | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_reached": None}
+
+    def _reach(self) -> "tuple[int, AbstractFileSystem, str]":
+        reached = self._reached
+        if reached is None or reached[0] != os.getpid():  # a client does not survive a fork
+            fs, path = self._connected()
+            reached = self._reached = os.getpid(), fs, path
+        return reached
+
+    def _connected(self) -> "tuple[AbstractFileSystem, str]":
+        import fsspec
+
+        if not self.is_remote:
+            return fsspec.filesystem("file"), self._url
+        try:
+            return fsspec.url_to_fs(self._url, **self._options)
+        except (ImportError, ValueError) as error:
+            kind = ImportError if isinstance(error, ImportError) else ValueError
+            raise kind(self._scrubbed(f"Cannot reach {self._url} ({error}).")) from None
+
+    @property
+    def fs(self) -> "AbstractFileSystem":
+        return self._reach()[1]
+
+    @property
+    def path(self) -> str:
+        """The place that this store was made for, as its file system names it."""
+        return self._reach()[2]
+
+    @property
+    def protocols(self) -> set[str]:
+        return {self.fs.protocol} if isinstance(self.fs.protocol, str) else set(self.fs.protocol)
+
+    @property
+    def is_web(self) -> bool:
+        """A web server has neither folders nor listings."""
+        return "http" in self.protocols
+
+    def shown(self, path: str) -> str:
+        if not self.is_remote:
+            return os.path.normpath(path)
+        return without_secrets(self.fs.unstrip_protocol(path))
+
+    def attempt(self, path: str, action: Callable[[], T]) -> T:
+        """Carry out one request, and repeat it after a failure that may pass."""
+        pauses = list(_PAUSES) if self.is_remote else []
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return action()
+            except StorageError:
+                raise
+            except Exception as error:
+                kind, cause = _diagnosis(error)
+                if kind is not OSError or not pauses or time.monotonic() > deadline:
+                    text = self._scrubbed(f"{type(cause).__name__}: {cause}")
+                    break
+            time.sleep(pauses.pop(0))
+        # Outside the handler, since the client's own error may quote a signed URL.
+        if kind is FileNotFoundError:
+            raise FileNotFoundError(f"{self.shown(path)} does not exist. Check its name.")
+        hint = " Check the connection and storage_options." if self.is_remote else ""
+        raise kind(f"A request for {self.shown(path)} failed ({text}).{hint}")
+
+    def _scrubbed(self, text: str) -> str:
+        for secret in _secrets(self._options):
+            text = text.replace(secret, "...")
+        return without_secrets(text)
+
+
+def _diagnosis(error: Exception) -> tuple[type[OSError], BaseException]:
+    """The kind of a failure, where plain OSError may pass, and what caused it."""
+    cause = error.__cause__
+    # fsspec reports any failed HEAD request as a missing file.
+    is_masked = isinstance(error, FileNotFoundError) and type(cause).__module__.startswith(
+        "aiohttp"
+    )
+    found = cause if cause is not None and is_masked else error
+    status = getattr(found, "status", None)
+    if isinstance(found, FileNotFoundError | NotADirectoryError) or status in (404, 410):
+        return FileNotFoundError, found
+    is_denied = isinstance(found, PermissionError) or "Credentials" in type(found).__name__
+    return PermissionError if is_denied or status in (401, 403) else OSError, found
+
+
+def _secrets(options: Mapping[str, object], is_secret: bool = False) -> Iterator[str]:
+    for name, value in options.items():
+        is_named = is_secret or bool(_SECRET_OPTION.search(str(name)))
+        if isinstance(value, Mapping):
+            yield from _secrets(value, is_named)
+        elif is_named and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
+            yield value

@@ -1,0 +1,53 @@
+"""Zarr arrays and groups, of either version of the format."""
+
+from typing import TYPE_CHECKING
+
+from skds.arguments import optional_module
+from skds.columns.base import Block
+from skds.columns.source import regular_borders
+from skds.schema import Schema
+from skds.sources.arrays import ArraySource
+from skds.sources.base import Choice, Contents, Path, contents
+from skds.sources.files import File, files_under
+from skds.sources.hdf5 import plain_attrs
+from skds.storage.hdf5 import warn_of_conventions
+
+if TYPE_CHECKING:
+    import zarr
+
+
+class _Array(ArraySource):
+    def __init__(self, folder: File, path: Path, array: "zarr.Array") -> None:
+        super().__init__(folder, path, array.shape, array.dtype)
+        self._array = array
+        self.borders = regular_borders(len(self), array.chunks[0])
+
+    def _rows(self, start: int, stop: int) -> Block:
+        return self._array[start:stop]
+
+
+def open_zarr(folder: File, inner: str | None, choice: Choice) -> Contents:
+    zarr = optional_module("zarr", "zarr")
+    from skds.sources.zarr_store import OpenedFiles
+
+    files = None if folder.store.is_web else files_under(folder)
+    store = OpenedFiles(folder, files)
+    # Consolidated metadata may be out of date, so they serve only where nothing can be listed.
+    try:
+        root = zarr.open_array(store, path=inner, mode="r")
+    except (ValueError, FileNotFoundError):
+        root = zarr.open_group(store, path=inner, mode="r", use_consolidated=files is None)
+    nodes = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
+    arrays = {name: node for name, node in nodes if isinstance(node, zarr.Array)}
+    marks = {
+        name: dict(array.attrs) | {"_FillValue": float("nan")} for name, array in arrays.items()
+    }
+    warn_of_conventions(marks, str(folder))
+    attrs, columns = plain_attrs(dict(root.attrs)), []
+    for name, array in arrays.items():
+        if not array.shape:
+            attrs |= plain_attrs({name: array[()]})
+            continue
+        source = _Array(folder, tuple(filter(None, name.split("/"))), array)
+        columns += [(path, c) for path, c in source.columns() if not path or choice.admits(path)]
+    return contents(folder, columns, Schema(attrs=attrs))

@@ -1,0 +1,54 @@
+"""Work on threads or on an executor, in order and a bounded way ahead."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def refuse_fork(owner: int) -> None:
+    if os.getpid() != owner:
+        raise RuntimeError(
+            "This loop began in the parent of a forked process, and its threads and workers stayed "
+            "there. Start a new loop here; state_dict() and load_state_dict() carry the position."
+        )
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_executor(
+    func: Callable[[A], B], items: Iterable[A], executor: Executor, ahead: int
+) -> Generator[B, None, None]:
+    """As ``map``, working on `ahead` more items than were asked for."""
+    pending: deque[Future[B]] = deque()
+    owner = os.getpid()
+    try:
+        for item in items:
+            pending.append(executor.submit(func, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+                refuse_fork(owner)
+        while pending:
+            refuse_fork(owner)
+            yield pending.popleft().result()
+    finally:
+        for future in pending if os.getpid() == owner else ():
+            future.cancel()
+
+
+def on_threads(
+    func: Callable[[A], B], items: Iterable[A], count: int, ahead: int
+) -> Generator[B, None, None]:
+    threads, owner = ThreadPoolExecutor(count, "skds"), os.getpid()
+    try:
+        yield from on_executor(func, items, threads, ahead)
+    finally:
+        # No waiting: the garbage collector may run this on one of those very threads.
+        if os.getpid() == owner:
+            threads.shutdown(wait=False)

@@ -1,0 +1,69 @@
+"""An S3 server and a web server on loopback, whose replies can be delayed, refused or cut."""
+
+import logging
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from moto.server import create_backend_app
+from werkzeug.serving import make_server
+from werkzeug.utils import send_from_directory
+from werkzeug.wrappers import Request, Response
+
+
+class Server:
+    """Each word in `faults` spoils one request of `method`: "error", "cut" or "short"."""
+
+    def __init__(self, app):
+        self._app, self.url = app, None
+        self.reset()
+
+    def reset(self):
+        self.faults, self.method, self.delay = [], "GET", 0
+        self.sent = self.active = self.most_active = 0
+
+    def __call__(self, environ, start_response):
+        request = Request(environ)
+        fault = self.faults.pop(0) if self.faults and request.method == self.method else None
+        self.active += 1
+        self.most_active = max(self.most_active, self.active)
+        time.sleep(self.delay)
+        self.active -= 1
+        if fault in ("error", "denied"):
+            request.get_data()
+            return Response(status=503 if fault == "error" else 403)(environ, start_response)
+        reply = Response.from_app(self._app, environ, buffered=True)
+        if request.method == "GET":
+            self.sent += len(reply.data)
+        if fault:
+            size = len(reply.data)
+            reply.data = reply.data[: size // 2]
+            reply.content_length = size if fault == "cut" else size // 2
+        return reply(environ, start_response)
+
+
+@contextmanager
+def serving(app):
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = Server(app)
+    listening = make_server("127.0.0.1", 0, server, threaded=True)
+    server.url = f"http://127.0.0.1:{listening.port}"
+    threading.Thread(target=listening.serve_forever, args=[0.01], daemon=True).start()
+    try:
+        yield server
+    finally:
+        listening.shutdown()
+        listening.server_close()
+
+
+def s3_app():
+    return create_backend_app("s3")
+
+
+def folder_app(folder: Path):
+    @Request.application
+    def app(request):
+        return send_from_directory(folder, request.path.lstrip("/"), request.environ)
+
+    return app

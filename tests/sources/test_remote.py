@@ -1,0 +1,187 @@
+import json
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import SHARES, assert_aligned, flat, numbered, rows_of
+from writers import each_writer, hdf5, parquet, table
+
+from skds import DSS, DSSDisk, DSSLazy, Ragged, StorageError
+from skds.sources import stores
+
+
+@pytest.fixture(autouse=True)
+def _impatient(monkeypatch):
+    monkeypatch.setattr(stores, "_PAUSES", (0, 0, 0))
+
+
+def uploaded(s3, path, **options):
+    s3.fs.put(path, f"{s3.bucket}/{path}", recursive=True)
+    s3.reset()
+    return DSS.open(f"{s3.bucket}/{path}", storage_options=s3.options, **options)
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in Path(folder).rglob("*"))
+
+
+@each_writer
+def test_every_format_opens_in_an_object_store(s3, write):
+    data = uploaded(s3, write("a", table(100), 50))
+    batches = list(data.loader(32, rng=0))
+    assert sorted(flat(rows_of(batches))) == list(range(100))
+    assert_aligned(batches[0])
+
+
+@pytest.mark.parametrize("write", [parquet, hdf5])
+def test_an_epoch_fetches_its_columns_once_and_many_at_a_time(web, write):
+    path = write("a", table(40_000, width=32), 500)
+    size = Path(path).stat().st_size
+    data = DSS.open(f"{web.url}/{path}")
+    assert web.sent < size / 20
+    web.reset()
+    web.delay = 0.02
+    assert sum(batch.blen for batch in data.loader(256, rng=0)) == 40_000
+    assert 0.9 * size < web.sent < 1.05 * size
+    assert web.most_active > 2
+    web.reset()
+    data.split(SHARES, stratify="y")
+    assert web.sent < size / 20
+
+
+def test_zarr_on_a_web_server_needs_no_listing(web):
+    import zarr
+
+    zarr.create_array("x.zarr", shape=(12,), chunks=(4,), dtype="i4")[:8] = np.arange(8)
+    assert DSS.open(f"{web.url}/x.zarr")["x"][:].tolist() == [*range(8), 0, 0, 0, 0]
+
+
+@pytest.mark.parametrize("fault", ["error", "cut", "short"])
+def test_passing_failures_are_retried_and_lasting_ones_name_the_url(web, fault):
+    url = f"{web.url}/{parquet('a', table(100), 100)}"
+    data = DSS.open(url)
+    web.faults = [fault] * 2
+    assert data["row"][:].tolist() == list(range(100))
+    web.faults = [fault] * 100
+    with pytest.raises(OSError, match=url):
+        data["row"][:]
+
+
+def test_a_failing_server_is_not_taken_for_a_missing_file(web):
+    url = f"{web.url}/{parquet('a', table(3), 3)}"
+    web.faults = ["error"] * 100
+    with pytest.raises(OSError, match="503") as caught:
+        DSS.open(url)
+    assert not isinstance(caught.value, FileNotFoundError)
+
+
+@pytest.mark.parametrize("fault", ["error", "cut", "short"])
+def test_passing_failures_of_s3_are_retried(s3, fault):
+    data = uploaded(s3, parquet("a", table(100), 100))
+    s3.faults = [fault]
+    assert data["row"][:].tolist() == list(range(100))
+    assert not s3.faults
+
+
+def test_an_object_that_is_replaced_is_an_error(s3):
+    columns = table(100)
+    np.save("x.npy", columns["x"])
+    data = uploaded(s3, "x.npy")
+    np.save("x.npy", columns["x"] + 1)
+    uploaded(s3, "x.npy")
+    with pytest.raises(StorageError, match=f"{s3.bucket}/x.npy was changed"):
+        data["x"][:]
+
+
+def test_secrets_reach_no_message_state_or_saved_file(web):
+    secret = "sig" + "nature"
+    url = f"{web.url}/{parquet('a', table(10), 5)}?token={secret}"
+    data = DSS.open(url.replace("//", f"//me:{secret}@"), origin=True, cache="cache")
+    data.to_npy("saved")
+    written = [json.dumps(data.loader(2).state_dict()), Path("saved/skds.json").read_text()]
+    web.faults = ["denied"]
+    with pytest.raises(PermissionError, match="a.parquet") as caught:
+        DSS.open(url)
+    written += [
+        *traceback.format_exception(caught.value),
+        *map(str, Path("cache").iterdir()),
+        repr(data),
+    ]
+    assert secret not in "".join(written)
+
+
+def rows_through_cache(url, limit):
+    data = DSS.open(url, cache="cache", cache_bytes=limit)
+    return sorted(flat(rows_of(data.loader(500))))
+
+
+def test_the_cache_serves_later_epochs_and_survives_damage(web):
+    url = f"{web.url}/{parquet('a', table(5000, width=16), 250)}"
+    rows_through_cache(url, None)
+    web.reset()
+    assert rows_through_cache(url, None) == list(range(5000))
+    assert not web.sent
+    for path in Path("cache").glob("*.skds-range"):
+        path.write_bytes(bytes(path.stat().st_size))
+    assert rows_through_cache(url, None) == list(range(5000))
+    time.sleep(0.01)
+    parquet("a", table(5000, first=7, width=16), 250)
+    assert rows_through_cache(url, None) == list(range(7, 5007))
+
+
+@pytest.mark.heavy
+def test_processes_share_a_cache_within_its_limit(web):
+    url = f"{web.url}/{parquet('a', table(20_000, width=16), 250)}"
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        results = list(pool.map(rows_through_cache, [url] * 4, [300_000] * 4))
+    assert results == [list(range(20_000))] * 4
+    assert 100_000 < size_of("cache") <= 300_000
+
+
+@pytest.mark.parametrize("cls", [DSS, DSSDisk, DSSLazy])
+def test_a_saved_directory_comes_back_from_an_object_store(s3, cls):
+    data = numbered(20)
+    data["r"], data["t"] = Ragged(np.arange(20), np.arange(21)), ["é", None] * 10
+    data = data.split({"a": 0.5, "b": 0.5}, rng=0)
+    data["scale"], data.attrs["unit"] = 2.5, "m"
+    url = f"{s3.bucket}/set"
+    numbered(3).to_npy(url, storage_options=s3.options)
+    data.to_npy(url, storage_options=s3.options)
+    back = cls.from_npy(url, storage_options=s3.options, verify=True)
+    assert (type(back), back.attrs) == (cls, {"unit": "m"})
+    assert back.load() == data
+    s3.fs.get(url, "copy", recursive=True)
+    assert DSS.from_npy("copy") == data
+    assert len(list(Path("copy").iterdir())) == 2 * 8 + 2
+
+
+def test_a_failed_upload_leaves_the_old_set_or_none(s3):
+    url, options = f"{s3.bucket}/set", dict(storage_options=s3.options)
+    for uploads in range(4):  # three arrays, and then the manifest
+        s3.method, s3.faults = "PUT", [None] * uploads + ["denied"]
+        with pytest.raises(PermissionError, match=url):
+            numbered(5).to_npy(url, **options)
+        with pytest.raises(FileNotFoundError):
+            DSS.from_npy(url, **options)
+    numbered(3).to_npy(url, **options)
+    s3.faults = [None] * 3 + ["denied"]
+    with pytest.raises(PermissionError):
+        numbered(5).to_npy(url, **options)
+    assert DSS.from_npy(url, **options) == numbered(3)
+    numbered(4).to_npy(url, force=True, **options)
+    assert len(s3.fs.find(url)) == 4
+
+
+def test_what_a_store_cannot_do_safely_is_refused(s3, web):
+    url, options = f"{s3.bucket}/set", dict(storage_options=s3.options)
+    with pytest.raises(ValueError, match="no lock"):
+        numbered(3).to_npy(url, clean=False, **options)
+    with pytest.raises(ValueError, match="not in an object store"):
+        numbered(3).to_npy(f"{web.url}/set")
+    s3.fs.pipe(f"{url}/theirs.npy", b"x")
+    with pytest.raises(FileExistsError, match="theirs.npy"):
+        numbered(3).to_npy(url, **options)

@@ -11,6 +11,7 @@ from skds.engine.transforms import RandomFlip, training_only
 from skds.loader import Loader
 from skds.ops.rows import out_of_fold
 from skds.ops.scaling import Scaler
+from skds.recipe import Recipe
 from skds.sets.kinds import DSS, DSSDisk, DSSLazy
 from skds.skdict import SKDict
 from skds.slices import GetNextSlice
@@ -31,6 +32,7 @@ __all__ = [
     "Quotas",
     "Ragged",
     "RandomFlip",
+    "Recipe",
     "SKDict",
     "Sampler",
     "Scaler",

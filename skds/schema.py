@@ -15,6 +15,7 @@ from skds.values import same_value
 USUAL_PARTS: Key = frozenset({"train", "valid", "validation", "val", "test"})
 
 _Kind = TypeVar("_Kind", bound=SKDict)
+_Described = TypeVar("_Described", bound="Described")
 
 
 class Seams(NamedTuple):
@@ -33,6 +34,15 @@ class Schema:
     former: Key = EVERYTHING
     seams: Mapping[Key, Seams] = field(default_factory=dict)
     attrs: dict[str, Value] = field(default_factory=dict)
+    # The names of the columns that were stacked into the entries with these tags.
+    features: Mapping[Key, list[str]] = field(default_factory=dict)
+    recipe: Mapping[str, Json] | None = None  # the one that made the set, in its stored form
+
+    def features_of(self, key: Key, shape: tuple[int | None, ...]) -> list[str]:
+        """The names along the last axis of an entry, if they are known."""
+        tags = max((tags for tags in self.features if tags <= key), key=len, default=None)
+        names = [] if tags is None else self.features[tags]
+        return names if shape[1:][-1:] == (len(names),) else []
 
     @property
     def part_names(self) -> Key:
@@ -43,7 +53,9 @@ class Schema:
 
     def derived(self, keys: Iterable[Key], selected: Key = EVERYTHING) -> "Schema":
         """The schema of another set, with these `keys`, that comes from this one's."""
-        used = EVERYTHING.union(*keys) if self.declared or self.seams else EVERYTHING
+        used = (
+            EVERYTHING.union(*keys) if self.declared or self.seams or self.features else EVERYTHING
+        )
         seams = {part - selected: seams for part, seams in self.seams.items()}
         return replace(
             self,
@@ -51,6 +63,11 @@ class Schema:
             former=self.former | (self.declared - used),
             seams={part: found for part, found in seams.items() if part <= used},
             attrs=copy.deepcopy(self.attrs),
+            features={
+                tags - selected: names
+                for tags, names in self.features.items()
+                if EVERYTHING < tags - selected <= used
+            },
         )
 
     def renaming(self, names: ByKey[KeyLike]) -> "Schema":
@@ -58,7 +75,10 @@ class Schema:
         single = {
             old: new for old, new in names.items() if len(renamed(frozenset({old}), names)) < 2
         }
-        return replace(self, declared=renamed(self.declared, single), seams=seams)
+        features = {renamed(tags, names): own for tags, own in self.features.items()}
+        return replace(
+            self, declared=renamed(self.declared, single), seams=seams, features=features
+        )
 
     def merged(self, other: "Schema", under: Key = EVERYTHING) -> "Schema":
         clashes = [n for n, v in other.attrs.items() if not same_value(self.attrs.get(n, v), v)]
@@ -78,7 +98,18 @@ class Schema:
                 **{part: found for part, found in seams.items() if part or not under},
             },
             attrs=self.attrs | copy.deepcopy(added),
+            features={
+                tags: names
+                for tags, names in {**self.features, **other.features}.items()
+                if self.features.get(tags, names) == names
+            },
+            recipe=self._shared_recipe(other),
         )
+
+    def _shared_recipe(self, other: "Schema") -> Mapping[str, Json] | None:
+        if self.recipe and other.recipe and self.recipe != other.recipe:
+            warn("The sets were prepared by different recipes; the first one's stays.")
+        return self.recipe or other.recipe
 
     def to_json(self) -> dict[str, Json]:
         """Only the fields that are not empty."""
@@ -87,6 +118,8 @@ class Schema:
             "parts": _plain(self.declared),
             "seams": [[_plain(part), *seams] for part, seams in self.seams.items()],
             "attrs": self.attrs,
+            "features": [[_plain(tags), names] for tags, names in self.features.items()],
+            "recipe": self.recipe,
         }
         return {name: value for name, value in content.items() if value}
 
@@ -97,7 +130,9 @@ class Schema:
             for part, rows, places in content.get("seams", [])
         }
         declared = frozenset(content.get("parts", []))
-        return cls(declared, seams=seams, attrs=dict(content.get("attrs", {})))
+        features = {frozenset(tags): list(names) for tags, names in content.get("features", [])}
+        attrs = dict(content.get("attrs", {}))
+        return cls(declared, EVERYTHING, seams, attrs, features, content.get("recipe"))
 
 
 def _plain(tags: Key) -> list[Any]:
@@ -175,3 +210,8 @@ class Described(SKDict):
 
 def schema_of(data: object) -> Schema:
     return (data._schema if isinstance(data, Described) else None) or Schema()
+
+
+def remade(data: _Described, schema: Schema, entries: Entries) -> _Described:
+    """A set of the same kind as `data`, with other entries and another schema."""
+    return data._with(schema, entries)

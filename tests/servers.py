@@ -17,6 +17,7 @@ class Server:
 
     def __init__(self, app):
         self._app, self.url = app, None
+        self._lock = threading.Lock()
         self.reset()
 
     def reset(self):
@@ -34,10 +35,10 @@ class Server:
             request.get_data()
             return Response(status=503 if fault == "error" else 403)(environ, start_response)
         reply = Response.from_app(self._app, environ, buffered=True)
-        if request.method == "GET":
-            self.sent += len(reply.data)
+        size = len(reply.data)
+        with self._lock:
+            self.sent += size
         if fault:
-            size = len(reply.data)
             reply.data = reply.data[: size // 2]
             reply.content_length = size if fault == "cut" else size // 2
         return reply(environ, start_response)

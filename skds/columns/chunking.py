@@ -109,7 +109,7 @@ def _through(view: LazyColumn, runs: _Runs) -> _Runs:
     return _Runs(np.append(starts, len(each)), each[starts])
 
 
-def detour(column: Column) -> tuple[Column, Array] | None:
+def detour(column: Column) -> tuple[Selected, Array] | None:
     """For rows that are out of their stored order: them in that order, and the way back."""
     chunking = chunking_of([column])
     if chunking is None or chunking.rows is None:

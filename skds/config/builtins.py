@@ -1,13 +1,12 @@
 """What every configuration can name."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from skds.arguments import whole_number
-from skds.columns.base import read
-from skds.columns.checks import dense
 from skds.config.registry import Bound, register
 from skds.engine.samplers import Buckets, Proportional, Quotas
 from skds.engine.transforms import RandomFlip, training_only
@@ -15,7 +14,7 @@ from skds.export.layout import Selector
 from skds.export.pytorch import TorchBatches
 from skds.keys import KeyLike, Keys, key_list
 from skds.loader import Loader
-from skds.ops.tables import table_of
+from skds.recipe import Recipe
 from skds.sets.kinds import DSS, DSSDisk
 from skds.skdict import Value
 from skds.storage.npy import open_npy
@@ -29,8 +28,7 @@ if TYPE_CHECKING:
 _MOST_REPEATED = 2_000_000_000  # rows
 
 
-def _column(data: DSS, name: KeyLike) -> Array:
-    return read(dense(*table_of(data).column(name)))
+register("source", "open")(DSS.open)
 
 
 @register("source", "npy")
@@ -56,25 +54,29 @@ def _group(data: DSS, key: KeyLike) -> DSS:
 @register("step", "pick")
 def _pick(data: DSS, keys: Keys = None, where: Mapping[str, Keys] | None = None) -> DSS:
     for name, values in (where or {}).items():
-        data = data.take(np.isin(_column(data, name), np.array(key_list(values))))
+        data = data.filter(partial(np.isin, test_elements=np.array(key_list(values))), name)
     return data if keys is None else data.only(*key_list(keys))
 
 
 @register("step", "sort")
 def _sort(data: DSS, by: Keys, descending: bool = False) -> DSS:
-    columns = [_column(data, name) for name in reversed(key_list(by))]
-    if not descending:
-        return data.take(np.lexsort(columns))
-    # Reversed twice, so that equal rows keep their order.
-    return data.take(data.blen - 1 - np.lexsort([column[::-1] for column in columns])[::-1])
+    return data.sort(key_list(by), descending)
 
 
 @register("step", "filter")
-def _filter(data: DSS, hook: object) -> DSS:
+def _filter(data: DSS, hook: object, columns: Keys = None) -> DSS:
+    """Without `columns`, the hook gets the whole set."""
+    if columns is not None:
+        return data.filter(Bound("filter", hook), *key_list(columns))
     mask = np.asarray(Bound("filter", hook)(data))
     if mask.dtype != bool:
         raise TypeError(f"The filter {hook!r} must return booleans, got {mask.dtype}.")
     return data.take(mask)
+
+
+@register("step", "recipe")
+def _recipe(data: DSS, path: str) -> DSS:
+    return Recipe.load(path)(data)
 
 
 @register("step", "slice")

@@ -10,14 +10,17 @@ from numpy.typing import ArrayLike
 
 from skds.arguments import MOST_BINS, whole_number
 from skds.columns.checks import numeric
+from skds.columns.convert import as_column, has_rows
 from skds.columns.reading import chunks
-from skds.keys import Key, KeyLike, keyify, name_of, show
+from skds.display.grouping import facts_of, grouped
+from skds.keys import Key, KeyLike, Keys, key_list, keyify, listing, name_of, show, suggestion
 from skds.ops.labels import class_columns
 from skds.ops.scaling import weighted_items, weights_beside
 from skds.ops.tables import Tables, members
-from skds.values import Array
+from skds.values import Array, is_real
 
 _MOST_CURVES = 20
+_MOST_PANELS = 100
 _SAMPLED = 1 << 16
 _FENCE = 2  # how far an outlier lies from the central 90%, in units of their span
 
@@ -43,6 +46,29 @@ class Feature:
     column: int | None
     by: KeyLike
     weight: KeyLike
+    is_last_axis: bool = False  # whether `column` counts along that, and not through a flat row
+    may_lack_weights: bool = False  # as measured data do beside simulations
+
+    @classmethod
+    def named(
+        cls, source: Tables, name: KeyLike, column: int | str | None, by: KeyLike, weight: KeyLike
+    ) -> "tuple[Feature, str]":
+        """With its title. A column that was stacked away is found in its matrix."""
+        if column is None and name not in source.data:
+            own = name_of(keyify(name))
+            holders = [tags for tags, names in source.schema.features.items() if own in names]
+            name, column = (holders[0], own) if holders else (name, None)
+        names, title = features_in(source, name), name_of(keyify(name))
+        if isinstance(column, str):
+            if column not in names:
+                raise KeyError(
+                    f"{title} has no feature {column!r}.{suggestion([column], names)} Its named "
+                    f"features are: {listing(names) or 'none'}."
+                )
+            column = names.index(column)
+        if column is not None:
+            title = names[column] if -len(names) <= column < len(names) else f"{title}[{column}]"
+        return cls(name, column, by, weight, bool(names)), title
 
     def pieces(self, source: Tables) -> Iterator[tuple[Curve, Array, Array]]:
         """Finite values and their weights."""
@@ -56,22 +82,60 @@ class Feature:
         for key, column in columns.items():
             part = source.parts.of(key) - keyify(self.name)
             group = key - keyify(self.name) - part
-            aligned = [numeric(key, column), *weights_beside(source, key, self.name, self.weight)]
+            is_bare = self.may_lack_weights and source.beside(key, self.name, self.weight) is None
+            weight = None if is_bare else self.weight
+            aligned = [numeric(key, column), *weights_beside(source, key, self.name, weight)]
             for blocks in chunks(*aligned, *([classes[beside[key][0]]] if beside else []), widen=4):
                 for label, rows in _classes(blocks.pop() if beside else None):
                     values, weights = weighted_items(*(block[rows] for block in blocks))
-                    values = self._chosen(key, values).astype(np.float64)
+                    values, weights = self._chosen(key, values, weights)
                     keep = np.isfinite(values)
                     names = [name_of(group), *(f"{name_of(keyify(self.by))} = {n}" for n in label)]
                     curve = Curve(group, part, label, ", ".join(filter(None, names)))
                     yield curve, values[keep], weights[keep].astype(np.float64)
 
-    def _chosen(self, key: Key, values: Array) -> Array:
+    def _chosen(self, key: Key, values: Array, weights: Array) -> tuple[Array, Array]:
         flat = values.reshape(len(values), math.prod(values.shape[1:]))
+        if self.is_last_axis and values.ndim > 2:
+            flat, weights = (
+                flat.reshape(-1, values.shape[-1]),
+                weights.repeat(math.prod(values.shape[1:-1])),
+            )
         width = flat.shape[1]
         if (self.column is None and width != 1) or not -width <= (self.column or 0) < width:
             raise ValueError(f"{show(key)} has {width} features: choose one with column=.")
-        return flat[:, self.column or 0]
+        return flat[:, self.column or 0].astype(np.float64), weights
+
+
+def features_in(source: Tables, name: KeyLike) -> list[str]:
+    """The names of the columns of a matrix, if they are known."""
+    key, column = next(iter(members(source.data, name).items()))
+    return source.schema.features_of(key, column.shape)
+
+
+def every_feature(source: Tables, names: Keys, left_out: Keys) -> list[tuple[KeyLike, int | None]]:
+    """Each feature of the columns `names`, or of all that hold numbers and differ in name."""
+    if names is None:
+        facts = {key: facts_of(value) for key, value in source.data.items() if has_rows(value)}
+        real = (
+            k - g
+            for g, keys in grouped(facts, source.parts).items()
+            for k in keys
+            if is_real(as_column(k, source.data[k]).dtype)
+        )
+        names = [
+            name for name in dict.fromkeys(real) if name not in map(keyify, key_list(left_out))
+        ]
+    found: list[tuple[KeyLike, int | None]] = []
+    for name in key_list(names):
+        shape = (
+            next(iter(members(source.data, name).values())).shape if name in source.data else (0,)
+        )
+        width = shape[-1] if len(shape) > 1 else None
+        found += [(name, None)] if width is None else [(name, i) for i in range(width)]
+    if not 0 < len(found) <= _MOST_PANELS:
+        raise ValueError(f"There are {len(found)} features to draw. Name 1 to {_MOST_PANELS}.")
+    return found
 
 
 def _classes(labels: Array | None) -> list[tuple[tuple[Hashable, ...], Array | slice]]:

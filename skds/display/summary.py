@@ -11,14 +11,15 @@ from skds.columns.checks import weight_column
 from skds.columns.convert import as_column, has_rows
 from skds.columns.kinds import items_of
 from skds.columns.reading import chunks
+from skds.columns.stored import Refused
 from skds.display.grid import Grid, Line
 from skds.display.grouping import facts_of, group_name, grouped
-from skds.keys import Key, KeyLike, name_of, unique_names
+from skds.keys import Key, KeyLike, keyify, name_of, unique_names
 from skds.ops.moments import Moments
 from skds.ops.tables import Tables
 from skds.progress import Advance, progress
 from skds.skdict import SKDict, Value, selected_keys
-from skds.values import is_missing, is_real
+from skds.values import Array, is_missing, is_real
 
 if TYPE_CHECKING:
     import pandas
@@ -28,53 +29,81 @@ _COLUMNS = ["rows", "min", "max", "mean", "std", "nan", "inf", "sum", "effective
 _MOST_LINES = 100
 
 
-def _statistics(column: Column, is_weight: bool, advance: Advance) -> dict[str, float]:
-    found: dict[str, float] = {"rows": len(column)}
+_Figures = dict[str, float]
+
+
+class _Numbers:
+    """The figures of some real values, gathered in chunks."""
+
+    def __init__(self, is_weight: bool = False) -> None:
+        self._is_weight, self._moments, self._sums = is_weight, Moments(), np.zeros(3)
+        self._ends: list[float] = []
+        self._nan = self._infinite = 0
+
+    def add(self, items: Array) -> None:
+        values = np.ma.compressed(items)
+        self._nan += int(np.ma.count_masked(items))
+        if not (is_finite := np.isfinite(values)).all():
+            self._nan += int(np.isnan(values).sum())
+            self._infinite += int(np.isinf(values).sum())
+            values = values[is_finite]
+        if len(values):
+            self._ends += [values.min().item(), values.max().item()]
+            self._moments.add(values)
+        if self._is_weight:
+            wide = values.astype(np.float64)
+            self._sums += wide.sum(), wide @ wide, (wide < 0).sum()
+
+    def figures(self, rows: int) -> _Figures:
+        found: _Figures = {"rows": rows}
+        if self._ends:
+            found |= {"min": min(self._ends), "max": max(self._ends)}
+            found |= {"mean": float(self._moments.mean), "std": float(self._moments.std)}
+        found |= {"nan": self._nan, "inf": self._infinite}
+        if self._is_weight:
+            total, squares, negative = self._sums.tolist()
+            found |= {"sum": total, "effective": total**2 / squares if squares else 0.0}
+            found["negative"] = negative / float(self._moments.weight or 1)
+        return found
+
+
+def _statistics(
+    column: Column, names: list[str], is_weight: bool, advance: Advance
+) -> tuple[_Figures, dict[str, _Figures]]:
+    """Of a whole entry, and of each of its features that has a name."""
     if not is_real(column.dtype):
+        found: _Figures = {"rows": len(column)}
         if column.dtype.kind in "OTmM":
             found["nan"] = sum(int(is_missing(items_of(b)).sum()) for (b,) in chunks(column))
         advance(len(column))
-        return found
-    moments, ends, nan, infinite = Moments(), [], 0, 0
-    sums = np.zeros(3)
+        return found, {}
+    whole, features = _Numbers(is_weight), [_Numbers() for _ in names]
     for (block,) in chunks(column, widen=max(1, 16 // column.dtype.itemsize)):
-        values = np.ma.compressed(items_of(block))
-        nan += np.ma.count_masked(items_of(block))
-        if not (is_finite := np.isfinite(values)).all():
-            nan, infinite = nan + np.isnan(values).sum(), infinite + np.isinf(values).sum()
-            values = values[is_finite]
-        if len(values):
-            ends += [values.min().item(), values.max().item()]
-            moments.add(values)
-        if is_weight:
-            wide = values.astype(np.float64)
-            sums += wide.sum(), wide @ wide, (wide < 0).sum()
+        whole.add(items_of(block))
+        for i, feature in enumerate(features):
+            feature.add(items_of(block)[..., i])
         advance(len(block))
-    if ends:
-        spread = float(moments.std)
-        found |= {"min": min(ends), "max": max(ends), "mean": float(moments.mean), "std": spread}
-    found |= {"nan": int(nan), "inf": int(infinite)}
-    if is_weight:
-        total, squares, negative = sums.tolist()
-        effective = total**2 / squares if squares else 0.0
-        found |= {
-            "sum": total,
-            "effective": effective,
-            "negative": negative / float(moments.weight or 1),
-        }
-    return found
+    each = zip(names, features, strict=True)
+    return whole.figures(len(column)), {name: own.figures(len(column)) for name, own in each}
 
 
 def describe(source: Tables, weight: KeyLike) -> "Summary":
     data = source.data
-    columns = {key: as_column(key, value) for key, value in data.items() if has_rows(value)}
+    columns = {
+        key: as_column(key, value)
+        for key, value in data.items()
+        if has_rows(value) and not isinstance(value, Refused)
+    }
     weights = [] if weight is None else selected_keys(data, weight)
     for key in weights:
         weight_column(key, data[key])
     with progress("Describing", sum(map(len, columns.values()))) as advance:
-        found = {key: _statistics(c, key in weights, advance) for key, c in columns.items()}
+        found, features = {}, {}
+        for key, column in columns.items():
+            names = source.schema.features_of(key, column.shape)
+            found[key], features[key] = _statistics(column, names, key in weights, advance)
     groups = grouped({key: facts_of(column) for key, column in columns.items()}, source.parts)
-    return Summary(found, groups, source.parts.tags)
+    return Summary(found, groups, source.parts.tags, features)
 
 
 def _formatted(name: str, value: float) -> str:
@@ -89,6 +118,7 @@ class Summary:
     ``min``, ``max``, ``mean`` and ``std`` are unweighted and cover the finite values; ``nan``
     also counts masked values and missing text. Weights have a ``sum``, an ``effective`` sample
     size (the squared sum over the sum of squares) and the share of them that are ``negative``.
+    A stacked entry also has a line for each feature, whose name serves as a further tag.
 
     Examples
     --------
@@ -97,15 +127,29 @@ class Summary:
     """
 
     def __init__(
-        self, found: Mapping[Key, dict[str, float]], groups: Mapping[Key, list[Key]], parts: Key
+        self,
+        found: Mapping[Key, _Figures],
+        groups: Mapping[Key, list[Key]],
+        parts: Key,
+        features: Mapping[Key, Mapping[str, _Figures]] | None = None,
     ) -> None:
         self._found, self._groups, self._parts = found, groups, parts
+        self._features = features or {}
+
+    def _lines(self, key: Key, name: str) -> list[tuple[str, _Figures]]:
+        features = self._features.get(key, {}).items()
+        return [(name, self._found[key]), *((f"{name}[{own}]", row) for own, row in features)]
 
     def __getitem__(self, key: KeyLike) -> dict[str, Value]:
-        stored = SKDict((stored, stored) for stored in self._found)[key]
+        found = dict(self._found)
+        if not any(keyify(key) <= own for own in found):
+            found |= {k | {n}: row for k, own in self._features.items() for n, row in own.items()}
+            if len(matches := [own for own in found if keyify(key) <= own]) == 1:
+                return dict(found[matches[0]])
+        stored = SKDict((stored, stored) for stored in found)[key]
         if isinstance(stored, SKDict):
-            return {name: dict(self._found[full]) for name, full in stored.pretty.items()}
-        return dict(self._found[stored])
+            return {name: dict(found[full]) for name, full in stored.pretty.items()}
+        return dict(found[stored])
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Return a ``DataFrame`` with a row for each entry, named as in `pretty`.
@@ -116,15 +160,16 @@ class Summary:
         2.0
         """
         used = [name for name in _COLUMNS if any(name in row for row in self._found.values())]
-        names = list(unique_names(self._found).values())
-        return optional_module("pandas", "pandas").DataFrame(self._found.values(), names, used)
+        lines = [own for item in unique_names(self._found).items() for own in self._lines(*item)]
+        names, rows = [name for name, _ in lines], [row for _, row in lines]
+        return optional_module("pandas", "pandas").DataFrame(rows, names, used)
 
     def _grid(self) -> Grid:
         grid = Grid("Summary", ["group", "entry", *_COLUMNS], _COLUMNS)
         for group, keys in self._groups.items():
-            for i, key in enumerate(keys):
-                row = self._found[key]
-                names = ["" if i else group_name(group, self._parts), name_of(key - group)]
+            lines = (line for key in keys for line in self._lines(key, name_of(key - group)))
+            for i, (entry, row) in enumerate(lines):
+                names = ["" if i else group_name(group, self._parts), entry]
                 cells = [_formatted(name, row[name]) if name in row else "" for name in _COLUMNS]
                 grid.lines.append(
                     Line(names + cells, not i, bool(row.get("nan") or row.get("inf")))

@@ -141,6 +141,10 @@ class Feed:
 
     def example(self) -> Batch:
         """A batch that shows the keys, dtypes and shapes."""
+        return dict(self._example)
+
+    @cached_property
+    def _example(self) -> Batch:
         if not self.is_processed:
             # Only the values show what an array of objects holds.
             has_objects = any(column.dtype.hasobject for column in self._columns.values())

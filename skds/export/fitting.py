@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 import numpy as np
 
 from skds.caution import warn
+from skds.columns.base import read
 from skds.columns.convert import as_column
+from skds.columns.items import is_text
+from skds.columns.kinds import items_of
 from skds.columns.mapped import is_mapped
 from skds.engine.cache import cache_for_part
 from skds.engine.feed import Feed
@@ -18,7 +21,7 @@ from skds.export.epochs import FitEpochs
 from skds.export.frameworks import keras, tensorflow
 from skds.export.layout import Layout, Nest, nested
 from skds.export.values import exportable, is_numeric
-from skds.keys import ByKey, KeyLike, keyify, show, suggestion, tags_in
+from skds.keys import ByKey, Key, KeyLike, keyify, show, suggestion, tags_in
 from skds.ops.tables import Tables, common_length
 from skds.randomness import RngLike
 from skds.skdict import SKDict, Value, is_leaf
@@ -126,12 +129,19 @@ def with_arrays(
 def _arrays(group: SKDict, layout: Layout) -> Nest:
     nesting = layout.nesting(group)
     arrays = {key: exportable(key, group[key]) for key in nesting.sources}
+    refuse_text_labels(nesting.targets, arrays)
     for key, array in arrays.items():
         if not is_numeric(array):
             raise TypeError(f"Keras takes {show(key)} only as a stream. Leave stream=False out.")
     common_length(arrays)
     element = nested(nesting.completed(arrays).__getitem__, nesting.structure)
     return (element,) if layout.y is None else element
+
+
+def refuse_text_labels(targets: Sequence[Key], batch: Mapping[Key, Value]) -> None:
+    for key in targets:
+        if is_text(items_of(read(as_column(key, batch[key])))):
+            raise TypeError(f"The label {show(key)} is text. Give it codes with Recipe().encode().")
 
 
 def typing_for_fit(specs: "ByKey[TypeSpec] | None", cast_floats: object) -> Typing:
@@ -177,6 +187,7 @@ def with_datasets(
         feed = feed_for(groups[role], options, layout, batch_class)
         if not feed.schedule.steps:
             raise ValueError(f"The {role} group's {feed.count} rows give no batch.")
+        refuse_text_labels(layout.nesting(feed.example()).targets, feed.example())
         return feed
 
     def exported(epochs: Epochs, layout: Layout) -> "Dataset":

@@ -88,6 +88,8 @@ class Nesting:
     sources: list[Key]
     made: dict[Key, Callable[[Batch], Array]] = field(default_factory=dict)
 
+    targets: list[Key] = field(default_factory=list)
+
     def completed(self, batch: Batch) -> Batch:
         return batch | {key: make(batch) for key, make in self.made.items()} if self.made else batch
 
@@ -117,6 +119,8 @@ class Layout:
     def nesting(self, keys: Iterable[Key]) -> Nesting:
         structure = self._structure(list(keys))
         nesting = Nesting(structure, [key for key in keys_in(structure) if key != _ONES])
+        if self.y is not None:
+            nesting.targets = keys_in(structure[1])
         if _ONES in keys_in(structure):
             nesting.made[_ONES] = partial(_ones, keys_in(structure[1])[0])
         if self.class_weight:

@@ -1,30 +1,37 @@
 """Making model inputs: stacking and padding columns."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from skds.arguments import MOST_PLACES, whole_number
 from skds.columns.base import Block, Column, cached_runs, is_ragged
 from skds.columns.buffers import aligned_empty
-from skds.columns.checks import numeric, refuse_mask
+from skds.columns.checks import refuse_mask
 from skds.columns.convert import as_column
+from skds.columns.items import filled_with
 from skds.columns.joining import joint_dtype
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged, as_ragged
-from skds.columns.reading import chunks
-from skds.keys import Key, KeyLike, Keys, key_list, keyify, listing, show
-from skds.ops.tables import common_length, members, refuse_existing
-from skds.skdict import SKDict, Value, is_leaf, selected_keys
-from skds.values import DType, rounded
+from skds.keys import Key, keyify, listing, name_of, show
+from skds.skdict import Value
+from skds.values import Array, DType, converted, rounded
+
+Side: TypeAlias = Literal["left", "right"]
 
 
 # Pickles of lazy sets name this function and its arguments.
-def _stacked(*blocks: Block, keys: Sequence[Key], dtype: DTypeLike | None) -> Block:
+def _stacked(
+    *blocks: Block,
+    keys: Sequence[Key],
+    dtype: DTypeLike | None,
+    axis: int | None = None,
+    is_exact: bool = False,
+) -> Block:
     for key, block in zip(keys, blocks, strict=True):
         if isinstance(block, Ragged) and not np.array_equal(block.offsets, blocks[0].offsets):
             raise ValueError(
@@ -33,10 +40,12 @@ def _stacked(*blocks: Block, keys: Sequence[Key], dtype: DTypeLike | None) -> Bl
             )
     items = [items_of(block) for block in blocks]
     dtype = np.result_type(*items) if dtype is None else np.dtype(dtype)
-    items = [
-        v if v.dtype == dtype else rounded(show(k), v, dtype)
-        for k, v in zip(keys, items, strict=True)
-    ]
+    for i, (key, values) in enumerate(zip(keys, items, strict=True)):
+        if values.dtype != dtype:
+            convert = converted if is_exact and values.dtype.kind in "iu" else rounded
+            items[i] = convert(show(key), values, dtype)
+    if axis is not None:
+        return kind_of(blocks[0]).with_items(blocks[0], _along(axis, keys, items, blocks[0].ndim))
     flat = [values.reshape(len(values), math.prod(values.shape[1:])) for values in items]
     matrix = aligned_empty((len(flat[0]), sum(values.shape[1] for values in flat)), dtype)
     for run in cached_runs(matrix):  # as each column is written to every row
@@ -44,39 +53,28 @@ def _stacked(*blocks: Block, keys: Sequence[Key], dtype: DTypeLike | None) -> Bl
     return kind_of(blocks[0]).with_items(blocks[0], matrix)
 
 
-def _matrix_type(into: Key, columns: Mapping[Key, Column]) -> DType:
+def _along(axis: int, keys: Sequence[Key], items: list[Array], ndim: int) -> Array:
+    """`axis` is one of the result's, and the `items` of a ragged block lack one before it."""
+    if len({values.shape for values in items}) > 1:
+        shapes = listing(f"{v.shape[1:]} in {show(k)}" for k, v in zip(keys, items, strict=True))
+        raise ValueError(f"axis= needs rows of one shape, but they are {shapes}.")
+    own = axis - (ndim - items[0].ndim) if axis >= 0 else axis + items[0].ndim + 1
+    if not 0 < own <= items[0].ndim:
+        raise ValueError(f"axis={axis} is no axis within the rows of {show(keys[0])}. Try -1.")
+    return np.stack(items, own)
+
+
+def stacker(
+    keys: Sequence[Key], dtype: DTypeLike | None, axis: int | None, is_exact: bool
+) -> Callable[..., Block]:
+    return partial(_stacked, keys=keys, dtype=dtype, axis=axis, is_exact=is_exact)
+
+
+def matrix_type(into: Key, columns: Mapping[Key, Column]) -> DType:
     try:
         return joint_dtype(into, {show(key): column for key, column in columns.items()})
     except TypeError as error:
         raise TypeError(f"{error} To round them, pass dtype=.") from None
-
-
-def stack(
-    data: SKDict, names: Keys, into: KeyLike, dtype: DTypeLike | None, keep: bool
-) -> dict[Key, Value]:
-    if isinstance(names, set | frozenset) or not key_list(names):
-        raise TypeError("Give the columns as a list, whose order is the order in the matrix.")
-    tags = [keyify(name) for name in key_list(names)]
-    places = dict.fromkeys(key - tag for tag in tags for key in selected_keys(data, tag))
-    result, matrices = dict(data.items()), {}
-    for place in places:
-        keys = [place | tag for tag in tags]
-        if missing := [key for key in keys if not is_leaf(data, key)]:
-            raise KeyError(f"Cannot stack: {listing(map(show, missing))} is missing. Add it there.")
-        columns = {key: numeric(key, as_column(key, data[key])) for key in keys}
-        common_length(columns)
-        if len({is_ragged(column) for column in columns.values()}) > 1:
-            ragged = listing(show(key) for key in keys if is_ragged(columns[key]))
-            raise TypeError(f"Cannot stack the ragged {ragged} with fixed columns: pad() first.")
-        matrix = place | keyify(into)
-        own = _matrix_type(matrix, columns) if dtype is None else dtype
-        join = partial(_stacked, keys=keys, dtype=own)
-        matrices[matrix] = Computed(join, *(columns[key] for key in keys))
-        if not keep:
-            for key in columns:
-                del result[key]
-    refuse_existing(result, matrices)
-    return result | matrices
 
 
 def uneven(key: Key, value: Value) -> Column:
@@ -90,19 +88,19 @@ def uneven(key: Key, value: Value) -> Column:
     return column if is_ragged(column) else Computed(as_ragged, column)
 
 
-def pad(
-    data: SKDict, name: KeyLike, length: int | None, fill: object, mask: KeyLike
-) -> dict[Key, Value]:
-    columns = {key: uneven(key, column) for key, column in members(data, name).items()}
-    if length is None:
-        lengths = (block.lengths for column in columns.values() for (block,) in chunks(column))
-        length = int(max((block.max() for block in lengths), default=0)) or 1
-    length = whole_number("length", length, 1, MOST_PLACES)
-    result = dict(data.items())
-    for key, column in columns.items():
-        result[key] = Computed(partial(Ragged.padded, length=length, fill=fill), column)
-        if mask is not None:
-            mask_key = key - keyify(name) | keyify(mask)
-            refuse_existing(result, [mask_key])
-            result[mask_key] = Computed(partial(Ragged.mask, length=length), column)
-    return result
+def padded(block: Block, length: int, fill: object, side: Side) -> Array:
+    values = as_ragged(block).padded(length, fill)
+    if side == "right":
+        return values
+    moved = filled_with(fill, values.shape, values.dtype)
+    moved[pad_mask(block, length, side)] = values[pad_mask(block, length, "right")]
+    return moved
+
+
+def pad_mask(block: Block, length: int, side: Side) -> Array:
+    mask = as_ragged(block).mask(length)
+    return mask if side == "right" else mask[:, ::-1].copy()
+
+
+def mask_name(name: Key) -> Key:
+    return keyify(f"{name_of(name)}_mask")

@@ -23,8 +23,16 @@ class Moments:
         self._first: Array = np.zeros(())
         self._second: Array = np.zeros(())
 
+    @classmethod
+    def of(cls, values: Array, weights: Array | None = None) -> "Moments":
+        moments = cls()
+        moments.add(values, weights)
+        return moments
+
     def add(self, values: Array, weights: Array | None = None) -> None:
         """NaN among `values` is left out, feature by feature."""
+        if weights is None and len(values) and not self._rows and self._began(values):
+            return
         weights = np.ones(len(values)) if weights is None else weights.astype(np.float64)
         if not weights.all():
             values, weights = values[weights != 0], weights[weights != 0]
@@ -45,6 +53,21 @@ class Moments:
             self._first = self._first + weights @ centred
             self._second = self._second + weights @ np.square(centred, out=centred)
         self._rows += len(values)
+
+    def _began(self, values: Array) -> bool:
+        """The usual case, of no weights and no gaps, in a third of the time."""
+        centred = values.astype(np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            origin = np.clip(centred.mean(axis=0), values.min(axis=0), values.max(axis=0))
+            if not np.isfinite(origin).all():
+                return False
+            centred -= origin
+            self._first, self._second = (
+                centred.sum(axis=0),
+                np.einsum("i...,i...", centred, centred),
+            )
+        self._origin, self.weight, self._rows = origin, np.array(float(len(values))), len(values)
+        return True
 
     def merge(self, other: "Moments") -> None:
         """Add what another has seen."""

@@ -1,24 +1,28 @@
 """Splits, folds and shuffles of whole sets, as views."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.arguments import whole_number
 from skds.columns.base import Column, row_numbers
+from skds.columns.items import filled_with, with_gaps
 from skds.columns.joining import joined
 from skds.columns.lazy import Progression, select
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify
 from skds.ops.labels import rows_by_code
 from skds.ops.seams import seams_in
-from skds.ops.splits import Rule, assign, threshold_rows
+from skds.ops.splits import Rule, assign, checked_shares, threshold_rows
 from skds.ops.tables import Table, Tables, refuse_existing
+from skds.ops.times import Periods
 from skds.randomness import RngLike, as_rng
 from skds.schema import Schema, Seams
 from skds.skdict import Value
-from skds.values import Array
+from skds.values import Array, converted, is_missing, object_array
 
+_Rows = list[dict[Hashable, Array]]  # for each table, of each part
 Divided = tuple[Schema, dict[Key, Value]]
 
 
@@ -52,19 +56,31 @@ def split(
     source: Tables, shares: Mapping[Hashable, float], over: Keys, rule: Rule, rng: RngLike
 ) -> Divided:
     tables = _tables(source, over, rule, list(shares))
+    if rule.time is not None:
+        shares = dict(sorted(shares.items(), key=lambda item: item[0] != "train"))
+        periods = Periods(tables, rule.time, checked_shares(shares), rule.gap)
+        runs = {name: range(i, i + 1) for i, name in enumerate(shares)}
+        return _tagged(source, tables, periods.rows(runs), bool(rule.gap))
     assigned = assign(tables, shares, rule, rng)
     rows = [dict(zip(shares, rows_by_code(p, len(shares)), strict=True)) for p in assigned]
     return _tagged(source, tables, rows)
 
 
 def folds(
-    source: Tables, k: int, over: Keys, rule: Rule, rng: RngLike, index: KeyLike
+    source: Tables, k: int, over: Keys, rule: Rule, rng: RngLike, index: KeyLike, test: bool
 ) -> Iterator[Divided]:
-    tables = _tables(source, over, rule, ["train", "valid"])
-    k = whole_number("k", k, 2)
+    held: list[Hashable] = ["valid", "test"] if test else ["valid"]
+    tables = _tables(source, over, rule, ["train", *held])
+    k = whole_number("k", k, 3 if test and rule.time is None else 2)
     if k > (total := sum(table.rows for table in tables)):
         raise ValueError(f"Some of {k:,} folds would be empty, with {total:,} rows. Lower k.")
-    assigned = assign(tables, dict.fromkeys(range(k), 1 / k), rule, rng)
+    if rule.time is None:
+        assigned = assign(tables, dict.fromkeys(range(k), 1 / k), rule, rng)
+        rows_of = partial(_in_turn, assigned, k, held)
+    else:
+        count = k + len(held)
+        periods = Periods(tables, rule.time, np.full(count, 1 / count), rule.gap)
+        rows_of = partial(_walking, periods, held)
     if index is not None:
         first = 0
         for table in tables:
@@ -72,15 +88,22 @@ def folds(
             refuse_existing(source.data, [key])
             table.columns[key] = Progression(table.rows, first, step=1)
             first += table.rows
+    return (_tagged(source, tables, rows_of(number), bool(rule.gap)) for number in range(k))
 
-    def fold(number: int) -> Divided:
-        rows: list[dict[Hashable, Array]] = [
-            {"train": np.flatnonzero(parts != number), "valid": np.flatnonzero(parts == number)}
-            for parts in assigned
-        ]
-        return _tagged(source, tables, rows)
 
-    return map(fold, range(k))
+def _in_turn(assigned: list[Array], k: int, held: list[Hashable], number: int) -> _Rows:
+    """The last of the `held` parts gets share `number`, and any other the next one."""
+    shares = {name: (number + len(held) - 1 - i) % k for i, name in enumerate(held)}
+    return [
+        {"train": np.flatnonzero(~np.isin(parts, list(shares.values())))}
+        | {name: np.flatnonzero(parts == share) for name, share in shares.items()}
+        for parts in assigned
+    ]
+
+
+def _walking(periods: Periods, held: list[Hashable], number: int) -> _Rows:
+    later = {name: range(i, i + 1) for i, name in enumerate(held, number + 1)}
+    return periods.rows({"train": range(number + 1), **later})
 
 
 def _tables(source: Tables, over: Keys, rule: Rule, names: list[Hashable]) -> list[Table]:
@@ -95,12 +118,14 @@ def _tables(source: Tables, over: Keys, rule: Rule, names: list[Hashable]) -> li
     return tables
 
 
-def _tagged(source: Tables, tables: list[Table], rows: list[dict[Hashable, Array]]) -> Divided:
+def _tagged(source: Tables, tables: list[Table], rows: _Rows, has_gaps: bool = False) -> Divided:
     result: dict[Key, Value] = {}
     seams: dict[Key, Seams] = {}
     for table, parts in zip(tables, rows, strict=True):
         for name, chosen in parts.items():
             tags, found = keyify(name), seams_in(chosen)
+            if has_gaps and name != next(iter(parts)):
+                found.places.insert(0, 0)
             result |= {key | tags: view for key, view in select(table.columns, chosen).items()}
             if found.places:  # of several tables, that with the fewest
                 seams[tags] = min(found, seams.get(tags, found), key=lambda s: len(s.places))
@@ -110,7 +135,13 @@ def _tagged(source: Tables, tables: list[Table], rows: list[dict[Hashable, Array
     return source.schema.declaring(EVERYTHING.union(*map(keyify, rows[0])), seams), result | others
 
 
-def out_of_fold(rows: Sequence[ArrayLike], predictions: Sequence[ArrayLike]) -> Array:
+def out_of_fold(
+    rows: Sequence[ArrayLike],
+    predictions: Sequence[ArrayLike],
+    *,
+    length: int | None = None,
+    fill: object = np.nan,
+) -> Array:
     """Put the predictions for each fold's validation rows back in source order.
 
     Parameters
@@ -119,6 +150,10 @@ def out_of_fold(rows: Sequence[ArrayLike], predictions: Sequence[ArrayLike]) -> 
         For each fold, the validation entry that ``folds(index=...)`` added.
     predictions : sequence of arrays
         For each fold, one prediction for each of those rows.
+    length : int, optional
+        The row count of the source, where the folds lack some of its rows.
+    fill : scalar
+        What those rows get.
 
     Returns
     -------
@@ -128,13 +163,27 @@ def out_of_fold(rows: Sequence[ArrayLike], predictions: Sequence[ArrayLike]) -> 
     --------
     >>> out_of_fold([[0, 2], [1]], [[0.1, 0.9], [0.5]])
     array([0.1, 0.5, 0.9])
+    >>> out_of_fold([[2], [0]], [[0.9], [0.1]], length=4)
+    array([0.1, nan, 0.9, nan])
     """
     wanted, given = ([len(np.asarray(fold)) for fold in folds] for folds in (rows, predictions))
     if wanted != given:
         raise ValueError(f"The folds have {wanted} rows but {given} predictions.")
-    positions = np.concatenate(rows)
+    positions = converted("rows", np.concatenate(rows), np.dtype(np.intp))
     order = np.argsort(positions)
-    if not np.array_equal(positions[order], np.arange(len(positions))):
-        raise ValueError("Each source row must occur once. Pass the validation rows of all folds.")
-    scores = {f"fold {i}": np.asanyarray(fold) for i, fold in enumerate(predictions)}
-    return joined(keyify("predictions"), scores)[order]
+    count = len(positions) if length is None else whole_number("length", length, 0)
+    if (np.diff(positions[order], prepend=-1, append=count) <= 0).any():
+        raise ValueError(
+            f"Each source row must occur once, and lie within the {count} rows. Pass the "
+            "validation rows of all folds, or length= if some rows are in none."
+        )
+    named = {f"fold {i}": np.asanyarray(fold) for i, fold in enumerate(predictions)}
+    scores = joined(keyify("predictions"), named)[order]
+    if count == len(positions):
+        return scores
+    shape, is_given = (count, *scores.shape[1:]), np.zeros(count, bool)
+    is_given[positions] = True
+    is_gap = is_missing(object_array([fill]))[0]
+    result = np.zeros(shape, scores.dtype) if is_gap else filled_with(fill, shape, scores.dtype)
+    result[is_given] = scores
+    return with_gaps(result, ~is_given) if is_gap else result

@@ -1,23 +1,19 @@
 """Standardising features."""
 
-import math
-
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.columns.base import Block, Column, cached_runs, read
 from skds.columns.buffers import aligned_empty
-from skds.columns.checks import numeric, weight_column
+from skds.columns.checks import weight_column
 from skds.columns.kinds import map_items
-from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged
-from skds.columns.reading import chunks
-from skds.keys import Key, KeyLike, keyify, listing, show
-from skds.ops.moments import Moments
-from skds.ops.tables import Tables, members
-from skds.progress import progress
-from skds.skdict import SKDict, Value
-from skds.values import Array, is_float, plain_type, rounded
+from skds.keys import Key, KeyLike, show
+from skds.ops.tables import Tables
+from skds.skdict import Value
+from skds.values import Array, DType, is_float, plain_type, rounded
+
+_FEW_VALUES = 4096
 
 
 class Scaler:
@@ -47,20 +43,7 @@ class Scaler:
         if self.mean.ndim and values.shape[-1:] != self.mean.shape:
             raise ValueError(f"Expected {len(self.mean)} features, got the shape {values.shape}.")
         dtype = values.dtype if is_float(values.dtype) else np.dtype(np.float32)
-        rows = values.reshape(-1, *self.mean.shape)
-        result = aligned_empty(rows.shape, dtype)
-        runs = list(cached_runs(result))
-        # Repeated for a whole run, since numpy is slow to broadcast along a short last axis.
-        mean, scale = (
-            np.broadcast_to(each, rows[runs[0] if runs else slice(0)].shape).copy()
-            for each in (self.mean, np.where(self.std > 0, self.std, 1))
-        )
-        for run in runs:
-            scaled = rows[run].astype(np.result_type(plain_type(rows.dtype), np.float64))
-            scaled -= mean[: len(scaled)]
-            scaled /= scale[: len(scaled)]
-            result[run] = rounded("A standardised feature", scaled, dtype)
-        return result.reshape(values.shape)[()]
+        return scaled(values, self.mean, np.where(self.std > 0, self.std, 1), dtype)[()]
 
     def to_dict(self) -> dict[str, Value]:
         """Return the statistics in a form that JSON can hold.
@@ -76,33 +59,22 @@ class Scaler:
         return f"Scaler(mean={self.mean}, std={self.std})"
 
 
-def fit_scaler(source: Tables, name: KeyLike, weight: KeyLike, ref: KeyLike) -> Scaler:
-    columns = members(source.data, keyify(name) | keyify(ref))
-    if len({column.shape[1:] for column in columns.values()}) > 1:
-        raise ValueError(f"{listing(map(show, columns))} differ in shape; name one feature entry.")
-    moments = Moments()
-    with progress("Standardising", sum(map(len, columns.values()))) as advance:
-        for key, column in columns.items():
-            aligned = [numeric(key, column), *weights_beside(source, key, name, weight)]
-            for block, *weights in chunks(*aligned, widen=4):
-                values, item_weights = weighted_items(block, *weights)
-                if not np.isfinite(values).all():
-                    raise ValueError(f"{show(key)} holds NaN or infinity. Fill or drop those rows.")
-                if values.ndim > 2:
-                    repeats = math.prod(values.shape[1:-1])
-                    values, item_weights = (
-                        values.reshape(-1, values.shape[-1]),
-                        item_weights.repeat(repeats),
-                    )
-                moments.add(values, item_weights)
-                advance(len(block))
-    if not moments.is_defined:
-        raise ValueError(
-            f"{listing(map(show, columns))} has no standard deviation: the total weight is "
-            f"{np.min(moments.weight):g}, negative weights outweigh the rest, or the values are "
-            "too large to square. Leave weight= out, or rescale the values."
-        )
-    return Scaler(moments.mean, moments.std)
+def scaled(values: Array, center: Array, scale: Array, dtype: DType) -> Array:
+    """Worked out in float64. `center` and `scale` have one value for each feature, or one."""
+    rows, what = values.reshape(-1, *center.shape), "A standardised feature"
+    wide = np.promote_types(plain_type(rows.dtype), np.float64)
+    if rows.size <= _FEW_VALUES:
+        return rounded(what, (values.astype(wide) - center) / scale, dtype)
+    result = aligned_empty(rows.shape, dtype)
+    runs = list(cached_runs(result))
+    if center.ndim:  # repeated for a run, since numpy is slow to broadcast along a short last axis
+        center, scale = (np.broadcast_to(a, rows[runs[0]].shape).copy() for a in (center, scale))
+    for run in runs:
+        own = rows[run].astype(wide)
+        own -= center[: len(own)] if center.ndim else center
+        own /= scale[: len(own)] if center.ndim else scale
+        result[run] = rounded(what, own, dtype)
+    return result.reshape(values.shape)
 
 
 def weights_beside(source: Tables, key: Key, name: KeyLike, weight: KeyLike) -> list[Column]:
@@ -122,8 +94,3 @@ def weighted_items(block: Block, weights: Array | None = None) -> tuple[Array, A
     if isinstance(block, Ragged):
         return block.values, weights.repeat(block.lengths)
     return block, weights
-
-
-def standardize(data: SKDict, name: KeyLike, scaler: Scaler) -> dict[Key, Value]:
-    scaled = {key: Computed(scaler, numeric(key, c)) for key, c in members(data, name).items()}
-    return dict(data.items()) | scaled

@@ -25,13 +25,14 @@ def seams_in(rows: Array) -> Seams:
     return Seams(len(rows), places)
 
 
-def warn_of_seams(schema: Schema, table: Table, edges: Array) -> None:
-    """Seams are harmless only at the `edges` of series."""
+def warn_of_seams(schema: Schema, table: Table, edges: Array, looks_back: bool) -> None:
+    """Seams are harmless only at the `edges` of series. One at row 0 is a gap before the part."""
     for part, (rows, places) in schema.seams.items():
         # Once rows were added or taken, only the number of seams still tells anything.
         is_safe = (
             np.isin(places, edges).all() if rows == table.rows else len(places) < len(edges) - 1
         )
+        is_safe = is_safe and not (looks_back and 0 in places)
         if not is_safe and any(part <= key for key in table.columns):
             warn(
                 f"A split took rows out of {table.title}, so some windows join rows that were not "

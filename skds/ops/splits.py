@@ -12,12 +12,13 @@ from skds.columns.base import Column, read
 from skds.columns.checks import dense
 from skds.columns.joining import joined
 from skds.columns.reading import chunks
-from skds.keys import Key, Keys, show
+from skds.keys import Key, KeyLike, Keys, show
 from skds.ops.apportion import class_table, largest_remainder
 from skds.ops.grouped import assign_groups
 from skds.ops.hashing import hash_together, salted
 from skds.ops.labels import joint_codes, refuse_missing, rows_by_code
 from skds.ops.tables import Table
+from skds.ops.times import Duration
 from skds.randomness import Rng, RngLike, as_rng
 from skds.values import Array
 
@@ -43,7 +44,7 @@ def threshold_rows(
 
 @dataclass(frozen=True)
 class Rule:
-    """How rows are dealt to parts. The first three fields name columns."""
+    """How rows are dealt to parts."""
 
     stratify: Keys = None
     group: Keys = None
@@ -51,8 +52,14 @@ class Rule:
     shuffle: bool = True
     modulo: bool = False
     salt: int | str | None = None
+    time: KeyLike = None
+    gap: Duration | None = None
 
     def __post_init__(self) -> None:
+        if self.time is not None and len(self.names) > 1:
+            raise ValueError("With time=, its time alone decides a row's part. Leave out the rest.")
+        if self.gap is not None and self.time is None:
+            raise ValueError("gap= needs time=, the column that it is measured in.")
         others = self.stratify is not None or self.group is not None or not self.shuffle
         if self.ids is not None and others:
             raise ValueError(
@@ -66,22 +73,27 @@ class Rule:
 
     @property
     def names(self) -> list[Keys]:
-        return [name for name in (self.stratify, self.group, self.ids) if name is not None]
+        return [n for n in (self.stratify, self.group, self.ids, self.time) if n is not None]
 
 
 def columns_named(table: Table, names: Keys) -> dict[Key, Column]:
     return {key: dense(key, column) for key, column in map(table.column, table.names_in(names))}
 
 
-def assign(
-    tables: list[Table], named: Mapping[Hashable, float], rule: Rule, rng: RngLike
-) -> list[Array]:
-    """For each table, the position in `named` of each row's part."""
+def checked_shares(named: Mapping[Hashable, float]) -> Array:
     shares = np.array(list(named.values()), dtype=float)
     if not (shares > 0).all() or not np.isclose(shares.sum(), 1, rtol=0, atol=1e-6):
         raise ValueError(
             f"Shares must be positive and sum to 1, but {dict(named)} sum to {shares.sum():g}."
         )
+    return shares
+
+
+def assign(
+    tables: list[Table], named: Mapping[Hashable, float], rule: Rule, rng: RngLike
+) -> list[Array]:
+    """For each table, the position in `named` of each row's part."""
+    shares = checked_shares(named)
     if rule.ids is not None:
         return _by_id(tables, named, shares, rule)
     for table in tables:

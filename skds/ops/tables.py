@@ -278,3 +278,53 @@ class Tables:
         column = as_column(found, self.data[found])
         common_length({key: as_column(key, self.data[key]), found: column})
         return found, column
+
+    def places(self, name: KeyLike) -> list[Key]:
+        """The groups that hold a column `name`. A field of that name within one is not it."""
+        tags = keyify(name)
+        found = [key - tags for key in selected_keys(self.data, tags)] if tags in self.data else []
+        lowest = [place for place in found if len(place) == min(map(len, found))]
+        return [place for place in found if not any(other < place for other in lowest)]
+
+    def holding(self, names: Sequence[KeyLike]) -> list[tuple[Key, list[Column]]]:
+        """Each group that has all the columns `names`, with those columns."""
+        if not names:
+            raise ValueError("Name at least one column.")
+        for name in names:
+            selected_keys(self.data, name)  # which names a misspelt one
+        found = {}
+        for name in names:
+            for place in self.places(name):
+                keys = [self.beside(place | keyify(name), name, other) for other in names]
+                if place not in found and None not in keys:
+                    columns = {key: as_column(key, self.data[key]) for key in keys if key}
+                    common_length(columns)
+                    found[place] = [columns[key] for key in keys if key]
+        if not found:
+            raise KeyError(f"No group has all of {listing(show(keyify(name)) for name in names)}.")
+        return list(found.items())
+
+    def around(self, names: Sequence[KeyLike]) -> list[tuple[Table, list[Column]]]:
+        """As `holding`, with the whole table that shares its rows with those columns."""
+        found, owners = [], dict[Key, Key]()
+        for place, columns in self.holding(names):
+            table = self._table_at(place, len(columns[0]))
+            for key in table.columns:
+                if owners.setdefault(key, place) != place:
+                    raise ValueError(
+                        f"{show(key)} shares its rows with both {show(owners[key])} and "
+                        f"{show(place)}. Name the columns in full, with a tuple of tags."
+                    )
+            found.append((table, columns))
+        return found
+
+    def _table_at(self, place: Key, rows: int) -> Table:
+        """Of a group, or of the group around it if that has a column of as many rows."""
+        part = place & self.parts.tags
+        near = [key for key in selected_keys(self.data, part) if self.parts.of(key) <= place]
+        for key in near:
+            is_outer = len(key - place) == 1 and part <= key and not place <= key
+            if is_outer and row_count(self.data[key]) == rows:
+                place &= key
+        keys = [key for key in near if place <= key]
+        return self._table(place, keys, {key: as_column(key, self.data[key]) for key in keys})

@@ -14,7 +14,7 @@ from skds.columns.lazy import Computed, Progression
 from skds.columns.reading import chunks
 from skds.keys import ByKey, Key, KeyLike, keyify, listing, show, suggestion, tags_in
 from skds.ops.labels import class_columns, classes_of
-from skds.ops.tables import Parts, Tables, common_length, disjoint_groups, members
+from skds.ops.tables import Parts, Tables, common_length, disjoint_groups, members, refuse_existing
 from skds.skdict import SKDict, Value, is_leaf, selected_keys
 from skds.values import Array, DType, is_float, rounded
 
@@ -178,7 +178,7 @@ def _weights_in(source: Tables, group: Key, weight: KeyLike) -> dict[Key, Column
 
 
 def balance_groups(
-    source: Tables, groups: Sequence[KeyLike], weight: KeyLike, balance: Balance
+    source: Tables, groups: Sequence[KeyLike], weight: KeyLike, balance: Balance, into: KeyLike
 ) -> dict[Key, Value]:
     def tally_of(group: KeyLike) -> _Tally:
         columns = weights.get(keyify(group)) or _weights_in(source, keyify(group), weight)
@@ -193,15 +193,28 @@ def balance_groups(
     weights = {group: _weights_in(source, group, weight) for group in keys}
     tallies = list(map(tally_of, keys))
     factors = balance.factors(tallies, balance.ratios(keys, keyify), tally_of)
-    result = {} if weight is None else dict(source.data.items())
+    result: dict[Key, Column] = {}
     for group, tally, factor in zip(keys, tallies, factors, strict=True):
         tally.refuse_overflow(factor, weights[group])
         scale = partial(_scaled, factor=factor, negative=balance.negative)
         result |= {key: Computed(scale, column) for key, column in weights[group].items()}
-    if weight is not None:
-        lacking = [group for group in keys if group | keyify(weight) not in source.data]
-        warn_of_unit_weights(source.data, weight, lacking)
-    return result
+    if weight is None:
+        if into is not None:
+            raise TypeError("into= needs weight=, the tag of the weights that are to be kept.")
+        return result
+    lacking = [group for group in keys if group | keyify(weight) not in source.data]
+    warn_of_unit_weights(source.data, weight, lacking)
+    return with_weights(source.data, result, weight, into)
+
+
+def with_weights(
+    data: SKDict, new: Mapping[Key, Column], weight: KeyLike, into: KeyLike
+) -> dict[Key, Value]:
+    """The set's entries with `new` weights, in place of the old ones or else beside them."""
+    if into is not None and keyify(into) != keyify(weight):
+        new = {key - keyify(weight) | keyify(into): column for key, column in new.items()}
+        refuse_existing(data, new)
+    return {**dict(data.items()), **new}
 
 
 def labelled_weights(
@@ -226,7 +239,7 @@ def labelled_weights(
 
 
 def balance_classes(
-    source: Tables, by: KeyLike, weight: KeyLike, balance: Balance
+    source: Tables, by: KeyLike, weight: KeyLike, balance: Balance, into: KeyLike
 ) -> dict[Key, Value]:
     pairs = labelled_weights(source, by, weight)
     tallies: dict[Value, _Tally] = {}
@@ -258,4 +271,5 @@ def balance_classes(
     for tally, factor in zip(ordered, factors, strict=True):
         tally.refuse_overflow(factor, {key: weights for key, (weights, _) in pairs.items()})
     scale = partial(_scaled_by_class, classes=classes, factors=factors, negative=balance.negative)
-    return dict(source.data.items()) | {key: Computed(scale, *pair) for key, pair in pairs.items()}
+    new = {key: Computed(scale, *pair) for key, pair in pairs.items()}
+    return with_weights(source.data, new, weight, into)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Hashable
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import numpy as np
 
 from skds.columns.base import Column, VirtualColumn
 from skds.columns.convert import as_column, as_columns, is_view, same_rows
-from skds.keys import EVERYTHING, ByKey, KeyLike, listing, show
-from skds.ops.tables import table_of
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, show
+from skds.ops.tables import Tables, table_of
 from skds.schema import Described, schema_of
 from skds.skdict import Entries, Value
 from skds.values import DType
@@ -22,6 +22,8 @@ _Fact = TypeVar("_Fact", bound=Hashable)
 
 class RowSet(Described):
     """An `SKDict` of entries whose first axis is rows. `DSS` supplies the two methods it lacks."""
+
+    _keeps_views: ClassVar[bool] = False
 
     @staticmethod
     def _batch_class() -> "type[DSS]":
@@ -39,6 +41,16 @@ class RowSet(Described):
         2
         """
         return self._with(schema_of(self).renaming(names), super().rename(names).items())
+
+    def groups(self, name: KeyLike) -> list[Key]:
+        """Return the keys of the groups that hold a column, such as for ``over=``.
+
+        Examples
+        --------
+        >>> DSS(sig=dict(w=[1.0]), data=dict(x=[2.0])).groups("w")
+        [frozenset({'sig'})]
+        """
+        return [place for place, _ in Tables(self).holding([name])]
 
     @classmethod
     def _same(cls, a: Value, b: Value) -> bool:

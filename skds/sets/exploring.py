@@ -1,6 +1,7 @@
 """The methods that show and check a set."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,11 +9,11 @@ from numpy.typing import ArrayLike
 
 from skds.arguments import whole_number
 from skds.columns.convert import as_column
-from skds.display import plots
-from skds.display.histograms import Feature, histograms
+from skds.display import curves, plots
+from skds.display.histograms import Feature, every_feature, histograms
 from skds.display.overview import overview
 from skds.display.summary import Summary, describe
-from skds.keys import KeyLike, Keys, keyify, listing, name_of, show
+from skds.keys import KeyLike, Keys, key_list, keyify, listing, show
 from skds.ops.leaks import leaks
 from skds.ops.tables import Tables, common_length
 from skds.randomness import RngLike, as_rng
@@ -75,13 +76,14 @@ class Exploring(RowSet):
         self,
         name: KeyLike,
         *,
-        column: int | None = None,
+        column: int | str | None = None,
         by: KeyLike = None,
         weight: KeyLike = None,
         bins: ArrayLike = 30,
         range: tuple[float, float] | None = None,
         density: bool = True,
-        ratio: tuple[KeyLike, KeyLike] | None = plots.USUAL_RATIO,
+        ratio: KeyLike = curves.USUAL_RATIO,
+        stacked: Keys = None,
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Overlay the histograms of a feature in every group, with errors. Needs matplotlib.
@@ -90,8 +92,8 @@ class Exploring(RowSet):
         ----------
         name : key
             The feature. Each item of a ragged row counts; NaN and infinity do not.
-        column : int, optional
-            Which feature of a matrix.
+        column : int or str, optional
+            Which feature of a matrix. A column that was stacked is also found by its name alone.
         by : key, optional
             A label column, each class of which gets its own curve.
         weight : tag, optional
@@ -102,6 +104,10 @@ class Exploring(RowSet):
             Give each histogram an area of 1.
         ratio : pair of parts, groups or classes, or None
             Where the set has both, a lower panel shows the ratio of their densities.
+        stacked : list of groups or classes, optional
+            Draw the sums of their weights on top of each other, as backgrounds are. `ratio` then
+            names one other group, which is drawn as points and divided by the stack. A group
+            without a `weight` counts its rows.
         ax : matplotlib.axes.Axes, optional
 
         Returns
@@ -114,9 +120,43 @@ class Exploring(RowSet):
         >>> DSS(sig=dict(pt=[1.0, 2.0]), bkg=dict(pt=[0.5, 1.0])).plot_hist("pt").get_xlabel()
         'pt'
         """
-        found = histograms(Tables(self), Feature(name, column, by, weight), bins, range)
-        title = name_of(keyify(name)) + ("" if column is None else f"[{column}]")
-        return plots.draw_histograms(found, title, density, ratio, ax)
+        feature, title = Feature.named(Tables(self), name, column, by, weight)
+        if stacked is not None and weight in self:
+            feature = replace(feature, may_lack_weights=True)
+        found = histograms(Tables(self), feature, bins, range)
+        if stacked is not None:
+            points = None if ratio == curves.USUAL_RATIO else ratio
+            return curves.draw_stack(found, title, key_list(stacked), points, ax)
+        if ratio and len(key_list(ratio)) != 2:
+            raise TypeError(f"ratio must be a pair, unless stacked= is given; got {ratio!r}.")
+        return curves.draw_histograms(found, title, density, key_list(ratio or []), ax)
+
+    def plot_features(
+        self, names: Keys = None, *, by: KeyLike = None, weight: KeyLike = None, bins: int = 30
+    ) -> Array:
+        """Draw one small `plot_hist` for each feature. Needs matplotlib.
+
+        Parameters
+        ----------
+        names : key or list of keys, optional
+            Columns or matrices. By default, all that hold numbers.
+        by, weight, bins
+            As for `plot_hist`.
+
+        Returns
+        -------
+        array of matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> data = DSS(pt=[1.0, 2.0], eta=[0.5, 0.1], y=[0, 1]).stack(["pt", "eta"])
+        >>> [ax.get_xlabel() for ax in data.plot_features(by="y").flat]
+        ['pt', 'eta']
+        """
+        source = Tables(self)
+        each = every_feature(source, names, [by, weight])
+        features = (Feature.named(source, name, column, by, weight) for name, column in each)
+        return curves.draw_features([(histograms(source, f, bins, None), t) for f, t in features])
 
     def plot_counts(self, weight: KeyLike = None, *, ax: "Axes | None" = None) -> "Axes":
         """Draw the rows of each group and part as bars. Needs matplotlib.

@@ -1,45 +1,54 @@
 """The methods that join groups, balance weights and make features."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import reduce
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from skds.columns.base import Column
-from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify, name_of
-from skds.ops import features, joins
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify
+from skds.ops import derived, joins
 from skds.ops.chunkwise import mapped_chunks, tables_to_map
-from skds.ops.scaling import Scaler, fit_scaler, standardize
+from skds.ops.features import Side, mask_name
+from skds.ops.reweighting import Reweighting, reweight
+from skds.ops.scaling import Scaler
 from skds.ops.tables import Tables
 from skds.ops.weights import Balance, Negative, Reference, balance_classes, balance_groups
 from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries, Value
+from skds.steps import methods
+from skds.steps.shapes import Pad
 
 if TYPE_CHECKING:
+    from skds.recipe import Recipe
     from skds.sets.kinds import DSS
 
 
 class Preparing(RowSet):
     def fuse(
         self,
-        *groups: KeyLike,
+        *groups: KeyLike | ByKey[Keys],
         op: Callable[[Value], Value] = np.concatenate,
         label: KeyLike = None,
+        origin: KeyLike = None,
         parts: Keys = None,
     ) -> Self:
         """Join the matching entries of `groups`, dropping those tags and all other groups.
 
         Parameters
         ----------
-        *groups : keys
-            Joined in this order.
+        *groups : keys, or one mapping
+            Joined in this order. A mapping makes classes, each of one group or of a list of them.
+            A group may lack a whole table that others have, such as a year.
         op : callable
             Gets a tuple of whole arrays. The default alone works in chunks.
         label : tag, optional
-            Adds, to each part, the position in `groups` that each row came from.
+            Adds, to each part, the number of each row's class. `attrs` lists their names.
+        origin : tag, optional
+            The same for each row's group.
         parts : list of tags, optional
             The names of parts that `split` did not make and that are not the usual ``train``,
             ``valid``, ``validation``, ``val`` or ``test``.
@@ -56,10 +65,11 @@ class Preparing(RowSet):
         (array([1, 2, 7]), array([0, 0, 1]))
         """
         source = Tables(self, parts)
-        fused = joins.fuse(source, groups, op, label)
+        classes = joins.classes_in(groups)
+        schema, fused = joins.fuse(source, classes, op, label, origin)
         if EVERYTHING in fused:  # the rare case, left out of the signature so that chains complete
-            return self._stored(keyify(groups[0]), fused[EVERYTHING])
-        return self._with(source.schema, fused)
+            return self._stored(keyify(classes[0][0]), fused[EVERYTHING])
+        return self._with(schema, fused)
 
     @classmethod
     def concatenate(cls, *dicts: Entries) -> Self:
@@ -85,6 +95,7 @@ class Preparing(RowSet):
         by: KeyLike = None,
         negative: Negative = "keep",
         parts: Keys = None,
+        into: KeyLike = None,
     ) -> Self:
         """Scale weights so that groups, or classes, have the same total.
 
@@ -113,6 +124,8 @@ class Preparing(RowSet):
             Keep negative weights, take their absolute values, or set them to zero.
         parts : list of tags, optional
             As for `fuse`.
+        into : tag, optional
+            Write the new weights here, and keep the old ones.
 
         Examples
         --------
@@ -124,10 +137,78 @@ class Preparing(RowSet):
         balance = Balance(kref, iref, target or {}, mean, negative)
         source = Tables(self, parts)
         if by is None:
-            return self._with(source.schema, balance_groups(source, groups, weight, balance))
+            return self._with(source.schema, balance_groups(source, groups, weight, balance, into))
         if groups:
             raise TypeError("Balance either groups or the classes of by=, one after the other.")
-        return self._like(balance_classes(source, by, "w" if weight is None else weight, balance))
+        weight = "w" if weight is None else weight
+        return self._like(balance_classes(source, by, weight, balance, into))
+
+    def reweighted(
+        self,
+        bins: ByKey[ArrayLike],
+        *,
+        by: KeyLike,
+        like: Hashable = None,
+        weight: KeyLike = "w",
+        iref: KeyLike = "train",
+        max_ratio: float | None = None,
+        into: KeyLike = None,
+    ) -> Self:
+        """Scale weights so that every class has the same shape in some columns, and its own total.
+
+        Rows outside the edges, and rows in a bin where their class has no positive sum, keep their
+        weights. A bin where the target has none gets the factor 0.
+
+        Parameters
+        ----------
+        bins : mapping
+            From each column to its bin edges. The last bin includes its upper edge.
+        by : key
+            The column of classes.
+        like : optional
+            The class whose shape is the target. By default, that of all rows together.
+        weight : tag
+            It starts from ones if there is no such column. Weights may be negative.
+        iref : key
+            The part that the factors are taken from; ``()`` for all rows.
+        max_ratio : float, optional
+            The largest factor. The other bins then make up the total.
+        into : tag, optional
+            Write the new weights here, and keep the old ones.
+
+        Examples
+        --------
+        >>> data = DSS(pt=[1, 1, 1, 9, 1, 9], y=[0, 0, 0, 0, 1, 1])
+        >>> data.reweighted({"pt": [0, 5, 10]}, by="y", like=0, iref=())["w"]
+        array([1. , 1. , 1. , 1. , 1.5, 0.5])
+        """
+        rule = Reweighting(bins, by, like, weight, iref, max_ratio)
+        return self._like(reweight(Tables(self), rule, into))
+
+    def define(self, name: KeyLike, func: derived.RowFunction, *columns: KeyLike) -> Self:
+        """Add a column that a function makes of others, in every group that has those.
+
+        Parameters
+        ----------
+        name : key
+        func : callable
+            Gets some rows of each column, and returns one value for each row: as an array, a
+            `Ragged` or an Awkward array. A lazy set tries it on a few rows, and runs it on demand.
+        *columns : keys
+
+        Examples
+        --------
+        >>> DSS(px=[3.0], py=[4.0]).define("pt", np.hypot, "px", "py")["pt"]
+        array([5.])
+        """
+        found = derived.new_columns(Tables(self), name, func, columns)
+        result = dict(self.items())
+        for key, own in found.items():
+            if self._keeps_views:
+                result[key] = derived.lazily_defined(key, func, own)
+            else:
+                result |= self._joined({key: b} for b in derived.defined_blocks(key, func, own))
+        return self._like(result)
 
     def stack(
         self,
@@ -136,6 +217,7 @@ class Preparing(RowSet):
         *,
         dtype: DTypeLike | None = None,
         keep: bool = False,
+        axis: int | None = None,
     ) -> Self:
         """Make one matrix of the named columns, in every group that has them.
 
@@ -148,16 +230,26 @@ class Preparing(RowSet):
             By default, one that holds every value of the columns.
         keep : bool
             Keep the single columns too.
+        axis : int, optional
+            Put the columns along a new axis: -1 makes two of shape ``(N, 40)`` one of
+            ``(N, 40, 2)``. By default, their rows are flattened and joined.
 
         Examples
         --------
         >>> DSS(pt=[1, 2], eta=[3, 4]).stack(["pt", "eta"], "x")["x"].tolist()
         [[1, 3], [2, 4]]
         """
-        return self._like(features.stack(self, names, into, dtype, keep))
+        schema, entries = methods.stack(Tables(self), names, into, dtype, keep, axis)
+        return self._with(schema, entries.items())
 
     def pad(
-        self, name: KeyLike, length: int | None = None, *, fill: object = 0, mask: KeyLike = True
+        self,
+        name: KeyLike,
+        length: int | None = None,
+        *,
+        fill: object = 0,
+        mask: KeyLike = True,
+        side: Side = "right",
     ) -> Self:
         """Make the ragged entries tagged `name` rectangular, and add their masks.
 
@@ -170,6 +262,8 @@ class Preparing(RowSet):
         mask : tag or bool
             The tag of the mask, which is true where there is an item. ``True`` means
             ``name + "_mask"``, and ``False`` no mask.
+        side : {"right", "left"}
+            Where the empty places go. Either way, a row that is too long keeps its first items.
 
         Examples
         --------
@@ -177,9 +271,35 @@ class Preparing(RowSet):
         >>> padded["jets"].tolist(), padded["jets_mask"].tolist()
         ([[1, 2], [3, 0]], [[True, True], [True, False]])
         """
-        if isinstance(mask, bool):
-            mask = f"{name_of(keyify(name))}_mask" if mask else None
-        return self._like(features.pad(self, name, length, fill, mask))
+        marks = mask_name(keyify(name)) if mask is True else keyify(mask)
+        step = Pad(
+            keyify(name), length, fill, side, None if mask is False or mask is None else marks
+        )
+        return self._like(methods.pad(Tables(self), step).items())
+
+    def unpad(self, name: KeyLike, mask: KeyLike) -> Self:
+        """Turn padded rows into a `Ragged` of the places where the column `mask` is true.
+
+        Examples
+        --------
+        >>> DSS(pt=[[5, 0]], valid=[[True, False]]).unpad("pt", "valid")["pt"].tolist()
+        [[5]]
+        """
+        return self._like(derived.unpad(Tables(self), name, mask))
+
+    @property
+    def recipe(self) -> "Recipe | None":
+        """The fitted `Recipe` that made this set, if one did. Saved sets keep it.
+
+        Examples
+        --------
+        >>> data = DSS(train=dict(y=["b", "a"]))
+        >>> Recipe().encode("y").fit(data)(data).recipe.classes("y").tolist()
+        ['a', 'b']
+        """
+        from skds.recipe import recipe_in
+
+        return recipe_in(schema_of(self))
 
     def standardize(
         self,
@@ -214,8 +334,8 @@ class Preparing(RowSet):
         (array([3.]), Scaler(mean=2.0, std=1.0))
         """
         if scaler is None:
-            scaler = fit_scaler(Tables(self), name, weight, ref)
-        return self._like(standardize(self, name, scaler)), scaler
+            scaler = methods.fit_scaler(Tables(self), name, weight, ref)
+        return self._like(methods.standardize(self, name, scaler)), scaler
 
     def map_chunks(self, func: Callable[["DSS"], ByKey[Value]], *, over: Keys = None) -> Self:
         """Apply a function to a few megabytes of rows at a time, and join what it returns.

@@ -1,17 +1,20 @@
 """The methods that choose and order rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from itertools import starmap
-from typing import TYPE_CHECKING, ClassVar, Self, overload
+from typing import TYPE_CHECKING, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.caution import warn
-from skds.keys import ByKey, KeyLike, Keys
+from skds.keys import ByKey, KeyLike, Keys, key_list, keyify
+from skds.ops import derived
 from skds.ops import rows as ops
 from skds.ops.splits import Rule
 from skds.ops.tables import Tables
+from skds.ops.times import Duration
 from skds.ops.windows import Cut, windows
 from skds.randomness import RngLike
 from skds.sets.base import RowSet
@@ -21,8 +24,6 @@ if TYPE_CHECKING:
 
 
 class Selecting(RowSet):
-    _keeps_views: ClassVar[bool] = False
-
     @overload
     def split(
         self,
@@ -35,6 +36,8 @@ class Selecting(RowSet):
         ids: Keys = None,
         shuffle: bool = True,
         salt: int | str | None = None,
+        time: KeyLike = None,
+        gap: Duration | None = None,
     ) -> Self: ...
 
     @overload
@@ -54,6 +57,8 @@ class Selecting(RowSet):
         ids: Keys = None,
         shuffle: bool = True,
         salt: int | str | None = None,
+        time: KeyLike = None,
+        gap: Duration | None = None,
     ) -> Self | tuple[Self, ...]:
         """Divide the rows into parts. Each part keeps the order of its rows.
 
@@ -79,6 +84,11 @@ class Selecting(RowSet):
             ``False`` gives the first rows to the first part, and so on.
         salt : int or str, optional
             Gives `ids` another, independent assignment, as a second split by the same ids needs.
+        time : key, optional
+            A column of numbers or times. The earliest rows go to ``train`` and later ones to the
+            other parts in turn, whatever the row order. Equal times stay together.
+        gap : number or timedelta, optional
+            Leave out the rows whose `time` is within so much before a later part.
 
         Examples
         --------
@@ -90,7 +100,7 @@ class Selecting(RowSet):
         >>> first["x"]
         array([1, 2, 3])
         """
-        rule = Rule(stratify, group, ids, shuffle, salt=salt)
+        rule = Rule(stratify, group, ids, shuffle, salt=salt, time=time, gap=gap)
         is_named = isinstance(thresh, Mapping)
         if not isinstance(right, bool | np.bool_) or (is_named and right):
             warn(
@@ -118,6 +128,9 @@ class Selecting(RowSet):
         modulo: bool = False,
         index: KeyLike = None,
         salt: int | str | None = None,
+        time: KeyLike = None,
+        gap: Duration | None = None,
+        test: bool = False,
     ) -> Iterator[Self]:
         """Yield `k` sets tagged ``train`` and ``valid``; each row is in ``valid`` once.
 
@@ -131,6 +144,12 @@ class Selecting(RowSet):
         index : tag, optional
             Adds each row's source position under this tag, for `out_of_fold`. With `over`,
             positions run on from one group to the next.
+        time, gap : optional
+            Walk forward: the rows are cut into ``k + 1`` periods, and fold ``i`` trains on those
+            up to ``i`` and validates on the next. The first period is never in ``valid``.
+        test : bool
+            Add a ``test`` part. Fold ``i`` tests on share ``i``, validates on the next and trains
+            on the rest. With `time`, it tests on the period after that of ``valid``.
 
         Examples
         --------
@@ -138,8 +157,8 @@ class Selecting(RowSet):
         >>> [fold["valid", "event"] for fold in data.folds(2, ids="event", modulo=True)]
         [array([10, 12]), array([11, 15])]
         """
-        rule = Rule(stratify, group, ids, shuffle, modulo, salt)
-        return starmap(self._with, ops.folds(Tables(self), k, over, rule, rng, index))
+        rule = Rule(stratify, group, ids, shuffle, modulo, salt, time, gap)
+        return starmap(self._with, ops.folds(Tables(self), k, over, rule, rng, index, test))
 
     def shuffle(self, rng: RngLike = None, *, over: Keys = None) -> Self:
         """Return the rows of each part in the order of an ``rng.permutation``.
@@ -168,6 +187,40 @@ class Selecting(RowSet):
         """
         return self._like(ops.take(Tables(self), rows, self._keeps_views))
 
+    def filter(
+        self, func: derived.RowFunction, *columns: KeyLike, executor: Executor | None = None
+    ) -> Self:
+        """Keep the rows for which a function of some columns is true. Only those are read.
+
+        Parameters
+        ----------
+        func : callable
+            Gets some rows of each column, and returns one boolean for each row.
+        *columns : keys
+            A group that lacks one of them keeps all its rows.
+        executor : concurrent.futures.Executor, optional
+            Does the reading and computing, with the same result.
+
+        Examples
+        --------
+        >>> DSS(pt=[10, 50], y=[0, 1]).filter(lambda pt: pt > 30, "pt")["y"]
+        array([1])
+        """
+        return self._like(derived.filtered(Tables(self), func, columns, executor))
+
+    def sort(self, by: Keys, descending: bool = False) -> Self:
+        """Order the rows by a column or a list of them, in every group that has those.
+
+        Equal rows keep their order, and missing values count as the largest.
+
+        Examples
+        --------
+        >>> DSS(t=[3, 1, 2], v=[30, 10, 20]).sort("t")["v"]
+        array([10, 20, 30])
+        """
+        names = key_list(by) if isinstance(by, list) else [keyify(by)]
+        return self._like(derived.sorted_rows(Tables(self), names, descending))
+
     def windows(
         self,
         length: int,
@@ -177,6 +230,9 @@ class Selecting(RowSet):
         *,
         horizon: ByKey[ArrayLike] | None = None,
         over: Keys = None,
+        time: KeyLike = None,
+        step: Duration = 1,
+        context: bool = False,
     ) -> "DSSLazy":
         """Return a lazy set whose rows are windows. No row is copied.
 
@@ -195,6 +251,12 @@ class Selecting(RowSet):
             column gives the value so many rows after the window's last.
         over : list of keys, optional
             Groups to cut each on its own; others are dropped. By default, each part of a split.
+        time : key, optional
+            A column; no window or target crosses a jump in it of more than `step`, or a fall.
+        step : number or timedelta
+        context : bool
+            Let the windows of a later part start in the parts before it. Their targets, or
+            without a `horizon` their last rows, always lie in the part itself.
 
         Returns
         -------
@@ -207,5 +269,5 @@ class Selecting(RowSet):
         >>> cut["x"].tolist(), cut["y"].tolist()
         ([[0, 1, 2], [1, 2, 3]], [3, 4])
         """
-        cut = Cut(length, stride, dilation, series, horizon or {})
+        cut = Cut(length, stride, dilation, series, horizon or {}, time, step, context)
         return self._as_views(windows(Tables(self), over, cut))

@@ -129,11 +129,14 @@ def _merged(schemas: Sequence[Schema]) -> Schema:
     """Attributes in which files differ, such as when each was written, belong to none."""
     attrs = {name: value for schema in schemas for name, value in schema.attrs.items()}
     shared = {n: v for n, v in attrs.items() if all(s.attrs.get(n, v) == v for s in schemas)}
+    recipes = [schema.recipe for schema in schemas if schema.recipe]
     return Schema(
         EVERYTHING.union(*(schema.declared for schema in schemas)),
         EVERYTHING.union(*(schema.former for schema in schemas)),
         {part: seams for schema in schemas for part, seams in schema.seams.items()},
         shared,
+        {tags: names for schema in schemas for tags, names in schema.features.items()},
+        recipes[0] if recipes and all(recipe == recipes[0] for recipe in recipes) else None,
     )
 
 

@@ -155,3 +155,27 @@ def test_outliers_go_into_the_end_bins_and_are_counted():
     heights = ax.patches[0].get_data().values
     assert (heights.sum(), (heights > 0).sum() > 20) == (1003, True)
     assert ("1 lower" in ax.get_title("left"), "2 higher" in ax.get_title("right")) == (True, True)
+
+
+def test_features_are_known_by_name_once_stacked():
+    data = DSS(pt=[1.0, 3.0, 5.0, 7.0], eta=[0.0, 0.5, 1.0, np.nan], y=[0, 0, 1, 1]).stack(
+        ["pt", "eta"]
+    )
+    assert (data.describe()["x", "pt"]["mean"], data.describe()["eta"]["nan"]) == (4, 1)
+    assert "x[eta]" in data.describe().to_pandas().index
+    for ax in (
+        data.plot_hist("eta"),
+        data.plot_hist("x", column="eta"),
+        data.plot_hist("x", column=1),
+    ):
+        assert (ax.get_xlabel(), ax.patches[0].get_data().edges[-1]) == ("eta", 1)
+    assert [ax.get_xlabel() for ax in data.plot_features(by="y").flat] == ["pt", "eta"]
+
+
+def test_backgrounds_are_stacked_and_the_chosen_group_is_divided_by_them():
+    data = DSS(
+        a=dict(v=[0, 1], w=[1.0, 2.0]), b=dict(v=[0, 1], w=[3.0, 2.0]), real=dict(v=[0, 0, 1])
+    )
+    ax = data.plot_hist("v", weight="w", stacked=["a", "b"], ratio="real")
+    assert [patch.get_data().values.tolist() for patch in ax.patches[:2]] == [[1, 2], [4, 4]]
+    assert ax.figure.axes[1].lines[0].get_ydata().tolist() == [0.5, 0.25]

@@ -1,0 +1,370 @@
+"""Preparation that is fitted once and replayed anywhere."""
+
+import json
+from collections.abc import Callable, Hashable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, TypeVar, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from skds.arguments import PathLike, library_of
+from skds.columns.convert import as_column
+from skds.display.steps import steps_grid
+from skds.export import serving
+from skds.keys import ByKey, Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
+from skds.ops.features import Side, mask_name
+from skds.ops.tables import Tables
+from skds.schema import Schema, remade
+from skds.sets.kinds import DSS
+from skds.skdict import SKDict, Value
+from skds.steps import stored
+from skds.steps.base import Step
+from skds.steps.driver import fit_steps, with_features
+from skds.steps.inverse import inverted
+from skds.steps.labels import Encode, Impute
+from skds.steps.numbers import Clip, Log, Standardize
+from skds.steps.plan import Input, Plan, raw_names
+from skds.steps.shapes import Pad, Stack
+from skds.storage.manifest import StorageError
+from skds.storage.paths import as_path, replacing
+from skds.values import Array
+
+if TYPE_CHECKING:
+    import pandas
+    from keras import Model
+
+_Set = TypeVar("_Set", bound=DSS)
+
+
+class Recipe:
+    """A list of steps that learns from the training rows, and then prepares any others alike.
+
+    Each method that adds steps returns a new recipe, and takes a name or a list of names. The
+    features of a column with several values a row lie along its last axis.
+
+    Examples
+    --------
+    >>> data = DSS(train=dict(age=[20.0, np.nan, 40.0], city=["Oslo", "Rome", "Oslo"]))
+    >>> recipe = Recipe().impute("age").encode("city").stack(["age", "city"], "x").fit(data)
+    >>> recipe({"age": None, "city": "Rome"})
+    {'x': array([[30.,  1.]])}
+    """
+
+    def __init__(self) -> None:
+        self._plan = Plan()
+
+    @classmethod
+    def _of(cls, plan: Plan) -> "Recipe":
+        recipe = cls()
+        recipe._plan = plan
+        return recipe
+
+    def _each(self, names: Keys, make: Callable[[Key], Step]) -> "Recipe":
+        keys = list(map(keyify, key_list(names)))
+        if not keys or len(set(keys)) < len(keys):
+            raise ValueError(f"Name at least one column, and each once; got {names!r}.")
+        ordered = sorted(keys, key=name_of) if isinstance(names, set | frozenset) else keys
+        return self._of(Plan((*self._plan.steps, *map(make, ordered))))
+
+    def impute(self, names: Keys, fill: object = "median", flag: bool = False) -> "Recipe":
+        """Fill missing values.
+
+        Parameters
+        ----------
+        names : key or list of keys
+        fill : {"median", "mean", "mode"} or a value
+        flag : bool
+            Add ``<name>_missing``, which is true where a value was missing.
+
+        Examples
+        --------
+        >>> Recipe().impute("v", "mean").fit(DSS(v=[1.0, 2.0]), ref=())({"v": None})
+        {'v': array([1.5])}
+        """
+        return self._each(names, lambda name: Impute.of(name, fill, bool(flag)))
+
+    def encode(
+        self, names: Keys, unknown: Literal["error", "extra"] = "error", min_count: int = 1
+    ) -> "Recipe":
+        """Replace labels by codes from 0, in the sorted order of the training values.
+
+        Parameters
+        ----------
+        names : key or list of keys
+        unknown : {"error", "extra"}
+            With ``"extra"``, unseen, rare and missing values share the next code.
+        min_count : int
+            A value that occurs less often in training is rare.
+
+        Examples
+        --------
+        >>> Recipe().encode("v", "extra").fit(DSS(v=["b", "a"]), ref=())({"v": "new"})["v"].item()
+        2
+        """
+        return self._each(names, lambda name: Encode(name, unknown, min_count))
+
+    def clip(self, names: Keys, quantiles: tuple[float, float] = (0.001, 0.999)) -> "Recipe":
+        """Limit values to those at two quantiles of the training rows.
+
+        Examples
+        --------
+        >>> Recipe().clip("v", (0, 0.5)).fit(DSS(v=[1.0, 2.0, 3.0]), ref=())({"v": 9.0})
+        {'v': array([2.])}
+        """
+        return self._each(names, lambda name: Clip(name, quantiles))
+
+    def log(self, names: Keys, offset: float = 0) -> "Recipe":
+        """Take the natural logarithm of each value plus `offset`, a sum that must be positive.
+
+        Examples
+        --------
+        >>> Recipe().log("v", 1).fit(DSS(v=[5.0]), ref=())({"v": 0.0})
+        {'v': array([0.])}
+        """
+        return self._each(names, lambda name: Log(name, float(offset)))
+
+    def standardize(
+        self,
+        names: Keys,
+        weight: KeyLike = None,
+        mask: KeyLike = None,
+        robust: bool = False,
+        by: KeyLike = None,
+    ) -> "Recipe":
+        """Bring each feature to mean 0 and standard deviation 1. NaN stays NaN, and does not count.
+
+        Parameters
+        ----------
+        names : key or list of keys
+        weight : key, optional
+            The column that weights the statistics. Only fitting needs it.
+        mask : key, optional
+            A column that is true where there is a value. Other places neither count nor change.
+        robust : bool
+            Use the median and the interquartile range.
+        by : key, optional
+            A column, each value of which is a series with statistics of its own.
+
+        Examples
+        --------
+        >>> Recipe().standardize("v").fit(DSS(v=[1.0, 3.0]), ref=())({"v": 5.0})
+        {'v': array([3.])}
+        """
+        weights, marks, series = (None if k is None else keyify(k) for k in (weight, mask, by))
+        return self._each(
+            names, lambda name: Standardize(name, weights, marks, bool(robust), series)
+        )
+
+    def stack(self, names: Keys, into: KeyLike = "x", axis: int | None = None) -> "Recipe":
+        """Make one matrix of some columns, as `DSS.stack` does.
+
+        Examples
+        --------
+        >>> Recipe().stack(["a", "b"], "x").fit(DSS(a=[1], b=[2]), ref=())({"b": 4, "a": 3})
+        {'x': array([[3, 4]])}
+        """
+        return self._each([into], lambda name: Stack(name, Stack.names_in(names), axis))
+
+    def pad(
+        self, name: Keys, length: int | None = None, fill: object = 0, side: Side = "right"
+    ) -> "Recipe":
+        """Pad ragged rows and add their mask, as `DSS.pad` does, to the longest row in training.
+
+        Examples
+        --------
+        >>> Recipe().pad("v", side="left").fit(DSS(v=[[1, 2], [3]]), ref=())({"v": [7]})["v"]
+        array([[0, 7]])
+        """
+        return self._each(name, lambda key: Pad(key, length, fill, side, mask_name(key)))
+
+    def fit(
+        self,
+        data: "ByKey[Value] | pandas.DataFrame",
+        ref: KeyLike = "train",
+        *,
+        executor: Executor | None = None,
+    ) -> "Recipe":
+        """Return a fitted recipe. It reads the columns in chunks, and leaves this one as it is.
+
+        Parameters
+        ----------
+        data : set or DataFrame
+        ref : key
+            The only part that is learnt from; ``()`` for all rows.
+        executor : concurrent.futures.Executor, optional
+            Does the reading and computing, with the same result.
+
+        Examples
+        --------
+        >>> parts = DSS(train=dict(v=[1.0, 3.0]), valid=dict(v=[100.0]))
+        >>> Recipe().standardize("v").fit(parts)(parts)["valid", "v"]
+        array([98.])
+        """
+        source = Tables(_as_set(data))
+        steps = fit_steps(source, self._plan.steps, ref, executor)
+        inputs = {}
+        for name in raw_names(steps):
+            keys = [place | name for place in source.places(name)]
+            own = [key for key in keys if keyify(ref) <= key] or keys
+            inputs[name] = Input.of([as_column(key, source.data[key]) for key in own])
+        # Through its stored form, so that a loaded recipe is the same in every way.
+        return self._of(stored.from_json(stored.to_json(Plan(tuple(steps), inputs))))
+
+    @property
+    def _fitted(self) -> Plan:
+        if self._plan.inputs is None:
+            raise ValueError(
+                "This recipe is not fitted. Use the one that recipe.fit(data) returns."
+            )
+        return self._plan
+
+    @overload
+    def __call__(self, data: _Set) -> _Set: ...
+
+    @overload
+    def __call__(self, data: "ByKey[Value] | pandas.DataFrame") -> dict[Value, Value]: ...
+
+    def __call__(self, data: Value) -> Value:
+        """Prepare a set, a frame or one record. Columns are found by name, and others are kept.
+
+        A set gives a set of its kind, and a frame or a dict of columns a `DSS`. A dict of single
+        values gives a dict of arrays that have one row. A label may be absent.
+        """
+        plan = self._fitted
+        if isinstance(data, Mapping) and not isinstance(data, SKDict):
+            values = dict(SKDict(data).items())
+            if plan.is_record(values):
+                return {_plain(key): block for key, block in plan.on_record(values).items()}
+        data = _as_set(data)
+        source = Tables(data)
+        entries, earlier = plan.on_set(source), data.recipe
+        whole = plan if earlier is None else earlier._fitted.then(plan)
+        schema = replace(with_features(source.schema, plan.steps), recipe=stored.to_json(whole))
+        return remade(data, schema, entries.items())
+
+    def classes(self, name: KeyLike) -> Array:
+        """Return the values of an encoded column, in the order of their codes.
+
+        Examples
+        --------
+        >>> Recipe().encode("y").fit(DSS(y=["dog", "cat"]), ref=()).classes("y").tolist()
+        ['cat', 'dog']
+        """
+        found = {s.name: s.classes for s in self._fitted.steps if isinstance(s, Encode)}
+        return np.array(_among(found, name, "encoded"))
+
+    def features(self, name: KeyLike) -> list[str]:
+        """Return the names of the columns of a stacked matrix.
+
+        Examples
+        --------
+        >>> Recipe().stack(["a", "b"]).fit(DSS(a=[1], b=[[2, 3]]), ref=()).features("x")
+        ['a', 'b[0]', 'b[1]']
+        """
+        return list(_among(with_features(Schema(), self._fitted.steps).features, name, "stacked"))
+
+    def inverse(self, name: KeyLike, values: ArrayLike, *, by: ArrayLike | None = None) -> Array:
+        """Return predictions of a column in its original labels or units.
+
+        Parameters
+        ----------
+        name : key
+        values : array
+            For an encoded column: codes, a score for each class, or the probability of the second
+            of two classes. The extra code gives ``None``.
+        by : array, optional
+            The series of each row, if the column was standardised by series.
+
+        Examples
+        --------
+        >>> recipe = Recipe().encode("y").fit(DSS(y=["cat", "dog", "eel"]), ref=())
+        >>> recipe.inverse("y", [[0.1, 0.7, 0.2]]).tolist()
+        ['dog']
+        """
+        steps = self._fitted.steps
+        _among({step.name: step for step in steps}, name, "prepared")
+        return inverted(
+            steps, keyify(name), np.asarray(values), None if by is None else np.asarray(by)
+        )
+
+    def keras_model(self, outputs: Keys) -> "Model":
+        """Return a Keras model from a dict of raw columns to a dict of these entries.
+
+        It is built of Keras's own layers, so it loads where skds is not installed. Missing numbers
+        are NaN, and missing text is ``""``. Text needs Keras's TensorFlow back end.
+
+        Examples
+        --------
+        >>> model = Recipe().standardize("v").fit(DSS(v=[1.0, 3.0]), ref=()).keras_model(["v"])
+        >>> float(model({"v": np.array([5.0])})["v"][0])
+        3.0
+        """
+        return serving.keras_model(self._fitted, list(map(keyify, key_list(outputs))))
+
+    def save(self, path: PathLike) -> None:
+        """Write the recipe as a JSON file.
+
+        Examples
+        --------
+        >>> Recipe().log("v").save("recipe.json")
+        """
+        text = json.dumps(stored.to_json(self._plan), indent=1)
+        with replacing(as_path(path)) as temporary:
+            temporary.write_text(text + "\n")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Recipe":
+        """Read a file that `save` wrote. No code in it is run.
+
+        Examples
+        --------
+        >>> Recipe().log("v").save("recipe.json")
+        >>> Recipe.load("recipe.json") == Recipe().log("v")
+        True
+        """
+        content = as_path(path).read_bytes()
+        try:
+            return cls._of(stored.from_json(json.loads(content)))
+        except (ValueError, RecursionError) as error:
+            raise StorageError(f"Cannot load the recipe {path}: {error}.") from error
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and stored.to_json(self._plan) == stored.to_json(
+            other._plan
+        )
+
+    def __repr__(self) -> str:
+        return steps_grid(self._plan).text()
+
+    def _repr_html_(self) -> str:
+        return steps_grid(self._plan).html()
+
+
+def recipe_in(schema: Schema) -> Recipe | None:
+    try:
+        return None if schema.recipe is None else Recipe._of(stored.from_json(schema.recipe))
+    except ValueError as error:
+        raise StorageError(f"Cannot load the recipe of this set: {error}.") from error
+
+
+def _as_set(data: Value) -> DSS:
+    if isinstance(data, DSS):
+        return data
+    if library_of(data) == "pandas":
+        return DSS.from_pandas(data.to_frame().T.infer_objects() if data.ndim == 1 else data)
+    return DSS(data) if isinstance(data, Mapping) else DSS.from_arrow(data)
+
+
+def _plain(key: Key) -> Hashable:
+    return next(iter(key)) if len(key) == 1 else name_of(key)
+
+
+def _among(found: Mapping[Key, Value], name: KeyLike, done: str) -> Value:
+    if keyify(name) not in found:
+        raise KeyError(
+            f"The recipe has not {done} {show(keyify(name))}, only "
+            f"{listing(map(show, found)) or 'nothing'}."
+        )
+    return found[keyify(name)]

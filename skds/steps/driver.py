@@ -1,0 +1,178 @@
+"""Fitting steps in as few passes as they allow, and applying them to a set."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from skds.columns.base import Block, Column, no_rows
+from skds.columns.chunking import detour
+from skds.columns.convert import as_column
+from skds.columns.kinds import items_of
+from skds.columns.lazy import Computed, Selected
+from skds.columns.passes import map_blocks
+from skds.keys import Key, KeyLike, keyify, listing, show
+from skds.ops.tables import Tables, common_length, refuse_existing
+from skds.progress import progress
+from skds.schema import Schema
+from skds.skdict import SKDict, Value, is_leaf, selected_keys
+from skds.steps.base import Step, Tally
+from skds.steps.shapes import Stack
+from skds.steps.tallies import features_in_pass
+
+# The groups that hold a column of some name.
+Places: TypeAlias = Callable[[Tables, Key], list[Key]]
+
+
+def every_place(source: Tables, name: Key) -> list[Key]:
+    """All entries with those tags, as the methods of a set take them."""
+    return [key - name for key in selected_keys(source.data, name)]
+
+
+def _columns(source: Tables, step: Step, place: Key, names: Sequence[Key]) -> dict[Key, Column]:
+    """Those of one group. All but the first may also belong to a group around it."""
+    first, found = place | names[0], {}
+    for name in names:
+        if is_leaf(source.data, place | name):
+            key, column = place | name, as_column(place | name, source.data[place | name])
+        elif isinstance(step, Stack):
+            raise KeyError(f"Cannot stack: {show(place | name)} is missing. Add it there.")
+        else:
+            key, column = source.column_beside(first, names[0], name)
+        is_main = name == step.name or isinstance(step, Stack)
+        found[name] = step.checked(key, column) if is_main else column
+    common_length({place | name: column for name, column in found.items()})
+    return found
+
+
+def groups_for(source: Tables, step: Step, places: Places) -> dict[Key, dict[Key, Column]]:
+    mains = step.inputs if isinstance(step, Stack) else step.inputs[:1]
+    found = dict.fromkeys(place for name in mains for place in places(source, name))
+    return {place: _columns(source, step, place, step.inputs) for place in found}
+
+
+def apply_step(source: Tables, step: Step, places: Places = Tables.places) -> None:
+    """Change the entries of `source`, which must be a plain dictionary of the caller's own."""
+    for place, columns in groups_for(source, step, places).items():
+        apply_at(source.data, step, place, columns)
+
+
+def apply_at(data: SKDict, step: Step, place: Key, columns: Mapping[Key, Column]) -> None:
+    made = {r.output: Computed(r.func, *(columns[name] for name in r.inputs)) for r in step.rules}
+    for name in set(step.consumed):
+        del data[place | name]
+    refuse_existing(data, (place | name for name in step.added))
+    data.update({place | name: made[name] for name in step.outputs})
+
+
+def working_copy(source: Tables) -> Tables:
+    copy = Tables(SKDict(source.data.items()))
+    copy.schema = source.schema
+    return copy
+
+
+def with_features(schema: Schema, steps: Sequence[Step]) -> Schema:
+    features = dict(schema.features)
+    for step in steps:
+        if isinstance(step, Stack):
+            features[step.name] = step.features(features)
+    return replace(schema, features={tags: names for tags, names in features.items() if names})
+
+
+def fit_steps(
+    source: Tables,
+    steps: Sequence[Step],
+    ref: KeyLike,
+    executor: Executor | None = None,
+    places: Places = Tables.places,
+) -> list[Step]:
+    """Each pass fits every step that waits for no other."""
+    fitted: dict[int, Step] = {}
+    while len(fitted) < len(steps):
+        work, blocked = working_copy(source), set[Key]()
+        due: dict[int, dict[Key, dict[Key, Column]]] = {}
+        for i, step in enumerate(steps):
+            if blocked & {*step.inputs, *step.tallied, *step.outputs}:
+                blocked |= {*step.outputs, *step.consumed}
+            elif i not in fitted and step.tallied:
+                due[i] = _training(work, step, step.tallied, keyify(ref), places)
+                blocked.update(step.outputs)
+            else:
+                if i not in fitted:
+                    groups = _training(work, step, step.inputs, keyify(ref), places)
+                    fitted[i] = step.fitted(None, *_empties(step, groups))
+                apply_step(work, fitted[i], places)
+        tallies = _tallies({i: steps[i] for i in due}, due, executor)
+        for i, groups in due.items():
+            fitted[i] = steps[i].fitted(tallies.pop(i), *_empties(steps[i], groups))
+    return [fitted[i] for i in range(len(steps))]
+
+
+def _training(
+    source: Tables, step: Step, names: Sequence[Key], ref: Key, places: Places
+) -> dict[Key, dict[Key, Column]]:
+    selected_keys(source.data, names[0])  # which names a misspelt column
+    own = [place for place in places(source, names[0]) if ref <= place | names[0]]
+    if not own:
+        raise KeyError(
+            f"No entry has the tags {show(ref | names[0])}. Split first, or pass ref=() to fit "
+            "on all rows."
+        )
+    exact = [place for place in own if place == ref]
+    return {place: _columns(source, step, place, names) for place in exact or own}
+
+
+def _empties(step: Step, groups: Mapping[Key, Mapping[Key, Column]]) -> list[Block]:
+    first = step.inputs[0]
+    if len({columns[first].shape[1:] for columns in groups.values()}) > 1:
+        keys = listing(show(place | first) for place in groups)
+        raise ValueError(f"{keys} differ in shape; name one feature entry.")
+    # The widest type, where groups differ in that.
+    each = ([no_rows(columns[name]) for columns in groups.values()] for name in step.inputs)
+    return [max(own, key=lambda e: (e.dtype.kind == "f", e.dtype.itemsize)) for own in each]
+
+
+def _tallied(wanted: Sequence[tuple[Step, list[int]]], *blocks: Block) -> list[Tally]:
+    return [step.tally(*(blocks[place] for place in places)) for step, places in wanted]
+
+
+def _tallies(
+    steps: Mapping[int, Step],
+    due: Mapping[int, Mapping[Key, Mapping[Key, Column]]],
+    executor: Executor | None,
+) -> dict[int, Value]:
+    """One pass, in which each group is read once for all steps."""
+    tables: dict[tuple[Key, int], dict[int, list[Column]]] = {}
+    features = 0
+    for i, groups in due.items():
+        for place, named in groups.items():
+            columns = [named[name] for name in steps[i].tallied]
+            tables.setdefault((place, len(columns[0])), {})[i] = columns
+        features += max(items_of(no_rows(columns[0])).shape[1:][-1:], default=1)
+    found: dict[int, Tally] = {}
+    token = features_in_pass.set(max(1, features))
+    try:
+        with progress("Fitting", sum(rows for _, rows in tables)) as advance:
+            for table in tables.values():
+                distinct = {id(column): column for own in table.values() for column in own}
+                order = list(distinct)
+                wanted = [(steps[i], [order.index(id(c)) for c in own]) for i, own in table.items()]
+                columns = _in_any_order(list(distinct.values()))
+                for own in map_blocks(partial(_tallied, wanted), columns, executor, advance):
+                    for i, tally in zip(table, own, strict=True):
+                        if found.setdefault(i, tally) is not tally:
+                            found[i].merge(tally)
+    finally:
+        features_in_pass.reset(token)
+    for i in due.keys() - found.keys():
+        raise ValueError(f"{show(steps[i].name)} has no training rows to fit {steps[i].verb} on.")
+    return found
+
+
+def _in_any_order(columns: list[Column]) -> list[Column]:
+    """A shuffled set in its stored order, which reads each chunk once."""
+    found = detour(columns[0])
+    if found is None:
+        return columns
+    return [Selected(column, found[0].index) for column in columns]

@@ -5,8 +5,9 @@ from skds.columns.ragged import Ragged
 from skds.config.building import from_config
 from skds.config.registry import register
 from skds.display.summary import Summary
+from skds.engine.images import DecodeImage
 from skds.engine.processing import ProcessingError
-from skds.engine.samplers import Buckets, Proportional, Quotas, Sampler
+from skds.engine.samplers import Buckets, ByLength, Proportional, Quotas, Sampler
 from skds.engine.transforms import RandomFlip, training_only
 from skds.loader import Loader
 from skds.ops.rows import out_of_fold
@@ -23,8 +24,10 @@ __version__ = "0.1.0"
 __all__ = [
     "DSS",
     "Buckets",
+    "ByLength",
     "DSSDisk",
     "DSSLazy",
+    "DecodeImage",
     "GetNextSlice",
     "Loader",
     "ProcessingError",

@@ -17,6 +17,9 @@ MOST_BATCH_ROWS = 100_000_000
 MOST_PLACES = 10_000_000  # in one padded row
 
 
+_DISTRIBUTIONS = {"cv2": "opencv-python-headless", "PIL": "pillow"}
+
+
 def whole_number(name: str, value: object, minimum: int = 1, maximum: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, got {value!r}.")
@@ -37,6 +40,7 @@ def optional_module(name: str, extra: str) -> ModuleType:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         package = name.partition(".")[0]
+        package = _DISTRIBUTIONS.get(package, package)
         raise ModuleNotFoundError(
             f"This needs {package} (the {extra!r} extra of skds): pip install {package}"
         ) from error

@@ -174,7 +174,8 @@ class Loader:
     ) -> TorchBatches:
         """Return an iterable of tensors that advances this loader. Needs PyTorch.
 
-        Text, ragged rows and other values that are no array of numbers come as lists.
+        Text, ragged rows and other values that are no array of numbers come as lists, and
+        sparse rows as a sparse tensor.
 
         Parameters
         ----------

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from skds.arguments import whole_number
 from skds.engine.bundles import Batch
-from skds.engine.collating import collated, finished, float_type
+from skds.engine.collating import Collation, collated, float_type
 from skds.engine.processing import ProcessingError
 from skds.export import tfdata
 from skds.export.elements import Elements, Typing
@@ -135,7 +135,7 @@ class Stream:
             if record.keys() != records[0].keys():
                 shared_keys({"one record": records[0], "another": record})
         columns = {key: collated([record[key] for record in records]) for key in records[0]}
-        return finished(columns, self._floats)
+        return Collation(self._floats, {})(columns)
 
     def dataset(
         self,

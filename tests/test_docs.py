@@ -14,7 +14,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
@@ -29,13 +31,13 @@ def test_examples_run(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
 def test_the_reference_is_current():
-    built = run_python((ROOT / "docs/build_api.py").read_text())
-    assert built == (ROOT / "docs/api.md").read_text().strip(), "run: make docs"
+    built = run_python((ROOT / "docs/build_api.py").read_text("utf-8"), PYTHONUTF8="1")
+    assert built == (ROOT / "docs/api.md").read_text("utf-8").strip(), "run: make docs"
 
 
 @pytest.mark.heavy

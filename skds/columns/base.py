@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skds.arguments import library_of
 from skds.columns.buffers import SMALL_BYTES, aligned_empty
 from skds.columns.pages import announce
 from skds.values import Array, DType
@@ -57,6 +58,9 @@ class VirtualColumn(ABC):
         """This block in the form that users know."""
         return self
 
+    def _pieces(self, size: int) -> Iterator[Block]:
+        return (self._read(rows)._outward() for rows in run_slices(len(self), size))
+
     @property
     @abstractmethod
     def dtype(self) -> DType:
@@ -98,7 +102,23 @@ def outward(block: Block) -> Block:
     return block._outward() if isinstance(block, VirtualColumn) else block
 
 
-def buffers_of(value: object) -> list[Array]:
+def pieces_of(block: Block, count: int) -> Iterable[Block]:
+    """A block cut into `count` equal ones, in the form that users know."""
+    size = len(block) // count
+    if type(block) is np.ndarray:
+        return block.reshape(count, size, *block.shape[1:])
+    if isinstance(block, VirtualColumn) and size:
+        return block._pieces(size)
+    return (outward(read(block, slice(i * size, (i + 1) * size))) for i in range(count))
+
+
+def is_scipy(value: object) -> bool:
+    return library_of(value) == "scipy" and hasattr(value, "tocsr")
+
+
+def buffers_of(value: Block) -> list[Array]:
+    if is_scipy(value) and value.format == "csr":
+        return [value.data, value.indices, value.indptr]
     if isinstance(value, VirtualColumn):
         return value._buffers()
     return [value] if isinstance(value, np.ndarray) else []

@@ -30,6 +30,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
 
 
+def is_aligned(array: Array) -> bool:
+    return not array.ctypes.data % _ALIGNMENT
+
+
 def is_leased(base: object) -> bool:
     """Whether an array with this ``base`` lies in memory that `aligned_empty` recycles."""
     owner: object = getattr(base, "base", None)

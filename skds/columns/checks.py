@@ -3,7 +3,7 @@
 import numpy as np
 
 from skds.columns.base import Column, is_ragged, no_rows
-from skds.columns.convert import as_column
+from skds.columns.convert import as_column, is_sparse
 from skds.keys import Key, show
 from skds.skdict import Value
 from skds.values import is_real
@@ -17,10 +17,19 @@ def refuse_mask(key: Key, column: Column) -> None:
         )
 
 
+def refuse_sparse(key: Key, column: Column) -> None:
+    if is_sparse(column):
+        raise TypeError(
+            f"{show(key)} is sparse, and this would make it dense. If that fits in memory, "
+            "define() a column of its .toarray()."
+        )
+
+
 def dense(key: Key, value: Value) -> Column:
     """A column with rows of one shape and no mask."""
     column = as_column(key, value)
     refuse_mask(key, column)
+    refuse_sparse(key, column)
     if is_ragged(column):
         raise TypeError(f"{show(key)} is ragged, but rows of one shape are needed: pad() it.")
     return column
@@ -28,6 +37,7 @@ def dense(key: Key, value: Value) -> Column:
 
 def numeric(key: Key, column: Column) -> Column:
     refuse_mask(key, column)
+    refuse_sparse(key, column)
     if not is_real(column.dtype):
         raise TypeError(f"{show(key)} holds {column.dtype}, but real numbers are needed.")
     return column

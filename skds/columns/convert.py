@@ -6,7 +6,7 @@ import numpy as np
 
 from skds.arguments import library_of, optional_module
 from skds.columns.arrow import from_arrow
-from skds.columns.base import Block, Column, VirtualColumn, buffers_of, no_rows, read
+from skds.columns.base import Block, Column, VirtualColumn, buffers_of, is_scipy, no_rows, read
 from skds.columns.chunking import detour
 from skds.columns.items import from_awkward_items, stacked
 from skds.columns.kinds import items_of, kind_of
@@ -14,6 +14,7 @@ from skds.columns.mapped import is_mapped
 from skds.columns.ragged import Ragged
 from skds.columns.reading import LazyColumn, chunk_slices, chunks, read_runs
 from skds.columns.series import from_frame, from_series
+from skds.columns.sparse import SparseRows
 from skds.columns.stored import sliced_column
 from skds.keys import Key, show
 from skds.skdict import Value
@@ -30,18 +31,26 @@ def _is_sliceable(value: Value) -> bool:
         and hasattr(value, "__getitem__")
         and not isinstance(value, VirtualColumn | np.generic)
         and not any(hasattr(type(value), name) for name in _ARRAYS_IN_MEMORY)
-        and library_of(value) not in ("pandas", "xarray", "awkward")
+        and library_of(value) not in ("pandas", "xarray", "awkward", "scipy")
     )
 
 
 def is_view(value: Value) -> bool:
     """Whether reading this entry takes more than looking at arrays."""
-    values = value.values if isinstance(value, Ragged) else value
+    values = value.values if isinstance(value, Ragged | SparseRows) else value
     return isinstance(values, LazyColumn) or _is_sliceable(value)
 
 
+def is_sparse(column: Column) -> bool:
+    return not isinstance(column, np.ndarray) and isinstance(no_rows(column), SparseRows)
+
+
 def has_rows(value: Value) -> bool:
-    if isinstance(value, list | range | VirtualColumn) or library_of(value) == "awkward":
+    if (
+        isinstance(value, list | range | VirtualColumn)
+        or library_of(value) == "awkward"
+        or is_scipy(value)
+    ):
         return True
     return _is_sliceable(value) or (hasattr(value, "__array__") and np.ndim(value) > 0)
 
@@ -67,6 +76,8 @@ def _converted(what: str, value: Value) -> Column:
         return from_items(value)
     if library == "pandas":
         return from_series(what, value) if value.ndim == 1 else from_frame(what, value)
+    if is_scipy(value):
+        return SparseRows.of(value)
     if library == "awkward":
         return _from_awkward(value)
     if library in ("pyarrow", "polars") and np.ndim(value) == 1:
@@ -130,8 +141,12 @@ def _filled(column: Column, runs: list[slice]) -> Block:
 
 def same_rows(a: Column, b: Column) -> bool:
     """Compare columns chunk by chunk."""
-    return a.shape == b.shape and all(
-        same_value(items_of(x), items_of(y))
-        and all(map(np.array_equal, buffers_of(x)[1:], buffers_of(y)[1:]))
-        for x, y in chunks(a, b)
+    return (
+        a.shape == b.shape
+        and is_sparse(a) == is_sparse(b)
+        and all(
+            same_value(items_of(x), items_of(y))
+            and all(map(np.array_equal, buffers_of(x)[1:], buffers_of(y)[1:]))
+            for x, y in chunks(a, b)
+        )
     )

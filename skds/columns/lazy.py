@@ -108,7 +108,10 @@ class Joined(LazyColumn):
     @cached_property
     def _empty(self) -> Block:
         # The widest first: ragged rows with no items do not show the shape of one.
-        empties = sorted(map(no_rows, self._sources), key=lambda block: -block.ndim)
+        # And sparse before dense, so that nothing is made dense unasked.
+        empties = sorted(
+            map(no_rows, self._sources), key=lambda b: (-b.ndim, isinstance(b, np.ndarray))
+        )
         return kind_of(empties[0]).join(self._what, empties, self._dtype)
 
     @cached_property

@@ -20,6 +20,7 @@ class Source(ABC):
     # The first row of each stored chunk and then the row count, or None if single rows are cheap.
     borders: Array | None = None
     is_remote = False
+    can_crop = False
     # What tells these data from others without a read, and is the same for a copy of them.
     fingerprint: object = None
 
@@ -40,6 +41,10 @@ class Source(ABC):
     def is_blank(self, name: Hashable) -> bool:
         """Whether the column holds nothing but gaps, and so has no type of its own."""
         return False
+
+    def crop(self, window: tuple[slice, ...]) -> Array:
+        """Part of the only column of a source that `can_crop`."""
+        raise NotImplementedError
 
     def take(self, names: Sequence[Hashable], rows: Array) -> list[Block]:
         """Any rows of a source with no chunks, read in sorted runs."""

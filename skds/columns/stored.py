@@ -130,11 +130,13 @@ class Sliceable(Protocol):
     shape: Shape
     dtype: DType
 
-    def __getitem__(self, rows: slice, /) -> Block: ...
+    def __getitem__(self, rows: slice | tuple[slice, ...], /) -> Block: ...
 
 
 class Sliced(Source):
     """A source of one such array."""
+
+    can_crop = True
 
     def __init__(self, array: Sliceable) -> None:
         self._array = array
@@ -153,6 +155,9 @@ class Sliced(Source):
 
     def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
         return [np.asanyarray(self._array[start:stop])]
+
+    def crop(self, window: tuple[slice, ...]) -> Array:
+        return self._array[window]
 
     def __reduce__(self) -> tuple[object, ...]:
         array: Block = self._array

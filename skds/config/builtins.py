@@ -8,7 +8,7 @@ import numpy as np
 
 from skds.arguments import whole_number
 from skds.config.registry import Bound, register
-from skds.engine.samplers import Buckets, Proportional, Quotas
+from skds.engine.samplers import Buckets, ByLength, Proportional, Quotas
 from skds.engine.transforms import RandomFlip, training_only
 from skds.export.layout import Selector
 from skds.export.pytorch import TorchBatches
@@ -107,6 +107,7 @@ def _flip(
 
 register("transform", "flip")(training_only(_flip))
 register("sampler", "buckets")(Buckets)
+register("sampler", "by_length")(ByLength)
 register("sampler", "proportional")(Proportional)
 
 

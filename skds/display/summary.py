@@ -1,5 +1,6 @@
 """Statistics of each entry, gathered in chunks."""
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -8,7 +9,7 @@ import numpy as np
 from skds.arguments import optional_module
 from skds.columns.base import Column
 from skds.columns.checks import weight_column
-from skds.columns.convert import as_column, has_rows
+from skds.columns.convert import as_column, has_rows, is_sparse
 from skds.columns.kinds import items_of
 from skds.columns.reading import chunks
 from skds.columns.stored import Refused
@@ -54,6 +55,10 @@ class _Numbers:
             wide = values.astype(np.float64)
             self._sums += wide.sum(), wide @ wide, (wide < 0).sum()
 
+    def add_zeros(self, count: int) -> None:
+        self._ends += [0] if count else []
+        self._moments.add(np.zeros(1), np.array([count]))
+
     def figures(self, rows: int) -> _Figures:
         found: _Figures = {"rows": rows}
         if self._ends:
@@ -80,6 +85,8 @@ def _statistics(
     whole, features = _Numbers(is_weight), [_Numbers() for _ in names]
     for (block,) in chunks(column, widen=max(1, 16 // column.dtype.itemsize)):
         whole.add(items_of(block))
+        if is_sparse(block):
+            whole.add_zeros(math.prod(block.shape) - len(items_of(block)))
         for i, feature in enumerate(features):
             feature.add(items_of(block)[..., i])
         advance(len(block))
@@ -100,7 +107,7 @@ def describe(source: Tables, weight: KeyLike) -> "Summary":
     with progress("Describing", sum(map(len, columns.values()))) as advance:
         found, features = {}, {}
         for key, column in columns.items():
-            names = source.schema.features_of(key, column.shape)
+            names = [] if is_sparse(column) else source.schema.features_of(key, column.shape)
             found[key], features[key] = _statistics(column, names, key in weights, advance)
     groups = grouped({key: facts_of(column) for key, column in columns.items()}, source.parts)
     return Summary(found, groups, source.parts.tags, features)

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block, Column, is_even, read, row_bytes, run_slices
+from skds.columns.base import Block, Column, is_even, outward, pieces_of, row_bytes
 from skds.columns.reading import (
     Reading,
     bytes_together,
@@ -38,8 +38,8 @@ class Bundle(NamedTuple):
     def pairs(self) -> Iterator[Iterable[tuple[Key, Block]]]:
         """Each batch, as its keys and values."""
         if self.job.batches == 1:
-            return iter([self.values.items()])
-        pieces = (_pieces(values, self.job.batches) for values in self.values.values())
+            return iter([zip(self.values, map(outward, self.values.values()), strict=True)])
+        pieces = (pieces_of(values, self.job.batches) for values in self.values.values())
         return map(zip, repeat(list(self.values)), zip(*pieces, strict=True))
 
     def cut(self) -> Iterator[Batch]:
@@ -48,13 +48,6 @@ class Bundle(NamedTuple):
 
 def batches_in(bundles: Iterable[Bundle]) -> Iterator[Batch]:
     return chain.from_iterable(map(Bundle.cut, bundles))
-
-
-def _pieces(values: Block, count: int) -> Iterable[Block]:
-    size = len(values) // count
-    if type(values) is np.ndarray:
-        return values.reshape(count, size, *values.shape[1:])
-    return (read(values, rows) for rows in run_slices(len(values), size))
 
 
 def block_batches(columns: Mapping[Key, Column], batch_size: int) -> tuple[int, int]:

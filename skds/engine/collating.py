@@ -1,23 +1,68 @@
 """The stage that gives batches their final form."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from skds.arguments import optional_module
-from skds.columns.base import Block, VirtualColumn
+from skds.arguments import MOST_PLACES, optional_module, whole_number
+from skds.columns.base import Block, Shape, VirtualColumn, is_scipy, outward, read
+from skds.columns.convert import as_column
 from skds.columns.items import stacked
 from skds.columns.kinds import map_items
+from skds.columns.ragged import Ragged
 from skds.engine.bundles import Batch
-from skds.keys import Key, show
-from skds.values import DType, is_float, rounded
+from skds.engine.options import Widths
+from skds.keys import ByKey, Key, keyify, show
+from skds.ops.features import mask_name, uneven
+from skds.ops.tables import refuse_existing
+from skds.skdict import SKDict, selected_keys
+from skds.values import Array, DType, is_float, rounded
 
 
-def collated(items: Sequence[Block]) -> Block:
+class Unstacked(list[Block]):
+    """The results for a batch's rows, which make no one array. It remembers the rows' numbers."""
+
+    rows: Array
+
+
+def collated(items: Sequence[Block], rows: Array | None = None) -> Block:
     array = stacked(items)
-    return list(items) if array is None else array
+    if array is not None or rows is None:
+        return list(items) if array is None else array
+    listed = Unstacked(items)
+    listed.rows = rows
+    return listed
+
+
+def refuse_odd_rows(key: Key, values: Block, shape: Shape | None = None) -> None:
+    """Name the first row whose shape is not `shape`, or else not that of the first."""
+    if not isinstance(values, Unstacked) or not all(isinstance(v, np.ndarray) for v in values):
+        return
+    like = f"row {values.rows[0]} has" if shape is None else "earlier rows have"
+    shape = values[0].shape if shape is None else shape
+    for row, item in zip(values.rows.tolist(), values, strict=False):
+        fits = all(a in (None, b) for a, b in zip(shape, item.shape, strict=False))
+        if not fits or item.ndim != len(shape):
+            raise ValueError(
+                f"Row {row} of {show(key)} has the shape {item.shape}, but {like} {shape}, and a "
+                "batch needs rows of one shape. Resize them, as DecodeImage(size) does, or pass "
+                "pad= or specs= if they are meant to differ."
+            )
+
+
+@contextmanager
+def naming_odd_rows(key: Key, values: Block, shape: Shape | None = None) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError):
+        refuse_odd_rows(key, values, shape)
+        raise
 
 
 def float_type(dtype: DTypeLike | None) -> DType | None:
@@ -32,7 +77,11 @@ def float_type(dtype: DTypeLike | None) -> DType | None:
 
 def with_floats(values: Block, key: Key, dtype: DType) -> Block:
     if isinstance(values, list):
-        return [with_floats(item, key, dtype) for item in values]
+        values = copy(values)
+        values[:] = [with_floats(item, key, dtype) for item in values]
+        return values
+    if is_scipy(values):
+        return outward(with_floats(as_column(key, values), key, dtype))
     if not isinstance(values, np.ndarray | VirtualColumn):
         return values
     if values.dtype == dtype or not is_float(values.dtype):
@@ -40,7 +89,42 @@ def with_floats(values: Block, key: Key, dtype: DType) -> Block:
     return map_items(partial(rounded, show(key), dtype=dtype), values)
 
 
-def finished(batch: Batch, floats: DType | None) -> Batch:
-    if floats is None:
-        return batch
-    return {key: with_floats(values, key, floats) for key, values in batch.items()}
+def widths_by_key(data: SKDict, pad: ByKey[Widths] | None) -> dict[Key, list[int]]:
+    """The option `pad`, checked. No widths stand for the longest row of each batch."""
+    if pad is not None and not isinstance(pad, Mapping):
+        raise TypeError(f'pad must map keys to True or to widths, as {{"ids": True}}; got {pad!r}.')
+    found: dict[Key, list[int]] = {}
+    for name, given in (pad or {}).items():
+        listed = [] if isinstance(given, bool) else np.atleast_1d(given).tolist()
+        widths = [whole_number(f"A width of {name!r}", w, 1, MOST_PLACES) for w in listed]
+        if any(a >= b for a, b in pairwise(widths)) or not (widths or isinstance(given, bool)):
+            raise ValueError(f"The widths of {name!r} must be one or more that rise, got {given}.")
+        if given is not False:
+            keys = selected_keys(data, name) if name in data else [keyify(name)]
+            found |= dict.fromkeys(keys, widths)
+    return found
+
+
+@dataclass(frozen=True)
+class Collation:
+    floats: DType | None
+    widths: Mapping[Key, list[int]]
+
+    @property
+    def padded(self) -> list[Key]:
+        return [*self.widths, *map(mask_name, self.widths)]
+
+    def __call__(self, batch: Batch) -> Batch:
+        for key, widths in self.widths.items():
+            if key not in batch:
+                raise KeyError(f"pad names {show(key)}, which is not in the batch.")
+            refuse_existing(batch, [mask_name(key)])
+            values = batch[key]
+            rows = values if type(values) is Ragged else read(uneven(key, values))
+            longest = int(rows.lengths.max(initial=1))
+            width = next((w for w in widths if w >= longest), widths[-1]) if widths else longest
+            fill = "" if rows.dtype.kind in "OSTU" else 0
+            batch = batch | {key: rows.padded(width, fill), mask_name(key): rows.mask(width)}
+        if self.floats is None:
+            return batch
+        return {key: with_floats(values, key, self.floats) for key, values in batch.items()}

@@ -21,7 +21,7 @@ from skds.engine.bundles import (
     gather_ahead,
 )
 from skds.engine.cache import cached
-from skds.engine.collating import finished, float_type, with_floats
+from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
 from skds.engine.fingerprints import sampled_digest
 from skds.engine.options import Options, Process
 from skds.engine.pool import Pool
@@ -64,16 +64,19 @@ class Feed:
                 del process[key]
 
         transforms = transforms_for(options.transform, options.training)
-        self._floats = float_type(options.cast_floats)
-        self.is_processed = bool(process or transforms)
-        if self._floats is not None and not self.is_processed:  # by the block, on other threads
+        floats, widths = float_type(options.cast_floats), widths_by_key(data, options.pad)
+        for key in widths if not transforms else ():
+            selected_keys(data, key)  # which names a misspelt one
+        widths = {key: own for key, own in widths.items() if key in columns or not wanted}
+        self._is_processed = bool(process or transforms)
+        self.is_as_read = not (self._is_processed or widths)
+        self.collation = Collation(floats if self._is_processed else None, widths)
+        if floats is not None and not self._is_processed:  # by the block, on other threads
             for key, column in columns.items():
                 if is_float(column.dtype):
-                    columns[key] = Computed(
-                        partial(with_floats, key=key, dtype=self._floats), column
-                    )
+                    columns[key] = Computed(partial(with_floats, key=key, dtype=floats), column)
         self._columns: dict[Key, Column] = columns
-        self._processing = Processing(batch_class, process, transforms)
+        self._processing = Processing(batch_class, process, transforms, list(widths))
         self._pool: Pool[Task, Batch] = Pool(self._processing, options.workers, options.threads)
         self.use(self.schedule_for(draw_seed(options.rng)))
         self.schedule.warn_of_costs()
@@ -103,14 +106,15 @@ class Feed:
 
     def batches(self, epoch: int, step: int = 0) -> Iterator[Batch]:
         bundles = self.bundles(epoch, step)
-        if not self.is_processed:
+        if self.is_as_read:
             return batches_in(bundles)
-        processed = self._pool.map(chain.from_iterable(map(self._tasks, bundles)))
-        return (finished(batch, self._floats) for batch in processed)
+        if not self._is_processed:
+            return map(self.collation, batches_in(bundles))
+        return map(self.collation, self._pool.map(chain.from_iterable(map(self._tasks, bundles))))
 
     def pairs(self, epoch: int, step: int) -> Iterator[Iterable[tuple[Key, Block]]]:
         """As `batches`, for a consumer that makes its own dicts."""
-        if self.is_processed:
+        if not self.is_as_read:
             return (batch.items() for batch in self.batches(epoch, step))
         return chain.from_iterable(map(Bundle.pairs, self.bundles(epoch, step)))
 
@@ -135,9 +139,9 @@ class Feed:
 
     def _batch(self, job: Job) -> Batch:
         bundle = gather(self._columns, job)
-        if not self.is_processed:
-            return bundle.values
-        return finished(self._processing(next(self._tasks(bundle))), self._floats)
+        if not self._is_processed:
+            return self.collation(next(bundle.cut()))
+        return self.collation(self._processing(next(self._tasks(bundle))))
 
     def example(self) -> Batch:
         """A batch that shows the keys, dtypes and shapes."""
@@ -145,7 +149,7 @@ class Feed:
 
     @cached_property
     def _example(self) -> Batch:
-        if not self.is_processed:
+        if not self._is_processed:
             # Only the values show what an array of objects holds.
             has_objects = any(column.dtype.hasobject for column in self._columns.values())
             return self._batch(Job(np.arange(min(has_objects, self.count))))

@@ -16,6 +16,7 @@ from skds.skdict import Value
 
 NamedOrder: TypeAlias = Literal["auto", "lanes", "chunks"]
 Shuffle: TypeAlias = bool | NamedOrder
+Widths: TypeAlias = bool | int | Sequence[int]
 Process: TypeAlias = Callable[[Value], object]
 
 _MOST_WORKERS = 1024
@@ -37,6 +38,7 @@ class LoaderOptions(TypedDict, total=False):
     steps_per_epoch: int | None
     initial_epoch: int
     cast_floats: DTypeLike | None
+    pad: ByKey[Widths] | None
     cache: bool | PathLike | None
     cache_fraction: float
     cache_version: str | int | None
@@ -61,6 +63,7 @@ class Options:
     steps_per_epoch: int | None = None
     initial_epoch: int = 0
     cast_floats: DTypeLike | None = None
+    pad: ByKey[Widths] | None = None
     cache: bool | PathLike | None = None
     cache_fraction: float = 1.0
     cache_version: str | int | None = None

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from skds.columns.base import Block
+from skds.columns.base import Block, is_scipy
 from skds.engine.bundles import Batch
-from skds.engine.collating import collated
+from skds.engine.collating import collated, refuse_odd_rows
+from skds.engine.images import DecodeImage
 from skds.engine.options import Process
 from skds.engine.transforms import Transform
 from skds.keys import Key, listing, show
@@ -61,12 +62,18 @@ class Processing:
     batch_class: "type[DSS]"
     process: dict[Key, Process]
     transforms: list[Transform]
+    padded: list[Key]
     seed: int = 0
 
     def __call__(self, task: Task) -> Batch:
         batch = task.values
         if self.process:
-            batch = batch | {key: collated(self._items(task, key)) for key in self.process}
+            batch = batch | {
+                key: collated(self._items(task, key), task.rows) for key in self.process
+            }
+            for key, func in self.process.items() if not self.transforms else ():
+                if isinstance(func, DecodeImage) and key not in self.padded:
+                    refuse_odd_rows(key, batch[key])
         if self.transforms:
             batch = self._transformed(batch, task)
         return {key: values[:0] for key, values in batch.items()} if task.is_stand_in else batch
@@ -74,7 +81,10 @@ class Processing:
     def _items(self, task: Task, key: Key) -> list[object]:
         rows, cached = task.rows, task.cached.get(key, {})
         places = [place for place in range(len(rows)) if place not in cached]
-        values = (task.values[key][place] for place in places)
+        block = task.values[key]
+        values = (
+            (block[[place]] for place in places) if is_scipy(block) else (block[i] for i in places)
+        )
         fresh = iter(process_rows(key, self.process[key], values, rows[places]))
         return [cached[place] if place in cached else next(fresh) for place in range(len(rows))]
 

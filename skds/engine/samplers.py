@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.arguments import MOST_BINS, whole_number
-from skds.columns.base import read
+from skds.columns.base import Column, is_ragged, read
 from skds.columns.checks import numeric, weight_column
+from skds.columns.ragged import Ragged
+from skds.columns.reading import chunks
 from skds.engine.orders import across
 from skds.keys import ByKey, Key, KeyLike, listing, show
 from skds.ops.apportion import largest_remainder
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from skds.sets.kinds import DSS
 
 _SHORTEST_LAP = 4096
+_LENGTH_NOISE = 0.06  # which costs about half as much in padding
 
 
 class Sampler(Protocol):
@@ -216,3 +219,56 @@ class Proportional:
         weights /= weights.sum()
         count = len(weights)
         return lambda epoch: stream(seed, Purpose.ORDER, epoch).choice(count, count, p=weights)
+
+
+@dataclass(frozen=True)
+class ByLength:
+    """Give each row once an epoch, with rows of like length in a batch, to save padding.
+
+    The batches come in random order, and a row has other companions in each epoch.
+
+    Parameters
+    ----------
+    name : key
+        A ragged or text entry, or a column of lengths.
+
+    Examples
+    --------
+    >>> data = DSS(ids=[[1], [2] * 9, [3], [4] * 9] * 50)
+    >>> loader = data.loader(20, rng=0, sampler=ByLength("ids"), pad={"ids": True})
+    >>> sorted({batch["ids"].shape for batch in loader})
+    [(20, 1), (20, 9)]
+    """
+
+    name: KeyLike
+
+    def bind(self, data: "DSS", batch_size: int, seed: int) -> Callable[[int], Array]:
+        """See `Sampler`."""
+        lengths = _lengths(*table_of(data).column(self.name))
+        full, tail = divmod(len(lengths), batch_size)
+
+        def order(epoch: int) -> Array:
+            rng = stream(seed, Purpose.ORDER, epoch)
+            rows = np.argsort((lengths + 1) * rng.uniform(1, 1 + _LENGTH_NOISE, len(lengths)))
+            # The short batch must come last, so it is taken from anywhere in between.
+            first = int(rng.integers(full + 1)) * batch_size
+            batches = np.delete(rows, slice(first, first + tail)).reshape(full, batch_size)
+            return np.append(rng.permutation(batches), rows[first : first + tail])
+
+        return order
+
+
+def _lengths(key: Key, column: Column) -> Array:
+    if is_ragged(column):
+        return cast(Ragged, column).lengths
+    if column.ndim > 1:
+        return np.full(len(column), column.shape[1])
+    if column.dtype.kind in "iu":
+        return read(column).astype(np.int64)
+    try:
+        return np.array([len(row) for (block,) in chunks(column) for row in block.tolist()])
+    except TypeError:
+        raise TypeError(
+            f"The rows of {show(key)} have no length. Name a ragged or text entry with no gaps, "
+            "or a column of whole numbers."
+        ) from None

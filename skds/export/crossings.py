@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skds.columns.base import Block
+from skds.columns.base import Block, read
+from skds.columns.kinds.sparse import as_sparse
 from skds.columns.ragged import Ragged, as_ragged
+from skds.columns.sparse import SparseRows
+from skds.engine.collating import naming_odd_rows
 from skds.export.frameworks import tensorflow
 from skds.export.values import exportable
 from skds.keys import Key, show
@@ -17,18 +20,20 @@ if TYPE_CHECKING:
     from tensorflow import Tensor, TypeSpec
 
 
-def spec_of(block: Block, rows: int | None, floats: DType | None) -> "TypeSpec":
+def spec_of(block: Block, rows: int | None, floats: DType | None, is_padded: bool) -> "TypeSpec":
     tf = tensorflow()
     dtype = floats if floats is not None and is_float(block.dtype) else block.dtype
-    described = (rows, *block.shape[1:]), tf.string if dtype.hasobject else tf.as_dtype(dtype)
+    shape = (rows, None, *block.shape[2:]) if is_padded else (rows, *block.shape[1:])
+    described = shape, tf.string if dtype.hasobject else tf.as_dtype(dtype)
     if isinstance(block, Ragged):
         return tf.RaggedTensorSpec(*described, ragged_rank=1)
-    return tf.TensorSpec(*described)
+    return (tf.SparseTensorSpec if isinstance(block, SparseRows) else tf.TensorSpec)(*described)
 
 
 def crossing_for(key: Key, spec: "TypeSpec", may_round: bool) -> "Crossing":
-    kind = _RaggedCrossing if isinstance(spec, tensorflow().RaggedTensorSpec) else Crossing
-    return kind(key, spec, may_round)
+    tf = tensorflow()
+    kinds = {tf.RaggedTensorSpec: _RaggedCrossing, tf.SparseTensorSpec: _SparseCrossing}
+    return kinds.get(type(spec), Crossing)(key, spec, may_round)
 
 
 class Crossing:
@@ -49,7 +54,8 @@ class Crossing:
             return [values]
         if isinstance(values, list) and not values:
             values = np.zeros([0, *(size or 0 for size in self._row_shape)], self.dtype)
-        return self._arrays(exportable(self.key, values))
+        with naming_odd_rows(self.key, values, self._row_shape):
+            return self._arrays(exportable(self.key, values))
 
     def _arrays(self, block: Block) -> list[Array]:
         values = self._checked(block, block if isinstance(block, np.ndarray) else None)
@@ -103,3 +109,19 @@ class _RaggedCrossing(Crossing):
         values = self._dense(tensors, [None, *item])
         offsets = self._dense(tensors, [rows and rows + 1])
         return tensorflow().RaggedTensor.from_row_splits(values, offsets, validate=False)
+
+
+class _SparseCrossing(Crossing):
+    def _arrays(self, block: Block) -> list[Array]:
+        rows = as_sparse(block)
+        places = np.empty((len(rows.values), 2), np.int64)
+        places[:, 0] = np.arange(len(rows)).repeat(np.diff(rows.offsets))
+        places[:, 1] = read(rows.indices)
+        return [places, self._checked(rows, read(rows.values)), np.array([len(rows)], np.int64)]
+
+    def tensor(self, tensors: Iterator["Tensor"]) -> "Tensor":
+        tf, places, values = tensorflow(), next(tensors), next(tensors)
+        places.set_shape([None, 2])
+        values.set_shape([None])
+        rows, width = tf.reshape(next(tensors), []), tf.constant(self._shape[1], tf.int64)
+        return tf.SparseTensor(places, values, tf.stack([rows, width]))

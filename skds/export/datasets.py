@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from skds.engine.collating import widths_by_key
 from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
 from skds.engine.options import Options
@@ -14,6 +15,7 @@ from skds.export.frameworks import tensorflow
 from skds.export.layout import Layout
 from skds.export.packs import Pack, packs_of
 from skds.keys import keyify
+from skds.ops.features import mask_name
 from skds.skdict import SKDict
 
 if TYPE_CHECKING:
@@ -28,7 +30,9 @@ def feed_for(data: SKDict, options: Options, layout: Layout, batch_class: "type[
     if options.transform is not None:
         return Feed(data, options, batch_class)
     keys = [*data, *([] if options.index is None else [keyify(options.index)])]
-    return Feed(data, options, batch_class, layout.nesting(keys).sources)
+    masks = {mask_name(key): key for key in widths_by_key(data, options.pad)}
+    wanted = layout.nesting([*keys, *masks]).sources
+    return Feed(data, options, batch_class, [masks.get(key, key) for key in wanted])
 
 
 class Epochs:
@@ -48,7 +52,8 @@ class Epochs:
 
 def elements_of(feed: Feed, layout: Layout, typing: Typing) -> Elements:
     is_fixed = feed.options.drop_remainder and feed.options.transform is None
-    return Elements(feed.example(), layout, replace(typing, rows=feed.share if is_fixed else None))
+    typing = replace(typing, rows=feed.share if is_fixed else None, padded=feed.collation.padded)
+    return Elements(feed.example(), layout, typing)
 
 
 def dataset(epochs: Epochs, elements: Elements, repeat: bool = False) -> "Dataset":
@@ -66,7 +71,7 @@ def dataset(epochs: Epochs, elements: Elements, repeat: bool = False) -> "Datase
             yield pack
 
     has_empty_share = schedule.tail and not schedule.share(schedule.tail)  # rebatch would skip it
-    if elements.is_plain and not feed.is_processed and not has_empty_share:
+    if elements.is_plain and feed.is_as_read and not has_empty_share:
         batches = tfdata.of_equal_batches(
             one_pass, elements, feed.share, feed.options.drop_remainder
         )
@@ -79,7 +84,7 @@ def dataset(epochs: Epochs, elements: Elements, repeat: bool = False) -> "Datase
 def following(cursor: Cursor, layout: Layout, typing: Typing, repeat: bool) -> "Dataset":
     """A dataset that moves a loader's cursor with each batch that it gives."""
     feed, receipts = cursor.feed, tfdata.Receipts()
-    elements = Elements(feed.example(), layout, typing)
+    elements = Elements(feed.example(), layout, replace(typing, padded=feed.collation.padded))
 
     def one_pass() -> Iterator[Pack]:
         planned = partial(packs_of, feed, elements)

@@ -1,15 +1,16 @@
 """Batches as the nested, typed tensors that make up the elements of a dataset."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from skds.engine.bundles import Batch
+from skds.engine.collating import naming_odd_rows
 from skds.export.crossings import crossing_for, spec_of
 from skds.export.frameworks import tensorflow
 from skds.export.layout import Layout, Nest, keys_in, nested
 from skds.export.values import exportable
-from skds.keys import ByKey, keyify, show
+from skds.keys import ByKey, Key, keyify, show
 from skds.values import Array, DType
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class Typing:
     specs: ByKey["TypeSpec"] | None = None
     floats: DType | None = None  # of the entries that have no spec
     rows: int | None = None
+    padded: Collection[Key] = ()  # whose width differs from batch to batch
 
 
 class Elements:
@@ -38,12 +40,17 @@ class Elements:
         for key in given:
             if key not in keys:
                 raise KeyError(f"specs names {show(key)}, which is not among the exported entries.")
-        found = {key: exportable(key, example[key]) for key in keys}
+        found = {}
+        for key in (key for key in keys if key not in given):
+            with naming_odd_rows(key, example[key]):
+                found[key] = exportable(key, example[key])
         self.crossings = [
             crossing_for(key, given[key], may_round=False)
             if key in given
             else crossing_for(
-                key, spec_of(found[key], typing.rows, typing.floats), typing.floats is not None
+                key,
+                spec_of(found[key], typing.rows, typing.floats, key in typing.padded),
+                typing.floats is not None,
             )
             for key in keys
         ]

@@ -20,7 +20,7 @@ from skds.export.elements import Elements, Typing
 from skds.export.epochs import FitEpochs
 from skds.export.frameworks import keras, tensorflow
 from skds.export.layout import Layout, Nest, nested
-from skds.export.values import exportable, is_numeric
+from skds.export.values import PAD_REMEDY, exportable, is_numeric, refuse_off_tensorflow
 from skds.keys import ByKey, Key, KeyLike, keyify, show, suggestion, tags_in
 from skds.ops.tables import Tables, common_length
 from skds.randomness import RngLike
@@ -28,6 +28,7 @@ from skds.skdict import SKDict, Value, is_leaf
 
 if TYPE_CHECKING:
     from keras.callbacks import Callback
+    from keras.utils import PyDataset
     from tensorflow import TypeSpec
     from tensorflow.data import Dataset
 
@@ -150,20 +151,15 @@ def typing_for_fit(specs: "ByKey[TypeSpec] | None", cast_floats: object) -> Typi
 
 
 def check_backend(elements: Elements) -> Elements:
-    """Only TensorFlow has tensors of text and ragged ones."""
     backend = keras().backend.backend()
     for crossing in elements.crossings if backend != "tensorflow" else ():
-        name = show(crossing.key)
-        if crossing.dtype.hasobject:
-            raise TypeError(
-                f"{name} is text, which Keras on {backend} cannot take. Turn it into numbers with "
-                "Recipe.encode or process=."
-            )
-        if isinstance(crossing.spec, tensorflow().RaggedTensorSpec):
-            remedy = "Use pad() or the option pad=, which add a mask."
-            if backend != "jax":
-                raise TypeError(f"{name} is ragged, which Keras on {backend} cannot take. {remedy}")
-            warn(f"Keras on jax fills the ragged {name} with zeros, and gives no mask. {remedy}")
+        is_ragged = isinstance(crossing.spec, tensorflow().RaggedTensorSpec)
+        refuse_off_tensorflow(
+            crossing.key, crossing.dtype.hasobject, is_ragged and backend != "jax"
+        )
+        if is_ragged:
+            name = show(crossing.key)
+            warn(f"Keras on jax fills the ragged {name} with zeros, with no mask. {PAD_REMEDY}")
     return elements
 
 
@@ -173,6 +169,7 @@ def with_datasets(
     rng: RngLike,
     given: Arguments,
     batch_class: "type[DSS]",
+    is_native: bool,
 ) -> Arguments:
     if given.get("validation_split"):
         raise TypeError('A stream has no validation_split. Make a "valid" part with split().')
@@ -181,6 +178,8 @@ def with_datasets(
     chosen = {name: given[name] for name in Options.names() if given.get(name) is not None}
     options = Options.of(chosen.pop("batch_size", _KERAS_BATCH_SIZE), rng, chosen)
     typing = typing_for_fit(given.get("specs"), options.cast_floats)
+    if is_native := is_native and keras().backend.backend() != "tensorflow":
+        options = replace(options, cast_floats=options.cast_floats or keras().config.floatx())
 
     def feed_of(role: str, options: Options) -> Feed:
         options = replace(options, cache=cache_for_part(options.cache, role))
@@ -190,7 +189,11 @@ def with_datasets(
         refuse_text_labels(layout.nesting(feed.example()).targets, feed.example())
         return feed
 
-    def exported(epochs: Epochs, layout: Layout) -> "Dataset":
+    def exported(epochs: Epochs, layout: Layout) -> "Dataset | PyDataset":
+        if is_native:
+            from skds.export.native import NativeBatches
+
+            return NativeBatches(epochs, layout)
         return dataset(epochs, check_backend(elements_of(epochs.feed, layout, typing)))
 
     epochs = FitEpochs(feed_of("train", options))

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from skds.columns.buffers import aligned_empty, is_leased
+from skds.columns.buffers import aligned_empty, is_aligned, is_leased
 from skds.engine.feed import Feed
 from skds.export.elements import Elements
 from skds.values import Array
@@ -98,6 +98,11 @@ class _Packer:
         return Pack(used, np.array(self._bounds))
 
 
+def _alone(arrays: list[Array]) -> Pack:
+    """TensorFlow would adopt an aligned array, which a transform may fill again."""
+    return Pack.of([a.copy() if is_aligned(a) and not is_leased(a.base) else a for a in arrays])
+
+
 def packed(batches: Iterable[list[Array]]) -> Iterator[Pack]:
     """Packs start small, so that the first batch comes soon and a peek costs little."""
     most, packer = 1, None
@@ -110,7 +115,7 @@ def packed(batches: Iterable[list[Array]]) -> Iterator[Pack]:
                 count = min(most, _PACK_BYTES // max(1, sum(array.nbytes for array in arrays)))
                 most = min(4 * most, _MOST_BATCHES)
                 if count < _FEWEST_PACKED:
-                    yield Pack.of(arrays)
+                    yield _alone(arrays)
                     continue
                 packer = _Packer(arrays, count)
             if packer.is_full:
@@ -126,10 +131,10 @@ def packed(batches: Iterable[list[Array]]) -> Iterator[Pack]:
 
 def packs_of(feed: Feed, elements: Elements, epoch: int, step: int = 0) -> Iterator[Pack]:
     """An epoch from `step` on. Its last batch stands alone, so handing it over ends the epoch."""
-    if elements.is_plain and not feed.is_processed:
+    if elements.is_plain and feed.is_as_read:
         for job, values in feed.bundles(epoch, step):
             yield Pack.of(elements.arrays(values), job.batches)
     else:
         batches = map(elements.arrays, feed.batches(epoch, step))
         yield from packed(islice(batches, max(0, feed.schedule.steps - step - 1)))
-        yield from map(Pack.of, batches)
+        yield from map(_alone, batches)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.columns.base import Block
+from skds.columns.base import Block, is_scipy
 from skds.columns.checks import refuse_mask
 from skds.columns.ragged import Ragged
 from skds.engine.bundles import Batch
@@ -36,6 +36,8 @@ class TorchBatches:
         self._torch = optional_module("torch", "torch")
         self._loader, self._layout, self._device = loader, layout, device
         self._floats = self._torch.get_default_dtype() if floats is True else floats or None
+        is_cuda = device is not None and self._torch.device(device).type == "cuda"
+        self._copies = self._torch.cuda.Stream(device) if is_cuda else None
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -58,12 +60,28 @@ class TorchBatches:
         if is_numeric(values):
             tensor = self._tensor(native(values))
             dtype = self._floats if tensor.is_floating_point() else None
-            return tensor.to(device=self._device, dtype=dtype)
+            return self._moved(tensor.to(dtype=dtype))
+        if is_scipy(values):
+            rows = values.tocoo()
+            places = self._converted(key, np.array([rows.row, rows.col], np.int64))
+            items = self._converted(key, rows.data)
+            return self._torch.sparse_coo_tensor(places, items, rows.shape, check_invariants=False)
         if isinstance(values, np.ndarray) and values.dtype.kind in "STU":
             return values.tolist()
         if isinstance(values, list | np.ndarray | Ragged):
             return [self._converted(key, item) for item in values]
         return values
+
+    def _moved(self, tensor: "torch.Tensor") -> "torch.Tensor":
+        """To a GPU, the copy runs on a stream of its own, beside the work that is queued there."""
+        if self._copies is None:
+            return tensor.to(self._device)
+        with self._torch.cuda.stream(self._copies):
+            moved = tensor.pin_memory().to(self._device, non_blocking=True)
+        working = self._torch.cuda.current_stream(self._device)
+        working.wait_stream(self._copies)
+        moved.record_stream(working)
+        return moved
 
     def _tensor(self, values: Array) -> "torch.Tensor":
         # A reversed axis of length 1 counts as contiguous to numpy, but not to torch.

@@ -9,6 +9,7 @@ from skds.columns.checks import refuse_mask
 from skds.columns.convert import as_column
 from skds.columns.items import is_text
 from skds.columns.kinds import map_items
+from skds.export.frameworks import keras
 from skds.keys import Key, show
 from skds.skdict import Value
 from skds.values import Array, is_extension, object_array, plain_type
@@ -68,3 +69,16 @@ def _encoded(key: Key, texts: Array) -> Array:
     except UnicodeError as error:
         raise ValueError(f"{show(key)} holds text that is not valid: {error}") from error
     return object_array(encoded).reshape(texts.shape)
+
+
+PAD_REMEDY = "Use pad() or the option pad=, which add a mask."
+
+
+def refuse_off_tensorflow(key: Key, is_text: bool, is_ragged: bool) -> None:
+    """Only TensorFlow has tensors of text and ragged ones."""
+    if is_text or is_ragged:
+        remedy = "Turn it into numbers with Recipe.encode or process=." if is_text else PAD_REMEDY
+        raise TypeError(
+            f"{show(key)} is {'text' if is_text else 'ragged'}, which Keras on "
+            f"{keras().backend.backend()} cannot take. {remedy}"
+        )

@@ -8,15 +8,18 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from skds.columns.base import Block, Column, cached_runs, is_ragged
+from skds.arguments import optional_module
+from skds.columns.base import Block, Column, cached_runs, is_ragged, outward
 from skds.columns.buffers import aligned_empty
-from skds.columns.checks import refuse_mask
+from skds.columns.checks import refuse_mask, refuse_sparse
 from skds.columns.convert import as_column
 from skds.columns.items import filled_with
 from skds.columns.joining import joint_dtype
 from skds.columns.kinds import items_of, kind_of
+from skds.columns.kinds.sparse import as_sparse
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged, as_ragged
+from skds.columns.sparse import SparseRows
 from skds.keys import Key, keyify, listing, name_of, show
 from skds.skdict import Value
 from skds.values import Array, DType, converted, rounded
@@ -44,6 +47,14 @@ def _stacked(
         if values.dtype != dtype:
             convert = converted if is_exact and values.dtype.kind in "iu" else rounded
             items[i] = convert(show(key), values, dtype)
+    if any(isinstance(block, SparseRows) for block in blocks):
+        pieces = (
+            as_sparse(kind_of(b).with_items(b, v)) for b, v in zip(blocks, items, strict=True)
+        )
+        if axis is not None:
+            raise ValueError("Sparse rows have just one axis. Leave axis= out.")
+        hstack = optional_module("scipy.sparse", "sparse").hstack
+        return SparseRows.of(hstack(list(map(outward, pieces)), "csr", dtype))
     if axis is not None:
         return kind_of(blocks[0]).with_items(blocks[0], _along(axis, keys, items, blocks[0].ndim))
     flat = [values.reshape(len(values), math.prod(values.shape[1:])) for values in items]
@@ -81,6 +92,7 @@ def uneven(key: Key, value: Value) -> Column:
     """Ragged rows, also where they happen to be of one length, as a single record is."""
     column = as_column(key, value)
     refuse_mask(key, column)
+    refuse_sparse(key, column)
     if column.ndim < 2 and len(column):
         raise TypeError(f"{show(key)} is not ragged: its shape is {column.shape}.")
     if column.ndim < 2:

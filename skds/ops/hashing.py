@@ -6,10 +6,11 @@ from functools import reduce
 
 import numpy as np
 
-from skds.columns.base import Block, Column, spans
+from skds.columns.base import Block, Column, read, spans
 from skds.columns.checks import refuse_mask
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks
+from skds.columns.sparse import SparseRows
 from skds.keys import Key, show
 from skds.values import Array, is_missing, object_array, plain_type
 
@@ -53,6 +54,13 @@ def _words(key: Key, values: Array) -> Array:
 
 
 def _hash_block(key: Key, block: Block) -> Array:
+    if isinstance(block, SparseRows):
+        values = read(block.values)
+        items = _mix(_words(key, values) ^ _mix(read(block.indices).astype(np.uint64))) * (
+            values != 0
+        )
+        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(items)])
+        return _mix(np.diff(sums[block.offsets]))
     if isinstance(block, Ragged):
         places = spans(np.zeros(len(block), np.int64), block.lengths).astype(np.uint64)
         items = _mix(_hash_block(key, block.values) ^ _mix(places))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from skds.columns.base import Column, VirtualColumn
+from skds.columns.base import Column, VirtualColumn, is_scipy
 from skds.columns.convert import as_column, as_columns, is_view, same_rows
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, show
 from skds.ops.tables import Tables, table_of
@@ -55,7 +55,9 @@ class RowSet(Described):
     @classmethod
     def _same(cls, a: Value, b: Value) -> bool:
         pair = a, b
-        if any(isinstance(value, VirtualColumn) or is_view(value) for value in pair) or all(
+        if any(
+            isinstance(value, VirtualColumn) or is_view(value) or is_scipy(value) for value in pair
+        ) or all(
             isinstance(value, list | np.ndarray) and getattr(value, "ndim", 1) for value in pair
         ):
             try:

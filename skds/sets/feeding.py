@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, ClassVar, Unpack
+from typing import TYPE_CHECKING, ClassVar, Literal, Unpack
 
 from skds.arguments import MOST_BATCH_ROWS, whole_number
-from skds.columns.base import run_slices
+from skds.columns.base import outward, run_slices
 from skds.columns.convert import as_column
 from skds.columns.reading import read_runs
 from skds.engine.bundles import endless_batches, endless_rows
@@ -65,7 +65,10 @@ class Feeding(RowSet):
         columns = {key: as_column(key, self[key]) for key in keys_in(structure)}
         runs = run_slices(common_length(columns), whole_number("batch_size", batch_size))
         batches = read_runs(list(columns.values()), runs)
-        return (nested(dict(zip(columns, b, strict=True)).__getitem__, structure) for b in batches)
+        return (
+            nested(dict(zip(columns, map(outward, b), strict=True)).__getitem__, structure)
+            for b in batches
+        )
 
     def _endless_rows(self, n: int, rng: RngLike) -> Iterator[Array]:
         if not (count := self.blen):
@@ -117,7 +120,8 @@ class Feeding(RowSet):
         drop_remainder : bool
             Leave out an epoch's last batch if it is short.
         sampler : Sampler, optional
-            Decides the rows in place of `shuffle`: `Buckets`, `Quotas`, `Proportional` or your own.
+            Decides the rows in place of `shuffle`: `Buckets`, `Quotas`, `Proportional`,
+            `ByLength` or your own.
         process : mapping, optional
             From a key to a function that is called with each row of that entry.
         transform : callable or list of them, optional
@@ -138,6 +142,10 @@ class Feeding(RowSet):
             The epoch to start with.
         cast_floats : dtype, optional
             Convert every float entry to this type.
+        pad : mapping, optional
+            From a ragged entry to ``True``, which pads each batch to its longest row, or to rising
+            widths, of which it takes the first that fits. Longer rows are cut to the last width.
+            It adds ``<name>_mask``.
         cache : True or path, optional
             Run `process` once, now, and keep the results in memory, in this directory, or in
             this ``.h5`` file. Files are reused until the source or the function changes.
@@ -248,7 +256,7 @@ class Feeding(RowSet):
         *,
         train: KeyLike = "train",
         valid: KeyLike = "valid",
-        stream: bool | None = None,
+        stream: bool | Literal["native"] | None = None,
         rng: RngLike = None,
         model: "Model | None" = None,
         **fit_kwargs: Unpack[FitOptions],
@@ -262,9 +270,10 @@ class Feeding(RowSet):
         train, valid : key or None
             The groups to train and to validate on. A set that is not split trains on all rows,
             and without a part named ``valid``, ``validation`` or ``val`` there is no validation.
-        stream : bool, optional
+        stream : bool or "native", optional
             Give datasets rather than arrays. By default, whenever the rows are mapped, lazy,
-            ragged or text, or an option of `loader` is given.
+            ragged or text, or an option of `loader` is given. On the JAX and PyTorch back ends,
+            ``"native"`` gives the same batches without TensorFlow, and is faster.
         rng : int, Generator, RandomState or None
             Decides the order of a stream. It has no say over arrays: Keras shuffles those, and on
             TensorFlow repeats one order in every epoch. Pass ``stream=True`` for fresh ones.
@@ -285,6 +294,10 @@ class Feeding(RowSet):
         groups = fitting.training_groups(self, layout, train, valid)
         if stream is None:
             stream = self._always_streams or fitting.needs_stream(groups, layout, given)
+        if isinstance(stream, str) and stream != "native":
+            raise ValueError(f'stream must be True, False or "native", got {stream!r}.')
         if stream:
-            return fitting.with_datasets(groups, layout, rng, given, self._batch_class())
+            return fitting.with_datasets(
+                groups, layout, rng, given, self._batch_class(), stream == "native"
+            )
         return fitting.with_arrays(groups, layout, rng, given)

@@ -19,7 +19,7 @@ from skds.sources.npy import open_directory
 from skds.sources.opening import Opening, Places, cache_at
 from skds.sources.stores import Store, local_path
 from skds.sources.uploading import folder_of, upload
-from skds.storage import frames, hdf5, npz, tables
+from skds.storage import folders, frames, hdf5, npz, tables
 from skds.storage.paths import as_path
 from skds.storage.reading import load
 from skds.storage.saving import Appender, appending, save
@@ -294,6 +294,27 @@ class Files(RowSet):
         3
         """
         tables.write_parquet(table_of(self), schema_of(self), as_path(path))
+
+    @classmethod
+    def from_folder(cls, dir: PathLike, pattern: str | None = None) -> Self:
+        """List a folder of class folders as ``path`` and ``y``. ``attrs["classes"]`` names them.
+
+        Parameters
+        ----------
+        dir : path
+        pattern : str, optional
+            For the names of the files, in upper or lower case, such as ``"*.wav"``. By default
+            all files count but hidden ones, and among pictures only the pictures.
+
+        Examples
+        --------
+        >>> for name in ("dog", "cat"):
+        ...     DSS(x=[1]).to_npy(f"pets/{name}")
+        >>> pets = DSS.from_folder("pets", "*.npy")
+        >>> pets["y"], pets.attrs["classes"]
+        (array([0, 1]), ['cat', 'dog'])
+        """
+        return cls()._with(*folders.class_files(as_path(dir), pattern))
 
     @classmethod
     def from_uproot(cls, arrays: object) -> Self:

@@ -7,11 +7,9 @@ from typing import Self
 import numpy as np
 
 from skds.arguments import PathLike
-from skds.columns.base import Column, outward
+from skds.columns.base import Column, VirtualColumn, outward
 from skds.columns.convert import as_column, has_rows, in_memory, is_view
 from skds.columns.mapped import adopt, is_mapped
-from skds.columns.ragged import Ragged
-from skds.columns.reading import LazyColumn
 from skds.keys import Key
 from skds.schema import Schema, schema_of
 from skds.sets.exploring import Exploring
@@ -45,8 +43,8 @@ class DSS(Selecting, Preparing, Files, Feeding, Exploring):
 
     def _stored(self, key: Key, value: Value) -> Value:
         # Another library's array is the user's own to keep on disk.
-        is_ours = isinstance(value, LazyColumn | Ragged) and is_view(value)
-        return outward(in_memory(value)) if is_ours else value
+        is_ours = isinstance(value, VirtualColumn) and is_view(value)
+        return outward(in_memory(value) if is_ours else value)
 
     @staticmethod
     def _batch_class() -> "type[DSS]":
@@ -128,8 +126,8 @@ class DSSDisk(DSS):
         if isinstance(value, np.memmap) and is_mapped(value):
             return adopt(value)
         if not has_rows(value) or (is_mapped(value) and not isinstance(value, np.ndarray)):
-            return value
-        return spill(key, as_column(key, value), self.scratch_dir)
+            return outward(value)
+        return outward(spill(key, as_column(key, value), self.scratch_dir))
 
     def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
         return spill_batches(batches, self.scratch_dir)
@@ -163,7 +161,7 @@ class DSSLazy(DSS):
     _keeps_views = True
 
     def _stored(self, key: Key, value: Value) -> Value:
-        return value
+        return value if is_view(value) else outward(value)
 
     def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
         return self._recast(DSSDisk, ())._joined(batches)

@@ -12,6 +12,7 @@ from skds.caution import warn
 from skds.keys import ByKey, KeyLike, Keys, key_list, keyify
 from skds.ops import derived
 from skds.ops import rows as ops
+from skds.ops.patches import Extent, patches
 from skds.ops.splits import Rule
 from skds.ops.tables import Tables
 from skds.ops.times import Duration
@@ -271,3 +272,27 @@ class Selecting(RowSet):
         """
         cut = Cut(length, stride, dilation, series, horizon or {}, time, step, context)
         return self._as_views(windows(Tables(self), over, cut))
+
+    def patches(self, names: Keys, size: Extent, stride: Extent | None = None) -> "DSSLazy":
+        """Return a lazy set whose rows are crops of images or volumes. Other entries repeat.
+
+        Parameters
+        ----------
+        names : key or list of keys
+            The entries to crop alike, such as an image and its mask.
+        size : int or tuple of int
+            A length for each of the leading axes of a row. One number stands for up to three
+            axes, but not for a last axis of up to 4 channels.
+        stride : int or tuple of int, optional
+            From one crop to the next; by default `size`. With 1, shuffling gives random crops.
+
+        Returns
+        -------
+        DSSLazy
+
+        Examples
+        --------
+        >>> DSS(image=np.zeros((5, 64, 64, 3)), y=np.arange(5)).patches("image", 32)["image"].shape
+        (20, 32, 32, 3)
+        """
+        return self._as_views(patches(Tables(self), key_list(names), size, stride))

@@ -71,6 +71,7 @@ class Raw(ArraySource):
     ) -> None:
         super().__init__(file, path, shape, dtype)
         self._offset, self._is_fortran = offset, is_fortran
+        self.can_crop = not self.is_remote and dtype.names is None
         if is_fortran and self.is_remote and len(shape) > 1:
             self.borders = regular_borders(len(self), len(self))  # as no row lies in one place
 
@@ -86,10 +87,16 @@ class Raw(ArraySource):
         block = self._over(content, 0, stop - start)
         return block if self.borders is not None else block.copy()
 
-    def _mapped(self, rows: Array) -> Array:
+    def _whole(self) -> Array:
         self.file.check()  # a mapping of a file that has shrunk would end the process
-        whole = self.file.handle(np.memmap, lambda: np.memmap(self.file.path, np.uint8, "r"))
-        block = read(self._over(whole, self._offset, len(self)), rows)
+        mapped = self.file.handle(np.memmap, lambda: np.memmap(self.file.path, np.uint8, "r"))
+        return self._over(mapped, self._offset, len(self))
+
+    def crop(self, window: tuple[slice, ...]) -> Array:
+        return self._whole()[window]
+
+    def _mapped(self, rows: Array) -> Array:
+        block = read(self._whole(), rows)
         self.file.check()
         return block
 

@@ -56,6 +56,7 @@ class _Dataset(ArraySource):
         self._name, self._text = dataset.name, text
         self._is_elsewhere = bool(dataset.is_virtual or dataset.external)
         self._empty = self._block(dataset, 0, 0)
+        self.can_crop = self.dtype.kind in "biufc" and not self._is_elsewhere
         self._has_chunks = dataset.chunks is not None
         self.borders = regular_borders(len(self), (dataset.chunks or [_UNCHUNKED_ROWS])[0])
 
@@ -74,10 +75,17 @@ class _Dataset(ArraySource):
                 block = self._block(file[self._name], start, stop)
             self.file.check()
             return block
-        file, reader = _through_reader(self.file)
-        dataset = self.file.handle(("dataset", self._name), lambda: file[self._name])
+        dataset, reader = self._opened()
         with reader.ready(self._spans(dataset, start, stop)):
             return self._block(dataset, start, stop)
+
+    def _opened(self) -> "tuple[Dataset, Reader]":
+        file, reader = _through_reader(self.file)
+        return self.file.handle(("dataset", self._name), lambda: (file[self._name], reader))
+
+    def crop(self, window: tuple[slice, ...]) -> Array:
+        with self.file.decoding():
+            return self._opened()[0][window]
 
     def _spans(self, dataset: "Dataset", start: int, stop: int) -> list[Span]:
         if not self._has_chunks:

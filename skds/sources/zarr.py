@@ -19,11 +19,15 @@ if TYPE_CHECKING:
 class _Array(ArraySource):
     def __init__(self, folder: File, path: Path, array: "zarr.Array") -> None:
         super().__init__(folder, path, array.shape, array.dtype)
-        self._array = array
+        self._array, self.can_crop = array, array.dtype.names is None
         self.borders = regular_borders(len(self), array.chunks[0])
 
     def _rows(self, start: int, stop: int) -> Block:
         return self._array[start:stop]
+
+    def crop(self, window: tuple[slice, ...]) -> Block:
+        with self.file.decoding():
+            return self._array[window]
 
 
 def open_zarr(folder: File, inner: str | None, choice: Choice) -> Contents:

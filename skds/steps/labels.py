@@ -10,7 +10,7 @@ import numpy as np
 
 from skds.arguments import whole_number
 from skds.columns.base import Block, Column
-from skds.columns.checks import numeric, refuse_mask
+from skds.columns.checks import numeric, refuse_mask, refuse_sparse
 from skds.columns.items import from_objects
 from skds.columns.kinds import items_of, map_items
 from skds.keys import Key, keyify, listing, name_of, show
@@ -101,6 +101,7 @@ class Impute(Step):
 
     def checked(self, key: Key, column: Column) -> Column:
         refuse_mask(key, column)
+        refuse_sparse(key, column)
         if self.statistic in ("median", "mean") and not is_real(column.dtype):
             raise TypeError(
                 f"{show(key)} holds {column.dtype}, which has no {self.statistic}. Pass "
@@ -181,6 +182,7 @@ class Encode(Step):
 
     def checked(self, key: Key, column: Column) -> Column:
         refuse_mask(key, column)
+        refuse_sparse(key, column)
         return column
 
     def tally(self, *blocks: Block) -> Tally:

@@ -11,7 +11,7 @@ import numpy as np
 from skds.arguments import MOST_PLACES, whole_number
 from skds.columns.base import Block, Column, is_ragged
 from skds.columns.checks import numeric
-from skds.columns.kinds import items_of
+from skds.columns.convert import is_sparse
 from skds.keys import Key, Keys, key_list, keyify, listing, name_of, show
 from skds.ops.features import Side, pad_mask, padded, stacker, uneven
 from skds.skdict import Value
@@ -55,7 +55,7 @@ class Stack(Step):
         return ()
 
     def checked(self, key: Key, column: Column) -> Column:
-        return numeric(key, column)
+        return column if is_sparse(column) else numeric(key, column)
 
     def fitted(self, tally: Value, *empties: Block) -> Self:
         """An integer matrix gets no type, as a filled gap may later need floats."""
@@ -95,7 +95,7 @@ class Stack(Step):
 
 
 def widths_of(blocks: Sequence[Block]) -> tuple[int, ...]:
-    return tuple(math.prod(items_of(block).shape[1:]) for block in blocks)
+    return tuple(math.prod(filter(None, block.shape[1:])) for block in blocks)
 
 
 @dataclass(frozen=True, eq=False)

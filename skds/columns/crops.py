@@ -1,0 +1,90 @@
+"""Views whose rows are crops of another column's rows, or those rows repeated."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from skds.columns.base import Block, Column, Rows, numbers_of, offsets_of, read, row_bytes
+from skds.columns.buffers import aligned_empty
+from skds.columns.lazy import Joined, Selected
+from skds.columns.reading import LazyColumn, Plan, Shared, chunked_bytes
+from skds.columns.stored import Stored
+from skds.values import Array
+
+
+class Repeated(LazyColumn):
+    """Each row of a column, so many times."""
+
+    def __init__(self, source: Column, repeats: int) -> None:
+        self._repeats = repeats
+        super().__init__(len(source) * repeats, [source])
+
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        return Plan([(self._sources[0], numbers_of(rows, len(self)) // self._repeats)], read)
+
+
+class Crops(LazyColumn):
+    """The crops of each row on a grid. Where the source allows, no more than they is read."""
+
+    def __init__(self, source: Column, size: Sequence[int], stride: Sequence[int]) -> None:
+        self._size, self._stride = tuple(size), np.array(stride)
+        sides = zip(source.shape[1:], size, stride, strict=False)
+        self._grid = tuple((side - own) // step + 1 for side, own, step in sides)
+        self._repeats, self._is_direct = math.prod(self._grid), _can_crop(source)
+        self._empty = np.empty((0, *size, *source.shape[1 + len(size) :]), source.dtype)
+        super().__init__(len(source) * self._repeats, [source])
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        return row_bytes(self._empty if self._is_direct else self._sources[0])
+
+    @cached_property
+    def _chunked_bytes(self) -> int:
+        return 0 if self._is_direct else chunked_bytes(self._sources[0])
+
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        owners, places = np.divmod(numbers_of(rows, len(self)), self._repeats)
+        corners = np.column_stack(np.unravel_index(places, self._grid)) * self._stride
+        crop = partial(_cropped, self._empty, corners)
+        if self._is_direct:
+            return Plan([], partial(crop, owners, self._sources[0]))
+        distinct, which = np.unique(owners, return_inverse=True)
+        return Plan([(self._sources[0], distinct)], partial(crop, which))
+
+
+def _can_crop(column: Column) -> bool:
+    if isinstance(column, Selected | Joined):
+        return all(part.dtype == column.dtype and _can_crop(part) for part in column._sources)
+    if isinstance(column, Stored):
+        return column.source.can_crop
+    return isinstance(column, np.ndarray)
+
+
+def _cropped(like: Array, corners: Array, rows: Array, column: Column) -> Array:
+    out = aligned_empty((len(rows), *like.shape[1:]), like.dtype)
+    _fill(out, np.arange(len(rows)), corners, rows, column)
+    return out
+
+
+def _fill(out: Array, places: Array, corners: Array, rows: Array, column: Column) -> None:
+    if isinstance(column, Selected):
+        index = column.index
+        own = index.start + rows * index.step if isinstance(index, range) else index[rows]
+        _fill(out, places, corners, own, column.source)
+    elif isinstance(column, Joined):
+        offsets = offsets_of([len(part) for part in column._sources])
+        owners = np.searchsorted(offsets, rows, side="right") - 1
+        for i in np.unique(owners).tolist():
+            own = owners == i
+            _fill(out, places[own], corners[own], rows[own] - offsets[i], column._sources[i])
+    else:
+        crop: Block = (
+            column.source.crop if isinstance(column, Stored) else np.asarray(column).__getitem__
+        )
+        ends = (corners + out.shape[1 : 1 + corners.shape[1]]).tolist()
+        for place, row, first, end in zip(
+            places.tolist(), rows.tolist(), corners.tolist(), ends, strict=True
+        ):
+            out[place : place + 1] = crop((slice(row, row + 1), *map(slice, first, end)))

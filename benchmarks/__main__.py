@@ -6,7 +6,7 @@ import os
 import platform
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from importlib.metadata import version
+from importlib.metadata import distributions
 
 import psutil
 
@@ -16,7 +16,12 @@ SUITES = [
     "tfdata",
     "options",
     "fit",
+    "backends",
     "batches",
+    "kinds",
+    "sources",
+    "stores",
+    "recipes",
     "cold",
     "mixing",
     "workers",
@@ -25,7 +30,26 @@ SUITES = [
     "growth",
     "scale",
 ]
-PACKAGES = ["skds", "numpy", "tensorflow", "keras", "torch", "tensordict", "grain", "datasets"]
+PACKAGES = [
+    "skds",
+    "numpy",
+    "tensorflow",
+    "keras",
+    "torch",
+    "tensordict",
+    "grain",
+    "datasets",
+    "jax",
+    "scikit-learn",
+    "scipy",
+    "pyarrow",
+    "zarr",
+    "h5py",
+    "pylance",
+    "scdataset",
+    "annbatch",
+    "litdata",
+]
 
 
 def main():
@@ -39,7 +63,8 @@ def main():
 
     memory = psutil.virtual_memory().total / 2**30
     print(f"{os.cpu_count()} cores, {memory:.0f} GiB, Python {platform.python_version()}")
-    print(", ".join(f"{name} {version(name)}" for name in [*PACKAGES, "scikit-learn"]))
+    installed = {package.name.lower(): package.version for package in distributions()}
+    print(", ".join(f"{name} {installed[name]}" for name in PACKAGES if name in installed))
     print("\n| Work | Measure | Median (range) | Target |\n| --- | --- | --- | --- |", flush=True)
     for suite in arguments.suites or SUITES:
         with (
@@ -48,7 +73,14 @@ def main():
             PeakMemory(pool.submit(os.getpid).result()) as peak,
         ):
             lines = pool.submit(run_suite, suite, folder).result()
-        if suite not in ("growth", "scale"):  # which measure their own
+        if suite not in (
+            "growth",
+            "scale",
+            "sources",
+            "stores",
+            "recipes",
+            "backends",
+        ):  # which measure their own
             lines.append((suite, "peak memory, all routes", f"{peak.megabytes:.0f} MB", ""))
         print("\n".join(f"| {' | '.join(line)} |" for line in lines), flush=True)
 

@@ -7,11 +7,11 @@ from benchmarks.harness import compared, rates
 from benchmarks.workloads import TABLE
 
 
-def epoch_of(feed):
+def epoch_of(feed, rows=TABLE.rows, steps_per_execution=32):
     layers = [keras.layers.Dense(64, "relu"), keras.layers.Dense(64, "relu"), keras.layers.Dense(1)]
     model = keras.Sequential([keras.Input((32,)), *layers])
-    model.compile("adam", "mse", steps_per_execution=32)
-    return lambda: model.fit(**feed, verbose=0) and TABLE.rows
+    model.compile("adam", "mse", steps_per_execution=steps_per_execution)
+    return lambda: model.fit(**feed, verbose=0) and rows
 
 
 def run(folder):

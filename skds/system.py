@@ -8,10 +8,11 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import connection
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 if sys.platform == "win32":
     import _winapi
@@ -20,8 +21,10 @@ else:
     import fcntl
     import resource
 
+T = TypeVar("T")
+
 _WATCH_SECONDS = 0.2
-_REMOVAL_TRIES = 10
+_TRIES, _RETRY_SECONDS = 100, 0.01
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
 _MACOS_MOST_FILES = 10_240  # setrlimit refuses more there, whatever the hard limit says
 
@@ -58,6 +61,15 @@ def is_in_use(path: Path) -> bool:
         return False
 
 
+def patiently(action: Callable[[], T]) -> T:
+    """On Windows, even a brief reader such as a virus scanner keeps others from a file."""
+    for _ in range(_TRIES if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            return action()
+        time.sleep(_RETRY_SECONDS)
+    return action()
+
+
 def remove_when_closed(path: Path) -> None:
     """Remove a file whose mapping is about to be closed, which Windows makes us wait for."""
     try:
@@ -67,11 +79,8 @@ def remove_when_closed(path: Path) -> None:
 
 
 def _remove_soon(path: Path) -> None:
-    for _ in range(_REMOVAL_TRIES):
-        with suppress(PermissionError):
-            return path.unlink(missing_ok=True)
-        time.sleep(_WATCH_SECONDS / 10)
-    return None
+    with suppress(PermissionError):
+        patiently(lambda: path.unlink(missing_ok=True))
 
 
 def disk_faults() -> int:

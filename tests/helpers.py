@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -92,4 +93,6 @@ def peak_megabytes(work):
         tracemalloc.stop()
 
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="Windows has no forks, signals or modes")
+IS_POSIX = os.name == "posix"
+posix_only = pytest.mark.skipif(not IS_POSIX, reason="of forks, signals, modes or resource limits")
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)

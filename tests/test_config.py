@@ -81,3 +81,21 @@ def test_bad_toml_names_the_file():
     Path("run.toml").write_text("[source")
     with pytest.raises(ValueError, match="run.toml"):
         skds.from_config("run.toml")
+
+
+def test_files_are_opened_cut_and_prepared_beside_the_configuration():
+    from skds import Recipe
+
+    data = DSS(v=[1.0, 3.0, 5.0], y=["a", "b", "b"])
+    data.to_parquet("run/a.parquet")
+    Recipe().encode("y").fit(data, ref=()).save("run/recipe.json")
+    skds.register("filter", "above")(lambda values, than: values > than)
+    Path("run/run.toml").write_text("""
+        source = { name = "open", path = ["*.parquet"] }
+        steps = [
+            { name = "filter", hook = { name = "above", than = 2 }, columns = "v" },
+            { name = "recipe", path = "recipe.json" },
+        ]
+        loader = { batch_size = 8, training = false }
+    """)
+    assert list(skds.from_config("run/run.toml")) == [DSS(v=[3.0, 5.0], y=[1, 1])]

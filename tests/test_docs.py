@@ -42,7 +42,8 @@ def test_the_reference_is_current():
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_notebooks_run(path, monkeypatch):
+def test_notebooks_run(path, monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.delenv("MPLBACKEND")
     notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=240).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

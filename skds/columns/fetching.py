@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from skds.columns.source import Source
 
 HELD_BYTES = 256 << 20
-_MERGED_BYTES = 1 << 20
+_MERGED_BYTES = 1500 << 10
 _FEWEST_HELD = 2  # however large they are, since one read may straddle two chunks
 _REMOTE_THREADS = 24
 _LOCAL_THREADS = 8

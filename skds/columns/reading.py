@@ -7,11 +7,12 @@ the number of views however they are chained.
 
 import heapq
 from abc import abstractmethod
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from itertools import pairwise
+from operator import call
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -36,6 +37,7 @@ from skds.columns.base import (
 )
 from skds.columns.fetching import Holder
 from skds.columns.mapped import is_mapped
+from skds.threads import ahead_of_use
 from skds.values import Array, DType
 
 T = TypeVar("T")
@@ -367,10 +369,4 @@ def read_runs(columns: Sequence[Column], runs: Iterable[Rows]) -> Iterator[list[
         yield from (read_together(columns, rows) for rows in runs)
         return
     with started(columns) as start:
-        planned: deque[Reading] = deque()
-        for rows in runs:
-            planned.append(start(rows))
-            if len(planned) > _READS_AHEAD:
-                yield planned.popleft()()
-        while planned:
-            yield planned.popleft()()
+        yield from map(call, ahead_of_use(map(start, runs), _READS_AHEAD))

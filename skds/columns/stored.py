@@ -2,18 +2,20 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from skds.arguments import library_of, optional_module
-from skds.columns.base import Block, Rows, Shape, in_order, numbers_of, read
+from skds.columns.base import Block, Rows, Shape, count_of, in_order, numbers_of, offsets_of, read
+from skds.columns.buffers import aligned_empty
 from skds.columns.fetching import HELD_BYTES, Fetch, Holder, fetches_of, threads_for
 from skds.columns.reading import LazyColumn, Plan, Shared
 from skds.columns.source import Source, regular_borders
 from skds.threads import on_threads
-from skds.values import Array, DType
+from skds.values import Array, DType, converted
 
 
 class Stored(LazyColumn):
@@ -100,9 +102,25 @@ class _Request:
             self.start(None)
         pieces, self._pieces = self._pieces or [], None
         waiting = [fetch.size for fetch, _ in pieces if fetch.future is None]
+        empties = list(map(self._source.empty, names))
+        if not waiting and all(type(e) is np.ndarray and not e.dtype.hasobject for e in empties):
+            return [_gathered(pieces, place, empty) for place, empty in enumerate(empties)]
         count = min(threads_for(self._source), len(waiting), HELD_BYTES // 2 // max([1, *waiting]))
         taken = on_threads(_taken, pieces, count, 2 * count) if count > 1 else map(_taken, pieces)
         return self._source.joined(names, list(taken))
+
+
+def _gathered(pieces: list[tuple[Fetch, Rows]], place: int, like: Array) -> Array:
+    """One dense column of chunks that are held, with one copy fewer than a join would take."""
+    ends = offsets_of([count_of(rows, fetch.stop - fetch.start) for fetch, rows in pieces])
+    out = aligned_empty((int(ends[-1]), *like.shape[1:]), like.dtype)
+    for (fetch, rows), (start, stop) in zip(pieces, pairwise(ends.tolist()), strict=True):
+        block = converted("A stored chunk", fetch.blocks()[place], like.dtype)
+        if isinstance(rows, slice):
+            out[start:stop] = block[rows]
+        else:
+            block.take(rows, axis=0, out=out[start:stop], mode="wrap")
+    return out
 
 
 def _taken(piece: tuple[Fetch, Rows]) -> list[Block]:
@@ -154,7 +172,13 @@ class Sliced(Source):
         return np.empty((0, *self._array.shape[1:]), self._array.dtype)
 
     def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
-        return [np.asanyarray(self._array[start:stop])]
+        block = np.asanyarray(self._array[start:stop])
+        if np.ma.is_masked(block) or len(block) != stop - start:
+            raise ValueError(
+                f"Rows {start} to {stop} of a {type(self._array).__name__} are masked or gone. "
+                "Fill any gaps, and do not resize it while a set uses it."
+            )
+        return [np.ma.getdata(block)]
 
     def crop(self, window: tuple[slice, ...]) -> Array:
         return self._array[window]

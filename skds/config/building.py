@@ -10,7 +10,7 @@ from skds.config.registry import Bound, refuse_unknown
 from skds.engine.options import Options
 from skds.sets.kinds import DSS
 from skds.skdict import Value
-from skds.storage.paths import as_path
+from skds.storage.paths import as_path, is_url
 
 _SECTIONS = ("source", "steps", "load", "transform", "loader", "format")
 
@@ -22,7 +22,7 @@ def from_config(config: Mapping[str, Value] | PathLike) -> Value:
     ----------
     config : mapping or path
         With the sections ``source`` and ``loader``, and optionally ``steps``, ``load``,
-        ``transform`` and ``format``. In a file, the source's ``path`` and the loader's ``cache``
+        ``transform`` and ``format``. In a file, the paths of the source, of a recipe and of a cache
         are relative to that file.
 
     Returns
@@ -83,15 +83,27 @@ def _build(config: Mapping[str, Value], folder: Path) -> Value:
         options["sampler"] = Bound("sampler", options["sampler"])()
     options["process"] = {key: Bound("load", e) for key, e in _table(config, "load").items()}
     options["transform"] = _sequence(config, "transform", "transform") or None
-    for table, name in ((source.options, "path"), (options, "cache")):
-        if isinstance(table.get(name), str):
-            table[name] = str(folder / Path(table[name]).expanduser())
+    recipes = [step.options for step in steps if step.name == "recipe"]
+    tables = [(source.options, "path"), (source.options, "cache"), (options, "cache")]
+    for table, name in (*tables, *((own, "path") for own in recipes)):
+        if name in table:
+            table[name] = _within(folder, table[name])
 
     data = _as_set(source(), "source")
     for step in steps:
         data = _as_set(step(data), "step")
     loader = data.loader(**options)
     return loader if finish is None else finish(loader)
+
+
+def _within(folder: Path, given: Value) -> Value:
+    """Paths, or lists and tables of them, as seen from `folder`."""
+    if isinstance(given, Mapping):
+        return {name: _within(folder, own) for name, own in given.items()}
+    if isinstance(given, list):
+        return [_within(folder, own) for own in given]
+    is_local = isinstance(given, str) and not is_url(given)
+    return str(folder / Path(given).expanduser()) if is_local else given
 
 
 def _as_set(result: Value, kind: str) -> DSS:

@@ -17,6 +17,8 @@ from skds.loader import Loader
 from skds.recipe import Recipe
 from skds.sets.kinds import DSS, DSSDisk
 from skds.skdict import Value
+from skds.sources.finding import FormatName
+from skds.sources.opening import Places
 from skds.storage.npy import open_npy
 from skds.storage.paths import as_path
 from skds.values import Array
@@ -28,7 +30,25 @@ if TYPE_CHECKING:
 _MOST_REPEATED = 2_000_000_000  # rows
 
 
-register("source", "open")(DSS.open)
+@register("source", "open")
+def _open(
+    path: Places,
+    columns: Keys = None,
+    format: FormatName | None = None,
+    origin: bool = False,
+    cache: str | None = None,
+    cache_bytes: int | None = None,
+    storage_options: Mapping[str, object] | None = None,
+) -> DSS:
+    return DSS.open(
+        path,
+        columns=columns,
+        format=format,
+        origin=origin,
+        cache=cache,
+        cache_bytes=cache_bytes,
+        storage_options=storage_options,
+    )
 
 
 @register("source", "npy")
@@ -107,8 +127,12 @@ def _flip(
 
 register("transform", "flip")(training_only(_flip))
 register("sampler", "buckets")(Buckets)
-register("sampler", "by_length")(ByLength)
 register("sampler", "proportional")(Proportional)
+
+
+@register("sampler", "by_length")
+def _by_length(by: KeyLike) -> ByLength:
+    return ByLength(by)  # since "name" is taken, for the sampler itself
 
 
 @register("sampler", "quotas")

@@ -76,7 +76,7 @@ class Bound:
         entry = {"name": entry} if isinstance(entry, str) else entry
         if not isinstance(entry, Mapping) or not isinstance(entry.get("name"), str):
             raise ValueError(f"A {kind} is a name, or a table with a name; got {entry!r}.")
-        name = entry["name"]
+        name = self.name = entry["name"]
         refuse_unknown(kind, [name], _REGISTERED[kind])
         self.func = _REGISTERED[kind][name]
         self.options = {option: value for option, value in entry.items() if option != "name"}

@@ -59,23 +59,28 @@ class DecodeImage:
         """Decode one picture."""
         if not isinstance(source, str | bytes | os.PathLike):
             raise TypeError(f"A picture is given as a path or as bytes, not as {source!r:.40}.")
-        pillow = optional_module("PIL.Image", "image")
+        pillow, cv2 = optional_module("PIL.Image", "image"), optional_module("cv2", "image")
         content = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
         try:
-            pixels = self._pixels(pillow.open(io.BytesIO(content)))
+            pixels = self._pixels(pillow.open(io.BytesIO(content)), content)
         except Exception as error:  # each of Pillow's formats fails in its own way
             name = f"of {len(content):,} bytes" if isinstance(source, bytes) else os.fspath(source)
             cause = "it is in no known format" if "identify" in str(error) else str(error)
             raise ValueError(f"Cannot decode the picture {name}: {cause}. Leave it out.") from error
         if isinstance(self.size, tuple):
-            pixels = optional_module("cv2", "image").resize(pixels, self.size[::-1])
+            pixels = cv2.resize(pixels, self.size[::-1])
         return np.require(pixels.reshape(*pixels.shape[:2], -1), requirements="W")
 
-    def _pixels(self, image: "Image") -> Array:
+    def _pixels(self, image: "Image", content: bytes) -> Array:
         if image.width * image.height > _MOST_PIXELS:
             raise ValueError(f"it has {image.width} x {image.height} pixels, over {_MOST_PIXELS:,}")
         if image.getexif().get(_ORIENTATION, 1) != 1:
             image = optional_module("PIL.ImageOps", "image").exif_transpose(image)
+        elif (image.format, image.mode, self.channels) == ("JPEG", "RGB", 3):
+            cv2 = optional_module("cv2", "image")  # which spares the usual photo a copy
+            pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR_RGB)
+            if pixels is not None:  # else Pillow says what is wrong
+                return pixels
         if image.mode[0] in "IF":
             image = optional_module("PIL.Image", "image").fromarray(_eight_bits(np.asarray(image)))
         if "transparency" in image.info:

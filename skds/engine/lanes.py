@@ -22,6 +22,8 @@ _MOST_LANES = 64
 _OPEN_BYTES = 96 << 20  # of the chunks that the lanes are at
 _WINDOW_BYTES = 16 << 20
 _CHUNKS_IN_A_BAND = 6
+_RUN_BYTES = 1400 << 10
+_FEWEST_RUNS = _MOST_LANES * _CHUNKS_IN_A_BAND
 
 
 class Sizes(NamedTuple):
@@ -43,6 +45,14 @@ class Sizes(NamedTuple):
         lanes = wanted if is_roomy else min(wanted, _OPEN_BYTES // chunk_bytes)
         window = max(1, _WINDOW_BYTES // (width * batch_size))
         return cls(_power_of_two(lanes), window, chunk_bytes, lanes < wanted)
+
+
+def coarsened(chunking: Chunking, columns: Collection[Column]) -> Chunking:
+    """Many small chunks in runs, since each read has a cost of its own."""
+    stored = chunking.stored_rows * sum(map(chunked_bytes, columns))
+    run = min(_RUN_BYTES * chunking.chunks // max(1, stored), chunking.chunks // _FEWEST_RUNS)
+    borders = np.append(chunking.borders[: -1 : max(1, run)], chunking.borders[-1])
+    return chunking._replace(borders=borders)
 
 
 def _power_of_two(most: int) -> int:

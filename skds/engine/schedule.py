@@ -13,7 +13,7 @@ from skds.columns.chunking import Chunking, chunking_of
 from skds.columns.convert import as_column
 from skds.columns.fetching import SINGLE_ROWS_REMEDY
 from skds.columns.source import regular_borders
-from skds.engine.lanes import Lanes, Sizes
+from skds.engine.lanes import Lanes, Sizes, coarsened
 from skds.engine.options import Options, Shuffle
 from skds.engine.orders import (
     SLOW_TO_DRAW,
@@ -75,6 +75,8 @@ class Schedule:
         columns = _columns_of(data, count)
         self._chunking = chunking_of(columns)
         self.shuffle = _resolved(options, self._chunking)
+        if self._chunking is not None and self.shuffle == "lanes":
+            self._chunking = coarsened(self._chunking, wanted)
         # Set only where rows are read from chunks.
         self.sizes = self._chunking and Sizes.of(self._chunking, wanted, options.batch_size)
         if options.steps_per_epoch is not None or options.sampler is not None:  # which repeat rows

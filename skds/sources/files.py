@@ -1,6 +1,8 @@
 """A file as it was when it was opened: its bytes, or an error once it has changed."""
 
+import math
 import threading
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +27,16 @@ def _stamp(info: Mapping[str, Any]) -> tuple[int, str]:
     return info["size"], next((str(info[name]) for name in _VERSIONS if info.get(name)), "")
 
 
+class _Checks:
+    """Threads that finish their reads at about the same time share the next check."""
+
+    def __init__(self) -> None:
+        self.lock, self.began = threading.Lock(), -math.inf
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Checks, ()
+
+
 class File:
     """One version of a file. It holds no descriptor between reads."""
 
@@ -37,6 +49,7 @@ class File:
         self._stamp = _stamp(info)
         self.size = self._stamp[0]
         self._handles: dict[object, object] = {}
+        self._checks = _Checks()
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_handles": {}}
@@ -57,8 +70,14 @@ class File:
 
     def check(self) -> None:
         """To be called after a read, which then is known to be of the version that was opened."""
-        with suppress(FileNotFoundError):
+        asked = time.monotonic()
+        checks = self._checks if self.store.is_remote else _Checks()
+        with checks.lock, suppress(FileNotFoundError):
+            began = time.monotonic()
+            if checks.began > asked:
+                return
             if _stamp(self._info()) == self._stamp:
+                checks.began = began
                 return
         raise StorageError(f"{self} was changed or removed after it was opened. Open it again.")
 

@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 from filelock import FileLock
 
 from skds.storage.manifest import MANIFEST, Manifest, is_loose_file, is_own_file
-from skds.system import sync
+from skds.system import patiently, sync
 
 _STAGING = ".skds-staging"
 _COMMIT = ".skds-commit"
@@ -32,7 +32,7 @@ def staging(directory: Path) -> Iterator[Path]:
     directory.mkdir(parents=True, exist_ok=True)
     folder, writer = directory / _STAGING, os.getpid()
     with FileLock(directory / _LOCK):
-        _finish(directory)
+        _finish_earlier(directory)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
@@ -48,9 +48,21 @@ def commit(directory: Path, manifest: Manifest, obsolete: list[str]) -> None:
     (folder / MANIFEST).write_text(manifest.to_json())
     for path in (*folder.iterdir(), folder):
         sync(path)
-    folder.rename(directory / _COMMIT)
+    patiently(lambda: folder.rename(directory / _COMMIT))
     sync(directory)
-    _finish(directory)
+    # On Windows a reader may have mapped a file by now. The save stands all the same.
+    with suppress(PermissionError):
+        patiently(lambda: _finish(directory))
+
+
+def _finish_earlier(directory: Path) -> None:
+    try:
+        patiently(lambda: _finish(directory))
+    except PermissionError as error:
+        raise PermissionError(
+            f"{error.filename} cannot be replaced, as it is mapped, open or read-only. Save to "
+            "another place, or first delete all that still maps the file."
+        ) from error
 
 
 def _obsolete(directory: Path) -> list[str]:

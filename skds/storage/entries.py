@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -119,10 +120,7 @@ class EntryWriter:
             of_one_shape(self._key, named, self._is_loose),
             joint_dtype(self._key, named),
         )
-        empties = [
-            np.empty((0, *c.shape[1:]), dtype) if None not in c.shape else no_rows(c)
-            for c in pieces.values()
-        ]
+        empties = [deepcopy(no_rows(piece)) for piece in pieces.values()]  # which map no file
         return [Joined([piece, *empties], dtype, show(self._key)) for piece in pieces.values()]
 
     def _write(self, column: Column, advance: Advance = lambda rows: None) -> None:

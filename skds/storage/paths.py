@@ -6,12 +6,13 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
 
 from skds.arguments import PathLike
-from skds.system import is_in_use, sync
+from skds.system import is_in_use, patiently, sync
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(:|[/\\])")  # Path has made one slash of two
 
@@ -31,7 +32,12 @@ def as_path(path: PathLike) -> Path:
 
 
 def refuse_in_use(paths: list[Path]) -> None:
-    if used := next(filter(is_in_use, paths), None):
+    for path in paths:
+        patiently(partial(_refuse_if_in_use, path))
+
+
+def _refuse_if_in_use(used: Path) -> None:
+    if is_in_use(used):
         raise PermissionError(
             f"{used} is mapped, open or read-only, and Windows cannot replace such a file. Save "
             "to another place, or first load() the set and delete all that still maps the file."
@@ -74,5 +80,5 @@ def replacing(path: Path) -> Iterator[Path]:
         sync(folder / "new")
         with suppress(FileNotFoundError):
             shutil.copymode(path, folder / "new")
-        (folder / "new").replace(path)
+        patiently(lambda: (folder / "new").replace(path))
     sync(path.parent)

@@ -12,6 +12,7 @@ from skds.skdict import Value
 from skds.storage.commit import Snapshot
 from skds.storage.manifest import File, StorageError, check_separator, key_from_name
 from skds.storage.npy import open_npy
+from skds.system import patiently
 from skds.values import Array
 
 _Options = Mapping[str, object]
@@ -26,7 +27,13 @@ def load(
         raise ValueError("mmap_mode='w+' would erase the files. Use 'r', 'r+' or 'c'.")
     if not directory.is_dir():
         raise FileNotFoundError(f"{directory} is not a directory. Give the folder of a saved set.")
-    # No lock, as the directory may be read-only: start again if a save came in between.
+    return patiently(lambda: _load_one_save(directory, sep, verify, options))
+
+
+def _load_one_save(
+    directory: Path, sep: str, verify: bool, options: _Options
+) -> tuple[Schema, dict[Key, Value]]:
+    """No lock, as the directory may be read-only: start again if a save came in between."""
     while True:
         snapshot = Snapshot.of(directory)
         try:

@@ -9,6 +9,7 @@ import numpy as np
 import psutil
 import pytest
 from helpers import (
+    KILL,
     eventually,
     flat,
     numbered,
@@ -70,10 +71,10 @@ def test_a_killed_worker_is_noticed_while_another_is_busy():
     def stall_or_die(row):
         if row == 2:
             time.sleep(600)
-        return os.kill(os.getpid(), signal.SIGKILL) if row == 3 else row
+        return os.kill(os.getpid(), KILL) if row == 3 else row
 
     loader = numbered(9).loader(1, shuffle=False, process={"row": stall_or_die}, workers=2)
-    with pytest.raises(RuntimeError, match="exit code -9"):
+    with pytest.raises(RuntimeError, match=f"exit code -?{KILL:d}"):
         list(loader)
 
 
@@ -103,7 +104,7 @@ def test_a_script_needs_no_main_guard_and_exits_mid_loop():
     assert run_python(code) == "[2]"
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("sent", [pytest.param(signal.SIGINT, marks=posix_only), KILL])
 def test_workers_end_with_their_parent(sent):
     code = """
         import signal, time, skds

@@ -176,6 +176,7 @@ def test_an_iterator_outlives_its_dataset():
     assert [rows.numpy().tolist() for rows in iterator] == [[0, 1], [2, 3]]
 
 
+@pytest.mark.heavy
 def test_exporting_again_and_again_leaks_nothing():
     def export():
         x = np.ones((2000, 128))
@@ -187,7 +188,8 @@ def test_exporting_again_and_again_leaks_nothing():
     def usage():
         gc.collect()
         process = psutil.Process()
-        return np.array([process.memory_info().rss, threading.active_count(), process.num_fds()])
+        files = process.num_fds() if psutil.POSIX else len(process.open_files())
+        return np.array([process.memory_info().rss, threading.active_count(), files])
 
     for _ in range(20):
         export()

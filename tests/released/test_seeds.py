@@ -110,7 +110,7 @@ CASES = {
     "split grouped over": split(grouped, group="name", stratify="y", over=["sig", "bkg"]),
     "split by ids": split(ids="row"),
     "split by text ids": split(ids="name"),
-    "split by float ids": split(ids="level"),
+    "split by float ids": split(lambda: table() | {"level": np.arange(1003) / 7}, ids="level"),
     "split by rows of ids": split(ids="image"),
     "split large": split(lambda: numbers(LARGE)),
     "split large, grouped": split(lambda: numbers(1_000_003), group="patient", stratify="y"),

@@ -1,43 +1,48 @@
 """Old or new, never mixed: real kills, a real write error and real concurrency."""
 
 import itertools
-import signal
+import time
 from pathlib import Path
 
 import numpy as np
-from helpers import output_of, run_python, start_python
+import pytest
+from helpers import IS_POSIX, KILL, output_of, posix_only, run_python, start_python
 
 from skds import DSS, DSSDisk
 
 OLD = DSS(a=np.zeros(3), b=np.zeros(3), gone=np.zeros(3))
 NEW = DSS(a=np.ones(3), b=np.ones(3), added=np.ones(3))
 
-# Forks one saver for each step, which kills itself before that operation on the file system.
-KILLED_SAVES = """
-    import itertools, os, signal, sys
+# A save that kills itself before one of its operations on the file system.
+KILLED_SAVE = """
+    import itertools, os, sys
     import numpy as np
     from skds import DSS
 
-    for step in itertools.count():
-        DSS(a=np.zeros(3), b=np.zeros(3), gone=np.zeros(3)).to_npy(str(step))
-        if not (child := os.fork()):
-            calls = itertools.count()
-            def die(event, arguments):
-                is_step = event in ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir")
-                if is_step and next(calls) == step:
-                    os.kill(os.getpid(), signal.SIGKILL)
-            sys.addaudithook(die)
-            DSS(a=np.ones(3), b=np.ones(3), added=np.ones(3)).to_npy(str(step))
-            os._exit(0)
-        print(code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-        if code != -signal.SIGKILL:
-            break
+    step, calls = int(sys.argv[1]), itertools.count()
+    DSS(a=np.zeros(3), b=np.zeros(3), gone=np.zeros(3)).to_npy(str(step))
+
+    def die(event, arguments):
+        is_step = event in ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir")
+        if is_step and next(calls) == step:
+            os.kill(os.getpid(), int(sys.argv[2]))
+
+    sys.addaudithook(die)
+    DSS(a=np.ones(3), b=np.ones(3), added=np.ones(3)).to_npy(str(step))
+    os._exit(0)
 """
 
 
+def exit_code(step):
+    with start_python(KILLED_SAVE, step, int(KILL)) as saver:
+        saver.communicate()
+    return abs(saver.returncode)
+
+
+@pytest.mark.heavy
 def test_a_save_killed_at_any_step_leaves_one_whole_set():
-    *killed, last = map(int, run_python(KILLED_SAVES).split())
-    assert (set(killed), last) == ({-signal.SIGKILL}, 0)
+    killed = list(itertools.takewhile(bool, map(exit_code, itertools.count())))
+    assert set(killed) == {KILL}
     outcomes = []
     for folder in map(str, range(len(killed))):
         before = sorted(Path(folder).rglob("*"))
@@ -49,6 +54,7 @@ def test_a_save_killed_at_any_step_leaves_one_whole_set():
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [0, 1]
 
 
+@posix_only
 def test_a_failing_write_names_its_cause_and_leaves_the_old_set():
     OLD.to_npy("set")
     message = run_python("""
@@ -73,7 +79,8 @@ def test_two_writers_and_a_reader_never_see_a_mixture():
     DSS.fromkeys(["a", "b", "only0"], np.zeros(2000, int)).to_npy("set")
     writers = [start_python(code, first) for first in (0, 1)]
     seen = set()
-    for cls in itertools.cycle([DSS, DSSDisk]):
+    for cls in itertools.cycle([DSS, DSSDisk] if IS_POSIX else [DSS]):
+        time.sleep(0 if IS_POSIX else 0.02)  # there, a reader makes the writers wait
         loaded = cls.from_npy("set")
         save = int(loaded["a"][0])
         assert loaded == DSS.fromkeys(["a", "b", f"only{save}"], np.full(2000, save))

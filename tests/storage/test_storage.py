@@ -9,7 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FORMATS, assert_aligned, each_kind, numbered, posix_only, round_trip, run_python
+from helpers import (
+    FORMATS,
+    IS_POSIX,
+    assert_aligned,
+    each_kind,
+    numbered,
+    posix_only,
+    round_trip,
+    run_python,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -148,6 +157,11 @@ def test_a_newer_or_escaping_manifest_is_refused():
 def test_saving_over_the_source_works(kind):
     numbered(50).to_npy("set")
     mapped = DSSDisk.from_npy("set")
+    if not IS_POSIX:
+        with pytest.raises(PermissionError, match="is mapped.*load"):
+            kind(mapped).shuffle(0).to_npy("set")
+        assert DSS.from_npy("set", verify=True) == numbered(50)
+        mapped = mapped.load()
     kind(mapped).shuffle(0).to_npy("set")
     assert DSS.from_npy("set") == numbered(50).shuffle(0)
     assert mapped == numbered(50)

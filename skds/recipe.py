@@ -344,7 +344,7 @@ class Recipe:
 
 def recipe_in(schema: Schema) -> Recipe | None:
     try:
-        return None if schema.recipe is None else Recipe._of(stored.from_json(schema.recipe))
+        return Recipe._of(stored.from_json(schema.recipe)) if schema.recipe else None
     except ValueError as error:
         raise StorageError(f"Cannot load the recipe of this set: {error}.") from error
 

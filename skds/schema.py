@@ -14,6 +14,7 @@ from skds.values import same_value
 
 USUAL_PARTS: Key = frozenset({"train", "valid", "validation", "val", "test"})
 
+_Fact = TypeVar("_Fact")
 _Kind = TypeVar("_Kind", bound=SKDict)
 _Described = TypeVar("_Described", bound="Described")
 
@@ -99,17 +100,11 @@ class Schema:
             },
             attrs=self.attrs | copy.deepcopy(added),
             features={
-                tags: names
+                tags: _agreed(self.features.get(tags), names, []) or []
                 for tags, names in {**self.features, **other.features}.items()
-                if self.features.get(tags, names) == names
             },
-            recipe=self._shared_recipe(other),
+            recipe=_agreed(self.recipe, other.recipe, {}),
         )
-
-    def _shared_recipe(self, other: "Schema") -> Mapping[str, Json] | None:
-        if self.recipe and other.recipe and self.recipe != other.recipe:
-            warn("The sets were prepared by different recipes; the first one's stays.")
-        return self.recipe or other.recipe
 
     def to_json(self) -> dict[str, Json]:
         """Only the fields that are not empty."""
@@ -133,6 +128,13 @@ class Schema:
         features = {frozenset(tags): list(names) for tags, names in content.get("features", [])}
         attrs = dict(content.get("attrs", {}))
         return cls(declared, EVERYTHING, seams, attrs, features, content.get("recipe"))
+
+
+def _agreed(first: _Fact | None, second: _Fact | None, mixed: _Fact) -> _Fact | None:
+    """What two sets know, unless they differ in it, as the folds of one split do."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first if first == second else mixed
 
 
 def _plain(tags: Key) -> list[Any]:

@@ -11,7 +11,7 @@ from skds.columns.base import Column
 from skds.columns.checks import weight_column
 from skds.columns.convert import as_column, has_rows, is_sparse
 from skds.columns.kinds import items_of
-from skds.columns.reading import chunks
+from skds.columns.reading import chunks, roots
 from skds.columns.stored import Refused
 from skds.display.grid import Grid, Line
 from skds.display.grouping import facts_of, group_name, grouped
@@ -94,12 +94,16 @@ def _statistics(
     return whole.figures(len(column)), {name: own.figures(len(column)) for name, own in each}
 
 
+def _is_refused(value: Value) -> bool:
+    return any(isinstance(root, Refused) for root in roots(value))
+
+
 def describe(source: Tables, weight: KeyLike) -> "Summary":
     data = source.data
     columns = {
         key: as_column(key, value)
         for key, value in data.items()
-        if has_rows(value) and not isinstance(value, Refused)
+        if has_rows(value) and not _is_refused(value)
     }
     weights = [] if weight is None else selected_keys(data, weight)
     for key in weights:

@@ -13,21 +13,18 @@ from skds.columns.reading import (
     bytes_together,
     chunked_bytes,
     read_together,
-    roots,
     started,
     within_budget,
 )
-from skds.columns.stored import Stored
 from skds.engine.schedule import Job, growing_runs
 from skds.keys import Key
 from skds.randomness import Rng
-from skds.threads import ahead_of_use, on_threads
+from skds.threads import on_threads
 from skds.values import Array
 
 _FIRST_BLOCK_BYTES = 256 << 10
 BLOCK_BYTES = 16 << 20
 _THREADS = 2
-_REMOTE_LEAD = 3  # further blocks whose chunks are fetched, since many lanes need new ones at once
 
 Batch: TypeAlias = dict[Key, Block]
 
@@ -91,12 +88,8 @@ def _from_chunks(columns: Mapping[Key, Column], jobs: Iterator[Job]) -> Iterator
     def bundle(planned: tuple[Job, Reading]) -> Bundle:
         return Bundle(planned[0], dict(zip(columns, planned[1](), strict=True)))
 
-    sources = (
-        root.source for c in columns.values() for root in roots(c) if isinstance(root, Stored)
-    )
-    is_remote = any(source.is_remote for source in sources)
     with started(list(columns.values())) as start:
-        planned = ahead_of_use(((job, start(job.rows)) for job in jobs), _REMOTE_LEAD * is_remote)
+        planned = ((job, start(job.rows)) for job in jobs)
         yield from on_threads(bundle, planned, _THREADS, _THREADS)
 
 

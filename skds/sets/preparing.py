@@ -289,7 +289,7 @@ class Preparing(RowSet):
 
     @property
     def recipe(self) -> "Recipe | None":
-        """The fitted `Recipe` that made this set, if one did. Saved sets keep it.
+        """The fitted `Recipe` that made this set, if just one did. Saved sets keep it.
 
         Examples
         --------

@@ -44,7 +44,8 @@ class TableSource(FileSource):
 
     def contents(self, schema: "pyarrow.Schema", choice: Choice) -> Contents:
         ours, leaves = outline(schema)
-        nothing = schema.empty_table()
+        pa = pyarrow_module()
+        nothing = pa.table([pa.nulls(0, field.type) for field in schema], schema.names)
         columns: list[tuple[Sequence[Hashable], Column]] = [
             ((name,), Progression(len(self), rows.start, rows.step))
             for name, rows in named_ranges(schema)

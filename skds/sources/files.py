@@ -7,6 +7,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any, TypeAlias, TypeVar, cast
 
 from skds.sources.stores import Store, without_secrets
@@ -24,7 +25,9 @@ _handles_lock = threading.Lock()
 
 
 def _stamp(info: Mapping[str, Any]) -> tuple[int, str]:
-    return info["size"], next((str(info[name]) for name in _VERSIONS if info.get(name)), "")
+    version = next((info[name] for name in _VERSIONS if info.get(name)), "")
+    # A listing may give as a number the time that a request for one file gives as a datetime.
+    return info["size"], str(version.timestamp() if isinstance(version, datetime) else version)
 
 
 class _Checks:

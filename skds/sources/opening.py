@@ -50,8 +50,11 @@ class Opening:
         schema, entries = Schema(), dict[Key, Column]()
         for tags, own in _groups(places, EVERYTHING):
             group = self._group(tags, [found for place in own for found in self._found(place)])
-            refuse_existing(entries, group.entries)
-            schema, entries = _merged([schema, group.schema]), entries | group.entries
+            # Lone arrays side by side are one table, whose rows have the origin of the first.
+            origins = ({"file"}, {"entry"}) if self.origin and tags in group.entries else ()
+            added = {k: c for k, c in group.entries.items() if not (k in origins and k in entries)}
+            refuse_existing(entries, added)
+            schema, entries = _merged([schema, group.schema]), entries | added
         if unused := [p for p in self.choice.patterns or () if keyify(p) not in self.choice.used]:
             offered = sorted(self.choice.offered)
             hint = suggestion(map(str, unused), offered)
@@ -110,7 +113,7 @@ class Opening:
 
 
 def _groups(places: Places, tags: Key) -> Iterator[tuple[Key, list[PathLike]]]:
-    if isinstance(places, Mapping):
+    if isinstance(places, Mapping) and places:
         for name, own in places.items():
             yield from _groups(own, tags | keyify(name))
         return

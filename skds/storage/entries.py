@@ -52,7 +52,7 @@ def naming_failures(key: Key, path: Path) -> Iterator[None]:
     except (TypeError, UnicodeError) as error:
         if show(key) in str(error):
             raise
-        raise TypeError(f"Cannot store {show(key)}: {error}.") from error
+        raise TypeError(f"Cannot store {show(key)}: {str(error).rstrip('.')}.") from error
 
 
 def _mapped(path: Path) -> Array:

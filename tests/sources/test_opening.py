@@ -264,3 +264,22 @@ def test_ten_thousand_files_open_under_a_low_limit_on_descriptors():
             print(sum(int(b["row"].sum()) for b in DSS.open(f"row.*.{suffix}").loader(500)))
     """
     assert run_python(code).split() == ["30000", "1800", "1800"]
+
+
+def test_arrow_tensors_keep_their_shape():
+    values = np.arange(12.0).reshape(3, 2, 2)
+    write_parquet("a.parquet", t=pa.FixedShapeTensorArray.from_numpy_ndarray(values), n=[1, 2, 3])
+    assert DSS.open("a.parquet").load() == DSS(t=values, n=[1, 2, 3])
+
+
+def test_series_of_lone_arrays_are_one_table():
+    for i in range(2):
+        np.save(f"x{i}.npy", np.full(2, i))
+        np.save(f"y{i}.npy", np.full(2, -i))
+    data = DSS.open({"x": "x*.npy", "y": "y*.npy"}, origin=True).load()
+    assert data == DSS(x=[0, 0, 1, 1], y=[0, 0, -1, -1], file=[0, 0, 1, 1], entry=[0, 1, 0, 1])
+
+
+def test_any_file_system_of_fsspec_serves():
+    DSS(table(5)).to_npy("memory://set")
+    assert DSS.open("memory://set").load() == DSS(table(5))

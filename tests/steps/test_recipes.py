@@ -219,6 +219,7 @@ def test_a_set_keeps_its_recipes_and_feature_names(format):
         result["valid", "x"][:, 2].mean()
     )
     assert data.recipe is None
+    assert DSS.concatenate(result, first(data), result).recipe is None
 
 
 def test_odd_values_survive_json_and_pickle():

@@ -1,8 +1,9 @@
 """The one answer to which entries of a set share their rows."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 from skds.columns.base import Column
@@ -18,6 +19,7 @@ from skds.keys import (
     keyify,
     listing,
     show,
+    sorted_tags,
     suggestion,
     tags_in,
 )
@@ -283,8 +285,8 @@ class Tables:
         """The groups that hold a column `name`. A field of that name within one is not it."""
         tags = keyify(name)
         found = [key - tags for key in selected_keys(self.data, tags)] if tags in self.data else []
-        lowest = [place for place in found if len(place) == min(map(len, found))]
-        return [place for place in found if not any(other < place for other in lowest)]
+        known = set(found)
+        return [place for place in found if known.isdisjoint(_smaller(place))]
 
     def holding(self, names: Sequence[KeyLike]) -> list[tuple[Key, list[Column]]]:
         """Each group that has all the columns `names`, with those columns."""
@@ -318,13 +320,29 @@ class Tables:
             found.append((table, columns))
         return found
 
+    @cached_property
+    def _index(self) -> TagIndex:
+        return TagIndex(self.data)
+
+    @cached_property
+    def _row_counts(self) -> set[tuple[Key, int | None]]:
+        """Each group that has a column directly within it, with that column's length."""
+        return {(key - {tag}, row_count(value)) for key, value in self.data.items() for tag in key}
+
     def _table_at(self, place: Key, rows: int) -> Table:
         """Of a group, or of the group around it if that has a column of as many rows."""
         part = place & self.parts.tags
-        near = [key for key in selected_keys(self.data, part) if self.parts.of(key) <= place]
-        for key in near:
-            is_outer = len(key - place) == 1 and part <= key and not place <= key
-            if is_outer and row_count(self.data[key]) == rows:
-                place &= key
-        keys = [key for key in near if place <= key]
-        return self._table(place, keys, {key: as_column(key, self.data[key]) for key in keys})
+        outer = (own for own in _smaller(place) if part <= own and (own, rows) in self._row_counts)
+        tags = next(outer, place)
+        within = self._index.having(tags) if tags else self.data
+        keys = [key for key in within if self.parts.of(key) <= tags]
+        return self._table(tags, keys, {key: as_column(key, self.data[key]) for key in keys})
+
+
+def _smaller(tags: Key) -> Iterator[Key]:
+    """The groups around a group, the widest first."""
+    return (
+        frozenset(own)
+        for count in range(len(tags))
+        for own in combinations(sorted_tags(tags), count)
+    )

@@ -43,7 +43,11 @@ class Cut:
         if self.series is not None:
             edges = _series_edges(*table.column(self.series))
         if self.time is not None and table.rows:
-            edges = np.union1d(edges, jumps(times_in(*table.column(self.time)), self.step))
+            times = times_in(*table.column(self.time))
+            falls = np.setdiff1d(1 + np.flatnonzero(times[1:] < times[:-1]), edges)
+            if len(falls) > 1 + table.rows // 4:
+                warn(f"The rows of {table.title} are not in order of time. sort() them first.")
+            edges = np.union1d(edges, jumps(times, self.step))
         return edges
 
 
@@ -59,8 +63,6 @@ def windows(source: Tables, over: Keys, cut: Cut) -> dict[Key, Column]:
             warn_of_seams(
                 source.schema, table, cut.edges(table) if earlier else edges, bool(earlier)
             )
-        elif len(edges) > 2 + whole.rows // 3:
-            warn(f"Most rows of {table.title} do not follow in time. Sort them, or raise step=.")
     return result
 
 

@@ -185,7 +185,8 @@ class Feeding(RowSet):
         batch_size : int
         rng : int, Generator, RandomState or None
         x, y, w : key, list of keys, or mapping from the model's names to keys
-            A leaf gives a tensor and a group a dict. A lone target or weight comes bare.
+            An entry gives a tensor, and a group a dict. A group or list of targets or weights
+            that has just one entry gives that tensor.
         repeat : bool
             Go on from epoch to epoch without end.
         model : keras.Model, optional

@@ -18,16 +18,16 @@ T = TypeVar("T")
 
 _PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0)
 _PATIENCE_SECONDS = 8  # a failure that took longer has been retried by the client library
-_LOGIN = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(://[^?\s]*)\?[^\s'\"]*")
+# Elsewhere than on the web, a name before an @ may be that of a container.
+_LOGIN = re.compile(r"(https?://)[^/\s]*@|(://)[^/\s]*:[^/\s]*@")
+_QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
 _SHORTEST_SECRET = 4
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|credential|header|connection", re.I)
 
 
 def without_secrets(url: str) -> str:
     """Without any login, and without the query in which a signed link has its signature."""
-    url = _LOGIN.sub("", url)
-    return _QUERY.sub(r"\1", url) if re.search("https?://", url) else url
+    return _QUERY.sub(r"\1", _LOGIN.sub(r"\1\2", url))
 
 
 def local_path(place: PathLike) -> PathLike | None:

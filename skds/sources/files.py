@@ -166,7 +166,8 @@ class File:
         except Exception as error:
             if isinstance(error, OSError) and str(self) in str(error):
                 raise
-            self.check()
+            if not self.is_folder:
+                self.check()
             raise StorageError(f"Cannot read {self}: {error}") from error
 
 

@@ -279,7 +279,8 @@ def test_the_keras_model_gives_the_same_numbers():
         {n: tf.constant(v) for n, v in raw_for_keras(data["valid"]).items()}
     )
     for name in OUTPUTS:
-        close(found[name], recipe(data)["valid", name], rtol=1e-6, atol=1e-6, strict=True)
+        close(found[name], recipe(data)["valid", name], rtol=1e-6, atol=1e-6)
+        assert found[name].numpy().dtype == recipe(data)["valid", name].dtype
     with pytest.raises(KeyError, match="makes no {'age'}"):
         recipe.keras_model(["age"])
 

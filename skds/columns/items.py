@@ -67,7 +67,7 @@ def stacked(items: Sequence[Block]) -> Array | None:
         return np.array(items) if _fits_one_width(items) else None
     try:
         array = np.array(items)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         return None
     if array.dtype.hasobject:
         return array if array.dtype != OBJECT else None

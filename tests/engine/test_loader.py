@@ -283,4 +283,4 @@ def test_the_padding_between_fields_does_not_hinder_resuming():
 
 def test_the_options_are_typed_defaulted_and_documented_alike():
     assert ["batch_size", "rng", *LoaderOptions.__annotations__] == Options.names()
-    assert re.findall(r"^ +(\w+) : ", DSS.loader.__doc__, re.MULTILINE) == Options.names()
+    assert re.findall(r"^ *(\w+) : ", DSS.loader.__doc__, re.MULTILINE) == Options.names()

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import threading
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ _SUFFIX = ".skds-range"
 _TALLY_BYTES = 8
 _CHECK_BYTES = 4
 _LEFT_AFTER_CLEARING = 0.8
+_POLL_SECONDS = 0.002
+
+_writing = threading.Lock()  # a file's lock is polled, so only one thread should wait for it
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ class RangeCache:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         tally = self.folder / ".skds-tally"
-        with FileLock(self.folder / ".skds-lock"):
+        with _writing, FileLock(self.folder / ".skds-lock").acquire(poll_interval=_POLL_SECONDS):
             counted = tally.read_bytes() if tally.exists() else b""
             used = int.from_bytes(counted) if counted else room
             if used + size > room:

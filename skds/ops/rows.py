@@ -1,7 +1,8 @@
 """Splits, folds and shuffles of whole sets, as views."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -94,11 +95,12 @@ def folds(
 def _in_turn(assigned: list[Array], k: int, held: list[Hashable], number: int) -> _Rows:
     """The last of the `held` parts gets share `number`, and any other the next one."""
     shares = {name: (number + len(held) - 1 - i) % k for i, name in enumerate(held)}
-    return [
-        {"train": np.flatnonzero(~np.isin(parts, list(shares.values())))}
-        | {name: np.flatnonzero(parts == share) for name, share in shares.items()}
-        for parts in assigned
-    ]
+    found: _Rows = []
+    for parts in assigned:
+        masks = {name: parts == share for name, share in shares.items()}
+        masks = {"train": ~reduce(or_, masks.values()), **masks}
+        found.append({name: np.flatnonzero(mask) for name, mask in masks.items()})
+    return found
 
 
 def _walking(periods: Periods, held: list[Hashable], number: int) -> _Rows:

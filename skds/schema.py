@@ -4,11 +4,12 @@ import copy
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, NamedTuple, Self, TypeVar
 
 from skds.arguments import Json
 from skds.caution import warn
-from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, renamed, sorted_tags
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, renamed, show, sorted_tags
 from skds.skdict import Entries, SKDict, Value
 from skds.values import same_value
 
@@ -130,6 +131,20 @@ class Schema:
         return cls(declared, EVERYTHING, seams, attrs, features, content.get("recipe"))
 
 
+def joined_schema(schemas: Mapping[str, Schema]) -> Schema:
+    """Of named sets that are joined end to end, and so must have stacked their features alike."""
+    firsts: dict[Key, str] = {}
+    for name, schema in schemas.items():
+        for tags, names in schema.features.items():
+            first = firsts.setdefault(tags, name) if names else name
+            if names != (expected := schemas[first].features[tags]):
+                warn(
+                    f"{show(tags)} was stacked of {listing(expected)} in {first}, but of "
+                    f"{listing(names)} in {name}. Its columns are joined by position."
+                )
+    return reduce(Schema.merged, schemas.values(), Schema())
+
+
 def _agreed(first: _Fact | None, second: _Fact | None, mixed: _Fact) -> _Fact | None:
     """What two sets know, unless they differ in it, as the folds of one split do."""
     if first is None or second is None:
@@ -195,6 +210,12 @@ class Described(SKDict):
     def _inherit(self, source: SKDict, under: Key) -> None:
         if isinstance(source, Described) and source._schema is not None:
             self._schema = schema_of(self).merged(schema_of(source), under)
+
+    def _overwriting(self, key: Key) -> None:
+        """A new value may hold other features in the same places."""
+        if self._schema is not None and self._schema.features:
+            kept = {tags: own for tags, own in self._schema.features.items() if not tags <= key}
+            self._schema = replace(self._schema, features=kept)
 
     def _with(self, schema: Schema, entries: Entries) -> Self:
         """A set like this one, with other entries and another schema."""

@@ -80,6 +80,9 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
     def _inherit(self, source: "SKDict", under: Key) -> None:
         """Take over what a dictionary that is merged in knows about its entries."""
 
+    def _overwriting(self, key: Key) -> None:
+        """Forget what was known about an entry that is about to be replaced."""
+
     def _stored(self, key: Key, value: Value) -> Value:
         """The form in which this class keeps a value."""
         return value
@@ -107,6 +110,8 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
             for subkey, subvalue in list(value.items()):
                 self[key | keys.keyify(subkey)] = subvalue
         elif key:
+            if dict.get(self, key, value) is not value:
+                self._overwriting(key)
             super().__setitem__(key, self._stored(key, value))
             if index := getattr(self, "_index", None):
                 index.add(key)

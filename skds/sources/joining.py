@@ -12,15 +12,18 @@ from skds.columns.lazy import Computed, Joined, Progression
 from skds.columns.ragged import as_ragged, ragged_of
 from skds.columns.stored import Refused, Stored
 from skds.keys import Key, listing, show
-from skds.values import Array, DType, always_holds, common_types, converted, no_common_type
+from skds.values import (
+    Array,
+    always_holds,
+    common_types,
+    converted,
+    may_be_text,
+    no_common_type,
+)
 
 
 def _is_blank(column: Column) -> bool:
     return isinstance(column, Stored) and column.source.is_blank(column.name)
-
-
-def _is_text(dtype: DType) -> bool:
-    return dtype.kind in "OSTU"
 
 
 def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
@@ -37,7 +40,7 @@ def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
     filled = [(name, _as_gaps(c, like) if _is_blank(c) else c) for name, c in pieces]
     dtypes = {c.dtype: name for name, c in filled if not (_is_blank(c) and is_ragged(c))}
     common = common_types(dtypes or [like.dtype])
-    if not common or len(set(map(_is_text, dtypes))) > 1:
+    if not common or len(set(map(may_be_text, dtypes))) > 1:
         raise no_common_type(key, {name: dtype for dtype, name in dtypes.items()})
     dtype, parts = common[0], []
     for name, column in filled:

@@ -12,7 +12,7 @@ from skds.columns.lazy import Progression
 from skds.keys import EVERYTHING, ByKey, Key, keyify, listing, show, suggestion
 from skds.ops.tables import Parts, refuse_existing, row_count
 from skds.progress import progress
-from skds.schema import Schema
+from skds.schema import Schema, joined_schema
 from skds.sources.base import Choice, Contents
 from skds.sources.cache import DEFAULT_BYTES, RangeCache
 from skds.sources.finding import FORMATS, Found, find, split_inner
@@ -54,7 +54,8 @@ class Opening:
             origins = ({"file"}, {"entry"}) if self.origin and tags in group.entries else ()
             added = {k: c for k, c in group.entries.items() if not (k in origins and k in entries)}
             refuse_existing(entries, added)
-            schema, entries = _merged([schema, group.schema]), entries | added
+            earlier, later = _with_shared_attrs([schema, group.schema])
+            schema, entries = earlier.merged(later), entries | added
         if unused := [p for p in self.choice.patterns or () if keyify(p) not in self.choice.used]:
             offered = sorted(self.choice.offered)
             hint = suggestion(map(str, unused), offered)
@@ -100,7 +101,10 @@ class Opening:
                 schemas.append(schema)
                 tables.append((str(file), entries))
                 advance(1)
-        return Contents(_merged(schemas), _joined(tables))
+        named = {
+            name: own for (name, _), own in zip(tables, _with_shared_attrs(schemas), strict=True)
+        }
+        return Contents(joined_schema(named), _joined(tables))
 
     def _origins(self, own: Mapping[Key, Column], schema: Schema, tags: Key) -> dict[Key, Column]:
         sizes = {key: len(column) for key, column in own.items() if row_count(column) is not None}
@@ -128,19 +132,11 @@ def _groups(places: Places, tags: Key) -> Iterator[tuple[Key, list[PathLike]]]:
     yield tags, listed
 
 
-def _merged(schemas: Sequence[Schema]) -> Schema:
+def _with_shared_attrs(schemas: Sequence[Schema]) -> list[Schema]:
     """Attributes in which files differ, such as when each was written, belong to none."""
     attrs = {name: value for schema in schemas for name, value in schema.attrs.items()}
     shared = {n: v for n, v in attrs.items() if all(s.attrs.get(n, v) == v for s in schemas)}
-    recipes = [schema.recipe for schema in schemas if schema.recipe]
-    return Schema(
-        EVERYTHING.union(*(schema.declared for schema in schemas)),
-        EVERYTHING.union(*(schema.former for schema in schemas)),
-        {part: seams for schema in schemas for part, seams in schema.seams.items()},
-        shared,
-        {tags: names for schema in schemas for tags, names in schema.features.items()},
-        recipes[0] if recipes and all(recipe == recipes[0] for recipe in recipes) else None,
-    )
+    return [replace(schema, attrs=shared) for schema in schemas]
 
 
 def _joined(tables: list[tuple[str, dict[Key, Column]]]) -> dict[Key, Column]:

@@ -172,6 +172,14 @@ def test_features_are_known_by_name_once_stacked():
     assert [ax.get_xlabel() for ax in data.plot_features(by="y").flat] == ["pt", "eta"]
 
 
+def test_an_assigned_matrix_does_not_keep_the_old_names():
+    data = DSS(pt=[1.0, 3.0], eta=[0.0, 0.5]).stack(["pt", "eta"])
+    swapped = data.copy()
+    swapped["x"] = data["x"][:, ::-1]
+    assert list(swapped.describe().to_pandas().index) == ["x"]
+    assert list(data.describe().to_pandas().index) == ["x", "x[pt]", "x[eta]"]
+
+
 def test_backgrounds_are_stacked_and_the_chosen_group_is_divided_by_them():
     data = DSS(
         a=dict(v=[0, 1], w=[1.0, 2.0]), b=dict(v=[0, 1], w=[3.0, 2.0]), real=dict(v=[0, 0, 1])

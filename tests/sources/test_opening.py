@@ -283,3 +283,16 @@ def test_series_of_lone_arrays_are_one_table():
 def test_any_file_system_of_fsspec_serves():
     DSS(table(5)).to_npy("memory://set")
     assert DSS.open("memory://set").load() == DSS(table(5))
+
+
+def test_matrices_that_were_stacked_in_other_orders_are_joined_with_a_warning():
+    raw = DSS(pt=[1.0, 3.0], eta=[0.0, 0.5])
+    first, second = raw.stack(["pt", "eta"]), raw.stack(["eta", "pt"])
+    first.to_parquet("a.parquet")
+    second.to_parquet("b.parquet")
+    with pytest.warns(SkdsWarning, match=r"pt, eta in .*a.parquet, but of eta, pt in .*b.parquet"):
+        opened = DSS.open("*.parquet")
+    assert list(opened.describe().to_pandas().index) == ["x"]
+    with pytest.warns(SkdsWarning, match="eta, pt in argument 1"):
+        DSS.concatenate(first, second)
+    assert DSS.open(["a.parquet", "a.parquet"]).describe()["eta"]["max"] == 0.5

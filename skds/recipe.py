@@ -331,9 +331,9 @@ class Recipe:
             raise StorageError(f"Cannot load the recipe {path}: {error}.") from error
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Recipe) and stored.to_json(self._plan) == stored.to_json(
-            other._plan
-        )
+        if not isinstance(other, Recipe):
+            return NotImplemented
+        return stored.to_json(self._plan) == stored.to_json(other._plan)
 
     def __repr__(self) -> str:
         return steps_grid(self._plan).text()

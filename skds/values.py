@@ -35,6 +35,11 @@ def is_real(dtype: DType) -> bool:
     return plain_type(dtype).kind in "biuf"
 
 
+def may_be_text(dtype: DType) -> bool:
+    """Whether this is a type of text, or of objects, which only their values tell from text."""
+    return dtype.kind in "OSTU"
+
+
 def plain_type(dtype: DType) -> DType:
     """A type of numpy's own that holds every value of this one."""
     if not is_extension(dtype):
@@ -113,6 +118,13 @@ def converted(what: str, values: Array, dtype: DType) -> Array:
             "or convert it yourself with astype()."
         )
     return _cast(values, dtype)
+
+
+def in_table_unit(what: str, times: Array) -> Array:
+    """Times in one of the four units that pandas and Arrow have."""
+    unit = np.datetime_data(times.dtype)[0]
+    own = unit if unit in ("ms", "us", "ns") else "ns" if unit in ("ps", "fs", "as") else "s"
+    return converted(what, times, np.dtype(f"{times.dtype.kind}8[{own}]"))
 
 
 def rounded(what: str, values: Array, dtype: DType) -> Array:

@@ -10,7 +10,14 @@ from skds.caution import warn
 from skds.columns.base import Block, offsets_of, read
 from skds.columns.items import from_objects, with_gaps
 from skds.columns.ragged import Ragged, ragged_of
-from skds.values import Array, converted, is_missing, object_array, plain_type
+from skds.values import (
+    Array,
+    in_table_unit,
+    is_missing,
+    may_be_text,
+    object_array,
+    plain_type,
+)
 
 if TYPE_CHECKING:
     import pyarrow
@@ -155,14 +162,12 @@ def to_arrow(block: Block, is_bytes: bool) -> "pyarrow.Array":
     if block.ndim > 1:
         items = block.reshape(len(block) * block.shape[1], *block.shape[2:])
         return pa.FixedSizeListArray.from_arrays(to_arrow(items, is_bytes), block.shape[1])
-    if block.dtype.kind in "OSTU":
+    if may_be_text(block.dtype):
         texts = block.astype(object)
         texts[is_missing(texts)] = None
         if not all(isinstance(text, (bytes if is_bytes else str) | None) for text in texts):
             raise TypeError("its objects are not all text, or all bytes")
         return pa.array(texts, pa.large_binary() if is_bytes else pa.large_string())
     if block.dtype.kind in "mM" and block.dtype != "M8[D]":
-        unit = np.datetime_data(block.dtype)[0]
-        own = unit if unit in ("ms", "us", "ns") else "ns" if unit in ("ps", "fs", "as") else "s"
-        block = converted("it", block, np.dtype(f"{block.dtype.kind}8[{own}]"))
+        block = in_table_unit("it", block)
     return pa.array(block.astype(plain_type(block.dtype).newbyteorder("="), copy=False))

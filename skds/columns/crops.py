@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from skds.columns.base import Block, Column, Rows, numbers_of, offsets_of, read, row_bytes
+from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes
 from skds.columns.buffers import aligned_empty
 from skds.columns.lazy import Joined, Selected
 from skds.columns.reading import LazyColumn, Plan, Shared, chunked_bytes
@@ -29,7 +29,7 @@ class Crops(LazyColumn):
     """The crops of each row on a grid. Where the source allows, no more than they is read."""
 
     def __init__(self, source: Column, size: Sequence[int], stride: Sequence[int]) -> None:
-        self._size, self._stride = tuple(size), np.array(stride)
+        self._stride = np.array(stride)
         sides = zip(source.shape[1:], size, stride, strict=False)
         self._grid = tuple((side - own) // step + 1 for side, own, step in sides)
         self._repeats, self._is_direct = math.prod(self._grid), _can_crop(source)
@@ -70,11 +70,9 @@ def _cropped(like: Array, corners: Array, rows: Array, column: Column) -> Array:
 
 def _fill(out: Array, places: Array, corners: Array, rows: Array, column: Column) -> None:
     if isinstance(column, Selected):
-        index = column.index
-        own = index.start + rows * index.step if isinstance(index, range) else index[rows]
-        _fill(out, places, corners, own, column.source)
+        _fill(out, places, corners, column.in_source(rows), column.source)
     elif isinstance(column, Joined):
-        offsets = offsets_of([len(part) for part in column._sources])
+        offsets = column._offsets
         owners = np.searchsorted(offsets, rows, side="right") - 1
         for i in np.unique(owners).tolist():
             own = owners == i

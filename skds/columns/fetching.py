@@ -53,7 +53,9 @@ def fetches_of(
     source: "Source", names: Names, chunks: Iterable[tuple[int, int]], known: Mapping[int, Fetch]
 ) -> dict[int, Fetch]:
     """The fetch of each of the sorted chunks, by its first row. Small neighbours share one."""
-    found, latest, width = {}, None, sum(map(source.row_bytes, names))
+    found = {}
+    latest = None
+    width = sum(map(source.row_bytes, names))
     for start, stop in chunks:
         if start in known:
             found[start] = known[start]

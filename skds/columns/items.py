@@ -21,6 +21,7 @@ from skds.values import (
     is_missing,
     is_real,
     is_wasteful,
+    may_be_text,
     object_array,
     plain_type,
     rounded,
@@ -178,7 +179,7 @@ def from_awkward_items(array: "awkward.Array") -> Array:
 
 def filled_with(fill: object, shape: tuple[int, ...], dtype: DType) -> Array:
     """An array of `fill`, of `dtype` or, for longer text, of a wider one."""
-    if dtype.kind in "OSTU":
+    if may_be_text(dtype):
         text = fill if fill is None or isinstance(fill, str | bytes) else str(fill)
         text = text.encode() if dtype.kind == "S" and isinstance(text, str) else text
         value = from_objects([text])

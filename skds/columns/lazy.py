@@ -68,6 +68,9 @@ class Selected(LazyColumn):
     def _plan(self, rows: Rows, shared: Shared) -> Plan:
         return Plan([(self.source, _picked_once(self.index, rows, shared))], _as_it_is)
 
+    def in_source(self, rows: Array) -> Array:
+        return np.asarray(_compose(self.index, rows))
+
 
 def select(columns: Mapping[Key, Column], rows: Rows) -> dict[Key, Column]:
     """Views of the same `rows` of each column. Columns that shared an index still do."""

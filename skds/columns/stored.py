@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import Protocol
+from typing import Protocol, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -42,7 +42,7 @@ class Stored(LazyColumn):
 
         # All plans are made before any is carried out, so the first to read reads for all.
         request, name = shared.once(("source", id(self.source)), rows, begin), self.name
-        request.names.append(name)
+        request.names[name] = None
         return Plan([], lambda: request.block(name))
 
 
@@ -51,7 +51,9 @@ class _Request:
 
     def __init__(self, source: Source, rows: Rows) -> None:
         self._source, self._rows = source, rows
-        self.names: list[Hashable] = []
+        is_run = isinstance(rows, slice) and rows.step in (None, 1)
+        self._run = range(len(source))[cast(slice, rows)] if is_run else None
+        self.names: dict[Hashable, None] = {}  # in order, and each once
         self._pieces: list[tuple[Fetch, Rows]] | None = None
         self._places: Array | None = None
         self._blocks: dict[Hashable, Block] | None = None
@@ -65,7 +67,7 @@ class _Request:
         cuts = np.searchsorted(numbers, borders)
         touched = np.flatnonzero(np.diff(cuts))
         chunks = zip(borders[touched].tolist(), borders[touched + 1].tolist(), strict=True)
-        names = tuple(dict.fromkeys(self.names))
+        names = tuple(self.names)
         found = (
             holder.fetches(source, names, chunks)
             if holder
@@ -77,13 +79,13 @@ class _Request:
             self._pieces.append((fetch, self._within(numbers[first:last], fetch.start)))
 
     def _within(self, numbers: Array, first: int) -> Rows:
-        if isinstance(self._rows, slice) and self._rows.step in (None, 1):
+        if self._run is not None:
             return slice(int(numbers[0]) - first, int(numbers[-1]) + 1 - first)
         return numbers - first
 
     def block(self, name: Hashable) -> Block:
         if self._blocks is None:
-            names = list(dict.fromkeys(self.names))
+            names = list(self.names)
             blocks = (
                 self._unchunked(names) if self._source.borders is None else self._chunked(names)
             )
@@ -93,8 +95,8 @@ class _Request:
         return self._blocks[name]
 
     def _unchunked(self, names: list[Hashable]) -> list[Block]:
-        if isinstance(self._rows, slice) and self._rows.step in (None, 1):
-            return self._source.read(names, *self._rows.indices(len(self._source))[:2])
+        if self._run is not None:
+            return self._source.read(names, self._run.start, self._run.stop)
         return self._source.take(names, numbers_of(self._rows, len(self._source)))
 
     def _chunked(self, names: list[Hashable]) -> list[Block]:

@@ -106,12 +106,8 @@ def _slice(data: DSS, start: int | None = None, stop: int | None = None, step: i
 
 @register("step", "repeat")
 def _repeat(data: DSS, times: int) -> DSS:
-    return data.take(
-        np.tile(
-            np.arange(data.blen),
-            whole_number("times", times, 1, _MOST_REPEATED // max(1, data.blen)),
-        )
-    )
+    times = whole_number("times", times, 1, _MOST_REPEATED // max(1, data.blen))
+    return data.take(np.tile(np.arange(data.blen), times))
 
 
 @register("load", "npy")

@@ -116,7 +116,10 @@ def draw_stack(
     """The `stacked` groups on top of each other, `ratio` as points, and any others as lines."""
     layers = {name_of(keyify(name)): _summed(found, name) for name in stacked}
     points = None if ratio is None else _summed(found, ratio)
-    ax, edges, handles, total = axes_for(ax), found.edges, {}, np.zeros((2, len(found.edges) - 1))
+    ax = axes_for(ax)
+    edges = found.edges
+    handles = {}
+    total = np.zeros((2, len(found.edges) - 1))
     for name, sums in layers.items():
         handles[name] = ax.stairs(total[0] + sums[0], edges, baseline=total[0], fill=True)
         total = total + sums
@@ -131,10 +134,8 @@ def draw_stack(
         name, middles = name_of(keyify(ratio)), (edges[:-1] + edges[1:]) / 2
         style = {"fmt": "o", "color": "black", "markersize": 3, "elinewidth": 0.8}
         handles[name] = ax.errorbar(middles, points[0], np.sqrt(points[1]), **style)
-        lower, expected = (
-            panel(ax, "bottom", 0.3, sharex=ax),
-            np.where(total[0] > 0, total[0], np.nan),
-        )
+        lower = panel(ax, "bottom", 0.3, sharex=ax)
+        expected = np.where(total[0] > 0, total[0], np.nan)
         spread = np.nan_to_num(error / expected)
         lower.stairs(1 + spread, edges, baseline=1 - spread, **hatched)
         lower.errorbar(middles, points[0] / expected, np.sqrt(points[1]) / expected, **style)

@@ -97,10 +97,8 @@ class Feature:
     def _chosen(self, key: Key, values: Array, weights: Array) -> tuple[Array, Array]:
         flat = values.reshape(len(values), math.prod(values.shape[1:]))
         if self.is_last_axis and values.ndim > 2:
-            flat, weights = (
-                flat.reshape(-1, values.shape[-1]),
-                weights.repeat(math.prod(values.shape[1:-1])),
-            )
+            flat = flat.reshape(-1, values.shape[-1])
+            weights = weights.repeat(math.prod(values.shape[1:-1]))
         width = flat.shape[1]
         if (self.column is None and width != 1) or not -width <= (self.column or 0) < width:
             raise ValueError(f"{show(key)} has {width} features: choose one with column=.")
@@ -161,7 +159,10 @@ class Histograms(NamedTuple):
 
 def _edges_for(pieces: Iterator[Array], bins: int) -> Array:
     """Bins over all values but far outliers; for whole numbers, equally many in each."""
-    sample, stride, ends, is_whole = np.zeros(0), 1, [], True
+    sample = np.zeros(0)
+    stride = 1
+    ends = []
+    is_whole = True
     for values in filter(len, pieces):
         ends += [values.min(), values.max()]
         is_whole = is_whole and bool((values == np.floor(values)).all())

@@ -37,7 +37,9 @@ class _Numbers:
     """The figures of some real values, gathered in chunks."""
 
     def __init__(self, is_weight: bool = False) -> None:
-        self._is_weight, self._moments, self._sums = is_weight, Moments(), np.zeros(3)
+        self._is_weight = is_weight
+        self._moments = Moments()
+        self._sums = np.zeros(3)
         self._ends: list[float] = []
         self._nan = self._infinite = 0
 

@@ -22,7 +22,7 @@ from skds.keys import ByKey, Key, keyify, show
 from skds.ops.features import mask_name, uneven
 from skds.ops.tables import refuse_existing
 from skds.skdict import SKDict, selected_keys
-from skds.values import Array, DType, is_float, rounded
+from skds.values import Array, DType, is_float, may_be_text, rounded
 
 
 class Unstacked(list[Block]):
@@ -123,7 +123,7 @@ class Collation:
             rows = values if type(values) is Ragged else read(uneven(key, values))
             longest = int(rows.lengths.max(initial=1))
             width = next((w for w in widths if w >= longest), widths[-1]) if widths else longest
-            fill = "" if rows.dtype.kind in "OSTU" else 0
+            fill = "" if may_be_text(rows.dtype) else 0
             batch = batch | {key: rows.padded(width, fill), mask_name(key): rows.mask(width)}
         if self.floats is None:
             return batch

@@ -66,7 +66,9 @@ class Cursor:
     def load(self, state: Mapping[str, Value]) -> None:
         position = restored(self.feed, state)
         self._take_over()
-        self._at, self._is_resuming, self._is_between_passes = position, True, False
+        self._at = position
+        self._is_resuming = True
+        self._is_between_passes = False
 
     def _take_over(self) -> object:
         self._recall()

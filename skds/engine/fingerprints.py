@@ -18,7 +18,7 @@ from skds.columns.kinds import map_items
 from skds.columns.reading import chunked_bytes, chunks, roots
 from skds.columns.stored import Stored
 from skds.keys import Key, key_order, show
-from skds.values import Array
+from skds.values import Array, may_be_text
 
 _SAMPLED_RUNS = 64
 _SAMPLED_RUN_BYTES = 64 << 10
@@ -105,7 +105,7 @@ class _Describer(pickle.Pickler):
 
 def _file_stamps(values: Block) -> list[tuple[int, int]]:
     stamps = []
-    if isinstance(values, np.ndarray) and values.dtype.kind in "OSTU":
+    if isinstance(values, np.ndarray) and may_be_text(values.dtype):
         for value in values.ravel().tolist():
             if isinstance(value, str | bytes | os.PathLike):
                 with suppress(OSError, ValueError):

@@ -37,7 +37,9 @@ def _end_with(parent: int) -> None:
 
 def serve(parent: int, *handles: int) -> None:
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
-    channel, pickled, work = Channel.inherited(list(handles)), b"", None
+    channel = Channel.inherited(list(handles))
+    pickled = b""
+    work = None
     with suppress(ConnectionError, EOFError):
         while True:
             slot, (newer, task) = channel.receive()

@@ -102,11 +102,9 @@ def _impute(step: Impute, columns: _Columns) -> _Columns:
 
 @_built.register
 def _encode(step: Encode, columns: _Columns) -> _Columns:
-    column, classes, is_strict = (
-        columns[step.name],
-        np.asarray(step.classes),
-        step.unknown == "error",
-    )
+    column = columns[step.name]
+    classes = np.asarray(step.classes)
+    is_strict = step.unknown == "error"
     codes = _looked_up(step.name, column, classes, is_strict)
     if is_strict:  # where no layer could raise an error
         codes = keras().ops.where(keras().ops.equal(codes, len(classes)), np.int32(-1), codes)
@@ -138,7 +136,9 @@ def _widened(tensor: "KerasTensor", ndim: int, axis: int) -> "KerasTensor":
 @_built.register
 def _standardize(step: Standardize, columns: _Columns) -> _Columns:
     ops, column = keras().ops, columns[step.name]
-    values, center, scale = _wide(column.tensor), _constant(step.center), _constant(step.scale)
+    values = _wide(column.tensor)
+    center = _constant(step.center)
+    scale = _constant(step.scale)
     if step.by is not None:
         places = _looked_up(step.by, columns[step.by], np.asarray(step.series), is_strict=True)
         padded = (np.concatenate([own, np.full_like(own[:1], np.nan)]) for own in (center, scale))
@@ -168,7 +168,9 @@ def _stack(step: Stack, columns: _Columns) -> _Columns:
 
 @_built.register
 def _pad(step: Pad, columns: _Columns) -> _Columns:
-    ops, column, length = keras().ops, columns[step.name], step.length or 1
+    ops = keras().ops
+    column = columns[step.name]
+    length = step.length or 1
     if column.dtype == "string":
         raise TypeError(f"Keras cannot pad the text {show(step.name)}. Encode it first.")
     values, ndim = _wide(column.tensor), len(column.tensor.shape)

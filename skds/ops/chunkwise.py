@@ -36,10 +36,8 @@ def tables_to_map(source: Tables, over: Keys) -> list[Table]:
 def mapped_chunks(
     table: Table, func: Callable[[Value], Value], chunk_class: "type[DSS]"
 ) -> Iterator[dict[Key, Value]]:
-    names, columns = (
-        [key - table.tags or key for key in table.columns],
-        list(table.columns.values()),
-    )
+    names = [key - table.tags or key for key in table.columns]
+    columns = list(table.columns.values())
     with progress("Mapping", table.rows) as advance:
         runs = list(chunk_slices(*columns)) or [slice(0, 0)]
         # Row numbers give copies, which func may change in place.

@@ -128,9 +128,8 @@ def _sortable(key: Key, column: Column) -> Array:
 def sorted_rows(source: Tables, names: Sequence[KeyLike], descending: bool) -> dict[Key, Value]:
     result = dict(source.data.items())
     for table, columns in source.around(names):
-        keys = [_sortable(keyify(n), column) for n, column in zip(names, columns, strict=True)][
-            ::-1
-        ]
+        keys = [_sortable(keyify(n), column) for n, column in zip(names, columns, strict=True)]
+        keys.reverse()  # as lexsort goes by the last one first
         if descending:  # reversed twice, so that equal rows keep their order
             order = table.rows - 1 - np.lexsort([values[::-1] for values in keys])[::-1]
         else:

@@ -53,19 +53,19 @@ def _words(key: Key, values: Array) -> Array:
     return np.array(words, np.uint64).reshape(values.shape)
 
 
+def _summed_by_row(hashes: Array, offsets: Array) -> Array:
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes)])
+    return _mix(np.diff(sums[offsets]))
+
+
 def _hash_block(key: Key, block: Block) -> Array:
     if isinstance(block, SparseRows):
-        values = read(block.values)
-        items = _mix(_words(key, values) ^ _mix(read(block.indices).astype(np.uint64))) * (
-            values != 0
-        )
-        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(items)])
-        return _mix(np.diff(sums[block.offsets]))
+        values, places = read(block.values), read(block.indices).astype(np.uint64)
+        items = _mix(_words(key, values) ^ _mix(places))
+        return _summed_by_row(items * (values != 0), block.offsets)  # a stored zero is no value
     if isinstance(block, Ragged):
         places = spans(np.zeros(len(block), np.int64), block.lengths).astype(np.uint64)
-        items = _mix(_hash_block(key, block.values) ^ _mix(places))
-        sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(items)])
-        return _mix(np.diff(sums[block.offsets]))
+        return _summed_by_row(_mix(_hash_block(key, block.values) ^ _mix(places)), block.offsets)
     words = _words(key, block).reshape(len(block), block[:1].size)
     places = _mix(np.arange(words.shape[1], dtype=np.uint64))
     return _mix(words ^ places).sum(axis=1, dtype=np.uint64)

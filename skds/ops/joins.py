@@ -14,6 +14,7 @@ from skds.keys import ByKey, Key, KeyLike, Keys, keyify, listing, name_of, share
 from skds.ops.tables import Parts, Tables, disjoint_groups, refuse_existing, row_count
 from skds.schema import Schema
 from skds.skdict import Entries, SKDict, Value, is_leaf, selected_keys, subkeys
+from skds.values import may_be_text
 
 _Sizes = tuple[int | None, ...]
 _Pieces = Mapping[Key, Mapping[str, Value]]
@@ -22,7 +23,7 @@ _Pieces = Mapping[Key, Mapping[str, Value]]
 def classes_in(groups: Sequence[KeyLike | ByKey[Keys]]) -> list[tuple[KeyLike, list[KeyLike]]]:
     """Each class with its groups. In a mapping, a list is several groups and a tuple is one."""
     if not any(isinstance(group, Mapping) for group in groups):
-        return [(group, [group]) for group in groups if not isinstance(group, Mapping)]
+        return [(group, [group]) for group in groups]
     if len(groups) > 1:
         raise TypeError("Give fuse either groups or one mapping from classes to their groups.")
     mapping = cast(ByKey[Value], groups[0])
@@ -118,7 +119,7 @@ def _lacks_only_tables(
     columns: dict[Key, set[tuple[Key, object, object]]] = {table: set() for table in tables}
     for sub, value in examples.items():
         table, column = max((t for t in tables if t <= sub), key=len), as_column(sub, value)
-        columns[table].add((sub - table, column.ndim, column.dtype.kind in "OSTU"))
+        columns[table].add((sub - table, column.ndim, may_be_text(column.dtype)))
     first = next(iter(columns.values()))
     return all(own == first and all(key for key, _, _ in own) for own in columns.values())
 

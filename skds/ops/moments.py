@@ -62,11 +62,11 @@ class Moments:
             if not np.isfinite(origin).all():
                 return False
             centred -= origin
-            self._first, self._second = (
-                centred.sum(axis=0),
-                np.einsum("i...,i...", centred, centred),
-            )
-        self._origin, self.weight, self._rows = origin, np.array(float(len(values))), len(values)
+            self._first = centred.sum(axis=0)
+            self._second = np.einsum("i...,i...", centred, centred)
+        self._origin = origin
+        self.weight = np.array(float(len(values)))
+        self._rows = len(values)
         return True
 
     def merge(self, other: "Moments") -> None:

@@ -131,7 +131,9 @@ class Parts:
     """
 
     def __init__(self, sizes: Mapping[Key, object], schema: Schema) -> None:
-        self._sizes, self._declared, self._names = sizes, schema.declared, schema.part_names
+        self._sizes = sizes
+        self._declared = schema.declared
+        self._names = schema.part_names
         self._clashes: list[Key] = []
         self._of = {key: self._found(key) for key in sizes}
 
@@ -297,8 +299,10 @@ class Tables:
         found = {}
         for name in names:
             for place in self.places(name):
+                if place in found:
+                    continue
                 keys = [self.beside(place | keyify(name), name, other) for other in names]
-                if place not in found and None not in keys:
+                if None not in keys:
                     columns = {key: as_column(key, self.data[key]) for key in keys if key}
                     common_length(columns)
                     found[place] = [columns[key] for key in keys if key]

@@ -130,7 +130,9 @@ def _windows(table: Table, edges: Array, is_own: Array | None, cut: Cut) -> dict
 def _series_edges(key: Key, column: Column) -> Array:
     """The first row of each run of equal values, then the row count."""
     column = dense(key, column)
-    edges, first, previous = [np.zeros(1, np.int64)], 0, read(column, slice(0, 1))
+    edges = [np.zeros(1, np.int64)]
+    first = 0
+    previous = read(column, slice(0, 1))
     for (block,) in chunks(column):
         refuse_missing(key, block)
         changed = block != np.concatenate([previous, block[:-1]])

@@ -1,7 +1,6 @@
 """The methods that join groups, balance weights and make features."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from functools import reduce
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from skds.ops.reweighting import Reweighting, reweight
 from skds.ops.scaling import Scaler
 from skds.ops.tables import Tables
 from skds.ops.weights import Balance, Negative, Reference, balance_classes, balance_groups
-from skds.schema import Schema, schema_of
+from skds.schema import joined_schema, schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries, Value
 from skds.steps import methods
@@ -81,7 +80,7 @@ class Preparing(RowSet):
         array([1, 2, 3])
         """
         first = next((source for source in dicts if isinstance(source, RowSet)), cls())
-        schema = reduce(Schema.merged, map(schema_of, dicts), Schema())
+        schema = joined_schema({f"argument {i}": schema_of(own) for i, own in enumerate(dicts)})
         return first._recast(cls, ())._with(schema, joins.concatenate(dicts, schema))
 
     def balanced(

@@ -91,9 +91,8 @@ def _has_nulls(array: "pyarrow.Array | pyarrow.ChunkedArray") -> bool:
         return _has_nulls(array.storage)
     if not hasattr(array, "value_lengths"):
         return bool(array.null_count)
-    return bool(array.null_count and hasattr(array.type, "list_size")) or _has_nulls(
-        array.flatten()
-    )
+    lacks_fixed_lists = bool(array.null_count) and hasattr(array.type, "list_size")
+    return lacks_fixed_lists or _has_nulls(array.flatten())
 
 
 class _Batches(TableSource):

@@ -104,10 +104,8 @@ class _Clusters(FileSource):
         form = tree.to_akform()
         form = form[0] if isinstance(form, tuple) else form
         for name in form.fields:
-            nothing, size = (
-                form.content(name).length_zero_array(),
-                self.file.size // len(form.fields),
-            )
+            nothing = form.content(name).length_zero_array()
+            size = self.file.size // len(form.fields)
             yield from self._within(name, (name,), nothing, size, choice)
 
     def _within(
@@ -136,10 +134,8 @@ class _Clusters(FileSource):
         if not self._is_ttree:
             return []
         branch = tree[name]
-        ends, places = (
-            branch.entry_offsets,
-            zip(*map(branch.member, ("fBasketSeek", "fBasketBytes")), strict=True),
-        )
+        ends = branch.entry_offsets
+        places = zip(*map(branch.member, ("fBasketSeek", "fBasketBytes")), strict=True)
         return [
             (int(place), int(place + size))
             for first, end, (place, size) in zip(ends, ends[1:], places, strict=False)

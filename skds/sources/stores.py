@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
-from skds.arguments import PathLike
+from skds.arguments import PathLike, library_of
 from skds.sources.cache import RangeCache
 from skds.storage.manifest import StorageError
 from skds.storage.paths import as_path, is_url
@@ -128,9 +128,7 @@ def _diagnosis(error: Exception) -> tuple[type[OSError], BaseException]:
     """The kind of a failure, where plain OSError may pass, and what caused it."""
     cause = error.__cause__
     # fsspec reports any failed HEAD request as a missing file.
-    is_masked = isinstance(error, FileNotFoundError) and type(cause).__module__.startswith(
-        "aiohttp"
-    )
+    is_masked = isinstance(error, FileNotFoundError) and library_of(cause) == "aiohttp"
     found = cause if cause is not None and is_masked else error
     status = getattr(found, "status", None)
     if isinstance(found, FileNotFoundError | NotADirectoryError) or status in (404, 410):

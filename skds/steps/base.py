@@ -1,7 +1,7 @@
 """What every step has. One driver fits them all, and one applies them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Protocol, Self
@@ -41,6 +41,11 @@ class Step(ABC):
         return (self.name,)
 
     @property
+    def subjects(self) -> tuple[Key, ...]:
+        """The inputs that it works on. Any others, such as a mask, only guide it."""
+        return (self.name,)
+
+    @property
     def outputs(self) -> tuple[Key, ...]:
         return (self.name,)
 
@@ -60,7 +65,7 @@ class Step(ABC):
         return self.inputs
 
     def checked(self, key: Key, column: Column) -> Column:
-        """The column `name`, or an error if this step cannot work on it."""
+        """One of the subjects, or an error if this step cannot work on it."""
         return column
 
     def tally(self, *blocks: Block) -> Tally:
@@ -101,6 +106,11 @@ def refuse_other_width(name: Key, items: Array, fitted: Array) -> None:
             f"Expected {fitted.size} features in {show(name)}, as in training, but its shape is "
             f"{items.shape}."
         )
+
+
+def widest(columns: Iterable[Column]) -> Column:
+    """The one whose type stands for all, where groups differ in that."""
+    return max(columns, key=lambda column: (column.dtype.kind == "f", column.dtype.itemsize))
 
 
 def float_for(dtype: DType) -> DType:

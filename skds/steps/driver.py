@@ -17,7 +17,7 @@ from skds.ops.tables import Tables, common_length, refuse_existing
 from skds.progress import progress
 from skds.schema import Schema
 from skds.skdict import SKDict, Value, is_leaf, selected_keys
-from skds.steps.base import Step, Tally
+from skds.steps.base import Step, Tally, widest
 from skds.steps.shapes import Stack
 from skds.steps.tallies import features_in_pass
 
@@ -31,24 +31,22 @@ def every_place(source: Tables, name: Key) -> list[Key]:
 
 
 def _columns(source: Tables, step: Step, place: Key, names: Sequence[Key]) -> dict[Key, Column]:
-    """Those of one group. All but the first may also belong to a group around it."""
+    """Those of one group. Those that only guide the step may belong to a group around it."""
     first, found = place | names[0], {}
     for name in names:
         if is_leaf(source.data, place | name):
             key, column = place | name, as_column(place | name, source.data[place | name])
-        elif isinstance(step, Stack):
-            raise KeyError(f"Cannot stack: {show(place | name)} is missing. Add it there.")
+        elif name in step.subjects:
+            raise KeyError(f"Cannot {step.verb}: {show(place | name)} is missing. Add it there.")
         else:
             key, column = source.column_beside(first, names[0], name)
-        is_main = name == step.name or isinstance(step, Stack)
-        found[name] = step.checked(key, column) if is_main else column
+        found[name] = step.checked(key, column) if name in step.subjects else column
     common_length({place | name: column for name, column in found.items()})
     return found
 
 
 def groups_for(source: Tables, step: Step, places: Places) -> dict[Key, dict[Key, Column]]:
-    mains = step.inputs if isinstance(step, Stack) else step.inputs[:1]
-    found = dict.fromkeys(place for name in mains for place in places(source, name))
+    found = dict.fromkeys(place for name in step.subjects for place in places(source, name))
     return {place: _columns(source, step, place, step.inputs) for place in found}
 
 
@@ -128,9 +126,7 @@ def _empties(step: Step, groups: Mapping[Key, Mapping[Key, Column]]) -> list[Blo
     if len({columns[first].shape[1:] for columns in groups.values()}) > 1:
         keys = listing(show(place | first) for place in groups)
         raise ValueError(f"{keys} differ in shape; name one feature entry.")
-    # The widest type, where groups differ in that.
-    each = ([no_rows(columns[name]) for columns in groups.values()] for name in step.inputs)
-    return [max(own, key=lambda e: (e.dtype.kind == "f", e.dtype.itemsize)) for own in each]
+    return [no_rows(widest(own[name] for own in groups.values())) for name in step.inputs]
 
 
 def _tallied(wanted: Sequence[tuple[Step, list[int]]], *blocks: Block) -> list[Tally]:
@@ -165,8 +161,9 @@ def _tallies(
                             found[i].merge(tally)
     finally:
         features_in_pass.reset(token)
-    for i in due.keys() - found.keys():
-        raise ValueError(f"{show(steps[i].name)} has no training rows to fit {steps[i].verb} on.")
+    if lacking := due.keys() - found.keys():
+        step = steps[min(lacking)]
+        raise ValueError(f"{show(step.name)} has no training rows to fit {step.verb} on.")
     return found
 
 

@@ -1,6 +1,6 @@
 """Steps for gaps and labels: impute and encode."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import repeat
@@ -26,7 +26,17 @@ from skds.steps.base import (
     refuse_other_width,
 )
 from skds.steps.tallies import Counts, Quantiles, Several
-from skds.values import OBJECT, Array, DType, is_float, is_missing, is_real, object_array, rounded
+from skds.values import (
+    OBJECT,
+    Array,
+    DType,
+    is_float,
+    is_missing,
+    is_real,
+    may_be_text,
+    object_array,
+    rounded,
+)
 
 _STATISTICS = ("median", "mean", "mode")
 
@@ -38,13 +48,18 @@ def sorted_values(name: Key, values: Iterable[Hashable], dtype: DType) -> Array:
         raise TypeError(
             f"The values of {show(name)} have no order ({error}). Give them one type."
         ) from error
-    if dtype.kind not in "OSTU":
+    if not may_be_text(dtype):
         return np.array(ordered, dtype)
     return (
         object_array(ordered)
         if all(isinstance(v, str | bytes) for v in ordered)
         else from_objects(ordered)
     )
+
+
+def _most_common(counts: Mapping[Hashable, int]) -> list[Hashable]:
+    most = max(counts.values())
+    return [value for value, count in counts.items() if count == most]
 
 
 class Lookup:
@@ -121,9 +136,8 @@ class Impute(Step):
         value = (
             self._found(tally, like.dtype).reshape(like.shape[1:]) if self.statistic else self.value
         )
-        if (value.dtype == OBJECT) != (like.dtype.kind in "OSTU") or is_real(
-            value.dtype
-        ) != is_real(like.dtype):
+        is_text, is_number = value.dtype == OBJECT, is_real(value.dtype)
+        if is_text != may_be_text(like.dtype) or is_number != is_real(like.dtype):
             raise TypeError(
                 f"fill={value.tolist()!r} does not fit {show(self.name)}, which is {like.dtype}. "
                 f"Give a value of that kind, or one of {_STATISTICS}."
@@ -135,11 +149,7 @@ class Impute(Step):
             counts = [own.of for own in tally.each.values()]
             if not all(counts):
                 raise no_values(self)
-            modes = (
-                [v for v, n in own.items() if n == most]
-                for own in counts
-                for most in [max(own.values())]
-            )
+            modes = map(_most_common, counts)
             return np.concatenate([sorted_values(self.name, own, dtype)[:1] for own in modes])
         with np.errstate(invalid="ignore", divide="ignore"):
             value = (

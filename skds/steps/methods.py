@@ -27,6 +27,7 @@ from skds.steps.driver import (
 )
 from skds.steps.numbers import Standardize
 from skds.steps.shapes import Pad, Stack, widths_of
+from skds.steps.tallies import Largest
 
 
 def stack(
@@ -51,19 +52,15 @@ def stack(
 
 def pad(source: Tables, step: Pad) -> SKDict:
     work = working_copy(source)
-    is_empty = not any(map(len, members(source.data, step.name).values()))
-    if step.length is None:
-        step = replace(step, length=1) if is_empty else _longest(source, step)
-    apply_step(work, step, every_place)
+    apply_step(work, _to_longest(source, step) if step.length is None else step, every_place)
     return work.data
 
 
-def _longest(source: Tables, step: Pad) -> Pad:
+def _to_longest(source: Tables, step: Pad) -> Pad:
     """Group by group, since their items need not have one shape."""
-    groups = groups_for(source, step, every_place)
-    columns = [own[step.name] for own in groups.values()]
+    columns = [own[step.name] for own in groups_for(source, step, every_place).values()]
     tallies = (tally for column in columns for tally in map_blocks(step.tally, [column]))
-    return step.fitted(max(tallies, key=attrgetter("value")))
+    return step.fitted(max(tallies, key=attrgetter("value"), default=Largest(1)))
 
 
 def fit_scaler(source: Tables, name: KeyLike, weight: KeyLike, ref: KeyLike) -> Scaler:

@@ -16,10 +16,20 @@ from skds.columns.ragged import as_ragged, ragged_of
 from skds.keys import Key, listing, show, suggestion, tags_in
 from skds.ops.tables import Tables
 from skds.skdict import SKDict, Value
-from skds.steps.base import Step
+from skds.steps.base import Step, widest
 from skds.steps.driver import apply_step, working_copy
 from skds.steps.shapes import Stack
-from skds.values import OBJECT, Array, DType, is_float, is_missing, is_real, object_array, rounded
+from skds.values import (
+    OBJECT,
+    Array,
+    DType,
+    is_float,
+    is_missing,
+    is_real,
+    may_be_text,
+    object_array,
+    rounded,
+)
 
 
 class Input(NamedTuple):
@@ -30,8 +40,8 @@ class Input(NamedTuple):
 
     @classmethod
     def of(cls, columns: Sequence[Column]) -> "Input":
-        column = max(columns, key=lambda c: (c.dtype.kind == "f", c.dtype.itemsize))
-        return cls(OBJECT if column.dtype.kind in "OSTU" else column.dtype, column.shape[1:])
+        column = widest(columns)
+        return cls(OBJECT if may_be_text(column.dtype) else column.dtype, column.shape[1:])
 
     def conformed(self, what: str, items: Array) -> Array:
         """Numbers in the float type of training, so that any container gives the same result."""
@@ -91,7 +101,7 @@ class Plan:
         for step in self.steps:
             if not absent or absent.isdisjoint(step.inputs):
                 yield step
-            elif step.inputs[0] in absent and not isinstance(step, Stack):
+            elif step.subjects == (step.name,) and step.name in absent:
                 absent.update(step.outputs)
             else:
                 raise KeyError(f"The recipe needs {listing(map(show, absent & set(step.inputs)))}.")

@@ -43,6 +43,10 @@ class Stack(Step):
         return self.names
 
     @property
+    def subjects(self) -> tuple[Key, ...]:
+        return self.names
+
+    @property
     def added(self) -> tuple[Key, ...]:
         return self.outputs
 

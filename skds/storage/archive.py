@@ -42,7 +42,9 @@ Contents = tuple[Schema, Iterator[tuple[Key, Value]]]
 
 def write_entries(data: Mapping[Key, Value], write: WriteArray, scratch: Path) -> str:
     """Write every entry, and return the index."""
-    namer, entries, schema = Namer("_"), storable(data), schema_of(data).to_json()
+    namer = Namer("_")
+    entries = storable(data)
+    schema = schema_of(data).to_json()
     index: list[dict[str, object]] = []
     with progress("Saving", len(entries), "entries") as advance:
         for key, column in entries.items():

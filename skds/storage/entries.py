@@ -116,10 +116,8 @@ class EntryWriter:
 
     def _alike(self, earlier: Column, later: Column) -> list[Column]:
         named = {"the earlier rows": earlier, "these rows": later}
-        pieces, dtype = (
-            of_one_shape(self._key, named, self._is_loose),
-            joint_dtype(self._key, named),
-        )
+        pieces = of_one_shape(self._key, named, self._is_loose)
+        dtype = joint_dtype(self._key, named)
         empties = [deepcopy(no_rows(piece)) for piece in pieces.values()]  # which map no file
         return [Joined([piece, *empties], dtype, show(self._key)) for piece in pieces.values()]
 
@@ -127,10 +125,8 @@ class EntryWriter:
         for (block,) in chunks(column):
             for role, array in self._kind.encode(show(self._key), block).items():
                 if role in self._ends:
-                    array, self._ends[role] = (
-                        self._ends[role] + array[1:],
-                        self._ends[role] + array[-1],
-                    )
+                    shifted = self._ends[role] + array
+                    array, self._ends[role] = shifted[1:], shifted[-1]
                 self._files[role].append(array)
             self.rows += len(block)
             advance(len(block))

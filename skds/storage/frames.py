@@ -15,12 +15,10 @@ from skds.keys import Key, keyify, show, unique_names
 from skds.ops.tables import Table
 from skds.schema import is_json
 from skds.skdict import Value
-from skds.values import Array, converted, object_array, plain_type
+from skds.values import Array, in_table_unit, object_array, plain_type
 
 if TYPE_CHECKING:
     import pandas
-
-_PANDAS_UNITS = ("s", "ms", "us", "ns")
 
 
 def by_key(named: Iterable[tuple[tuple[object, ...], Value]], where: str) -> dict[Key, Value]:
@@ -70,10 +68,8 @@ def _cells(key: Key, column: Column) -> Array:
     block = block.astype(plain_type(block.dtype).newbyteorder("="), copy=False)
     if block.ndim > 1 or block.dtype.kind == "V":
         return object_array(block)
-    if block.dtype.kind in "mM" and (unit := np.datetime_data(block.dtype))[0] != "generic":
-        is_fine = unit[0] in ("ps", "fs", "as")
-        own = unit[0] if unit[0] in _PANDAS_UNITS else "ns" if is_fine else "s"
-        return converted(show(key), block, np.dtype(f"{block.dtype.kind}8[{own}]"))
+    if block.dtype.kind in "mM" and np.datetime_data(block.dtype)[0] != "generic":
+        return in_table_unit(show(key), block)
     return block
 
 

@@ -164,9 +164,8 @@ class _Save:
     def commit(self, staged: Staged, schema: Schema) -> None:
         entries = ({} if self._clean else self._old.entries) | staged.finished()
         if not self._clean:  # the newer value of an attribute wins, as that of an entry does
-            schema = replace(self._old.schema, attrs=self._old.schema.attrs | schema.attrs).merged(
-                schema
-            )
+            old = self._old.schema
+            schema = replace(old, attrs=old.attrs | schema.attrs).merged(schema)
         manifest = Manifest(entries, schema, secrets.token_hex(8))
         commit(self._snapshot.directory, manifest, self._obsolete(staged))
 

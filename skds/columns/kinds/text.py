@@ -116,9 +116,8 @@ class StoredText(LazyColumn):
         return object_array(values).astype(self._dtype, copy=False).reshape(shape)
 
     def _contents(self, items: Rows) -> list[bytes]:
-        if not isinstance(items, slice) and item_count(self._offsets, items) > _LONG_ITEM * len(
-            items
-        ):
+        are_long = item_count(self._offsets, items) > _LONG_ITEM * count_of(items, len(self._types))
+        if are_long and not isinstance(items, slice):
             ends = zip(read(self._offsets, items), read(self._offsets, items + 1), strict=True)
             return [read(self._content, slice(start, stop)).tobytes() for start, stop in ends]
         places, offsets = located(self._offsets, items)

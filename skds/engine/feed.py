@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skds.columns.base import Block, Column, read
+from skds.columns.base import Block, Column, is_even, read
 from skds.columns.convert import as_column
 from skds.columns.lazy import Computed, Progression
 from skds.engine.bundles import (
@@ -97,12 +97,20 @@ class Feed:
         """This rank's rows in a full batch."""
         return len(self.schedule.share(self.options.batch_size))
 
-    def bundles(self, epoch: int, step: int = 0) -> Iterator[Bundle]:
-        """The batches from `step` on as they are read, whatever is done to them afterwards."""
+    def _runs(self, step: int) -> Iterator[tuple[int, int]]:
         sizes = self.schedule.sizes
         first, largest = (sizes.window,) * 2 if sizes else block_batches(self._columns, self.share)
-        runs = self.schedule.runs(step, first, largest)
-        return gather_ahead(self._columns, bounded(self._columns, self.schedule.jobs(epoch, runs)))
+        return self.schedule.runs(step, first, largest)
+
+    @property
+    def bundle_count(self) -> int | None:
+        """In a whole epoch, unless that depends on the sizes of the very rows."""
+        return len(list(self._runs(0))) if all(map(is_even, self._columns.values())) else None
+
+    def bundles(self, epoch: int, step: int = 0) -> Iterator[Bundle]:
+        """The batches from `step` on as they are read, whatever is done to them afterwards."""
+        jobs = self.schedule.jobs(epoch, self._runs(step))
+        return gather_ahead(self._columns, bounded(self._columns, jobs))
 
     def batches(self, epoch: int, step: int = 0) -> Iterator[Batch]:
         bundles = self.bundles(epoch, step)

@@ -73,10 +73,10 @@ def dataset(epochs: Epochs, elements: Elements, repeat: bool = False) -> "Datase
     has_empty_share = schedule.tail and not schedule.share(schedule.tail)  # rebatch would skip it
     if elements.is_plain and feed.is_as_read and not has_empty_share:
         batches = tfdata.of_equal_batches(
-            one_pass, elements, feed.share, feed.options.drop_remainder
+            one_pass, elements, feed.share, feed.options.drop_remainder, feed.bundle_count
         )
     else:
-        batches = tfdata.of_any_batches(one_pass, elements)
+        batches = tfdata.of_any_batches(one_pass, elements, schedule.steps)
     counted = batches.apply(tensorflow().data.experimental.assert_cardinality(schedule.steps))
     return tfdata.finished(counted, repeat, feed.options.shard is not None)
 
@@ -91,7 +91,7 @@ def following(cursor: Cursor, layout: Layout, typing: Typing, repeat: bool) -> "
         return cursor.parcels(planned, lambda batch: Pack.of(elements.arrays(batch)), receipts)
 
     batches = tfdata.at_most(
-        tfdata.of_any_batches(one_pass, elements, receipts), feed.schedule.steps
+        tfdata.of_any_batches(one_pass, elements, receipts=receipts), feed.schedule.steps
     )
     return tfdata.finished(batches, repeat, feed.options.shard is not None)
 

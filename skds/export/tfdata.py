@@ -104,8 +104,17 @@ class _Server:
         return [np.asarray(ticket), found is not None, cuts, *pack.arrays]
 
 
-def _packs(passes: Passes, elements: Elements, receipts: Receipts | None = None) -> "Dataset":
-    """Each pack as its cuts and its arrays. A pass starts when its first element is asked for."""
+def _packs(
+    passes: Passes,
+    elements: Elements,
+    content: Callable[["Tensor", tuple["Tensor", ...]], Nest],
+    count: int | None,
+    receipts: Receipts | None = None,
+) -> "Dataset":
+    """The `content` of each pack's cuts and arrays. A pass starts when its first is asked for.
+
+    Knowing their `count` saves two stages. TensorFlow optimises each stage anew for every pass.
+    """
     tf, server = tensorflow(), _Server(passes, elements, receipts)
     # TensorFlow never lets go of a Python function, so the dataset owns the server.
     borrowed = weakref.proxy(server)
@@ -120,12 +129,13 @@ def _packs(passes: Passes, elements: Elements, receipts: Receipts | None = None)
         )
         for tensor, shape in zip(found, shapes, strict=True):
             tensor.set_shape(shape)
-        return found[0], (found[1], tuple(found[2:]))
+        pack = content(found[2], tuple(found[3:]))
+        return found[0], (found[1], pack) if count is None else pack
 
-    steps = tf.data.Dataset.range(np.iinfo(np.int64).max)
+    steps = tf.data.Dataset.range(np.iinfo(np.int64).max if count is None else count)
     dataset = steps.scan(np.zeros(1, np.int64), _as_written(step))
     vars(dataset)["skds_server"] = server
-    return _while_first(dataset)
+    return _while_first(dataset) if count is None else dataset
 
 
 def _while_first(pairs: "Dataset") -> "Dataset":
@@ -134,19 +144,22 @@ def _while_first(pairs: "Dataset") -> "Dataset":
     return kept.map(_as_written(lambda first, second: second))
 
 
-def of_equal_batches(passes: Passes, elements: Elements, rows: int, is_fixed: bool) -> "Dataset":
+def of_equal_batches(
+    passes: Passes, elements: Elements, rows: int, is_fixed: bool, packs: int | None
+) -> "Dataset":
     """For plain elements whose batches have these `rows`: ``rebatch`` slices them in C++."""
-    packs = _packs(passes, elements).map(_as_written(lambda cuts, *arrays: elements.nested(arrays)))
-    return packs.rebatch(rows, drop_remainder=is_fixed)
+    whole = _packs(passes, elements, lambda cuts, arrays: elements.nested(arrays), packs)
+    return whole.rebatch(rows, drop_remainder=is_fixed)
 
 
 def of_any_batches(
-    passes: Passes, elements: Elements, receipts: Receipts | None = None
+    passes: Passes, elements: Elements, steps: int | None = None, receipts: Receipts | None = None
 ) -> "Dataset":
+    """`steps` is the number of batches, if every pass has the same."""
     tf, count = tensorflow(), len(elements.nothing)
     datasets = tf.data.Dataset
 
-    def each_cut(cuts: "Tensor", *arrays: "Tensor") -> "Dataset":
+    def each_cut(cuts: "Tensor", arrays: tuple["Tensor", ...]) -> "Dataset":
         return datasets.zip(
             datasets.from_tensor_slices(cuts), datasets.from_tensors(arrays).repeat()
         )
@@ -157,9 +170,9 @@ def of_any_batches(
         element = elements.element(pieces)
         return element if receipts is None else (receipts.is_due(ends[-1][0]), element)
 
-    batches = _mapped_inline(
-        _packs(passes, elements, receipts).flat_map(_as_written(each_cut)), batch
-    )
+    packs = _packs(passes, elements, lambda cuts, arrays: (cuts, arrays), steps, receipts)
+    cut = packs.flat_map(_as_written(each_cut))
+    batches = _mapped_inline(cut if steps is None else cut.take(steps), batch)
     if receipts is None:
         return batches
     due = batches.filter(_as_written(lambda is_due, element: is_due))

@@ -26,6 +26,15 @@ def test_the_sides_of_a_split_stay_fixed_and_each_pass_is_fresh(kind):
         assert len(set(map(tuple, passes))) == 3
 
 
+def test_a_pass_is_whole_when_long_rows_divide_a_block(monkeypatch):
+    monkeypatch.setattr("skds.engine.bundles.BLOCK_BYTES", 2000)
+    rows = [np.full(400 if 20 < i < 30 else 1, i) for i in range(203)]
+    data = DSS(row=np.arange(203), hits=rows).lazy().pad("hits", 2, mask=False)
+    batches = elements(data.dataset(4, shuffle=False))
+    assert flat(batch["row"].tolist() for batch in batches) == list(range(203))
+    assert all((batch["hits"][:, 0] == batch["row"]).all() for batch in batches)
+
+
 def test_a_large_set_gives_the_loaders_batches():
     data = numbered(300_007)
     batches = elements(data.dataset(999, 3))

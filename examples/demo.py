@@ -25,5 +25,6 @@ with tempfile.TemporaryDirectory() as folder:
     mapped = DSSDisk.from_npy(folder)
     print(mapped)
     history = model.fit(**mapped.kfeed("x", "y", "w", batch_size=32, epochs=10, verbose=2))
+    del mapped  # Windows cannot remove the folder while its files are mapped
 
 print(f"Balanced validation accuracy: {history.history['val_accuracy'][-1]:.3f}")

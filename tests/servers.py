@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,15 +21,22 @@ class Server:
 
     def reset(self):
         self.faults, self.method, self.delay = [], "GET", 0
-        self.sent = self.active = self.most_active = 0
+        self.sent = self._active = 0
+        self.had_three_at_once = threading.Event()  # which ends the delays
+
+    def _wait(self):
+        with self._lock:
+            self._active += 1
+            if self._active > 2:
+                self.had_three_at_once.set()
+        self.had_three_at_once.wait(self.delay)
+        with self._lock:
+            self._active -= 1
 
     def __call__(self, environ, start_response):
         request = Request(environ)
         fault = self.faults.pop(0) if self.faults and request.method == self.method else None
-        self.active += 1
-        self.most_active = max(self.most_active, self.active)
-        time.sleep(self.delay)
-        self.active -= 1
+        self._wait()
         if fault in ("error", "denied"):
             request.get_data()
             return Response(status=503 if fault == "error" else 403)(environ, start_response)

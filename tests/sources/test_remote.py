@@ -44,10 +44,10 @@ def test_an_epoch_fetches_its_columns_once_and_many_at_a_time(web, write):
     data = DSS.open(f"{web.url}/{path}")
     assert web.sent < size / 20
     web.reset()
-    web.delay = 0.02
+    web.delay = 0.5
     assert sum(batch.blen for batch in data.loader(256, rng=0)) == 40_000
     assert 0.9 * size < web.sent < 1.05 * size
-    assert web.most_active > 2
+    assert web.had_three_at_once.is_set()
     web.reset()
     data.split(SHARES, stratify="y")
     assert web.sent < size / 20

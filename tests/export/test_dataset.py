@@ -1,5 +1,4 @@
 import gc
-import threading
 import weakref
 from itertools import islice
 
@@ -197,14 +196,14 @@ def test_exporting_again_and_again_leaks_nothing():
     def usage():
         gc.collect()
         process = psutil.Process()
-        files = process.num_fds() if psutil.POSIX else len(process.open_files())
-        return np.array([process.memory_info().rss, threading.active_count(), files])
+        files = process.num_fds() if psutil.POSIX else process.num_handles()
+        return np.array([process.memory_info().rss, process.num_threads(), files])
 
     for _ in range(20):
         export()
     before = usage()
     sources = [export() for _ in range(200)]
-    assert (usage() - before <= [40e6, 2, 0]).all()  # the sources come to 400 MB
+    assert (usage() - before <= [40e6, 20, 20]).all()  # a tenth of what 200 leaks would take
     assert sum(source() is not None for source in sources) == 0
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import output_of, run_python, start_python
+from helpers import IS_POSIX, output_of, run_python, start_python
 
 from skds import DSS
 
@@ -123,6 +123,7 @@ print(json.dumps(dict(steps=[[share.numpy().tolist() for share in step] for step
 
 
 @needs("jax")
+@pytest.mark.skipif(not IS_POSIX, reason="JAX cannot join processes on Windows")
 def test_keras_distribution_fits_in_two_processes(data):
     code = f"""
 import sys, jax

@@ -1,6 +1,8 @@
 """Old or new, never mixed: real kills, a real write error and real concurrency."""
 
 import itertools
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -13,36 +15,42 @@ from skds import DSS, DSSDisk
 OLD = DSS(a=np.zeros(3), b=np.zeros(3), gone=np.zeros(3))
 NEW = DSS(a=np.ones(3), b=np.ones(3), added=np.ones(3))
 
-# A save that kills itself before one of its operations on the file system.
-KILLED_SAVE = """
-    import itertools, os, sys
-    import numpy as np
-    from skds import DSS
+# Saves that each kill themselves before one more of their operations on the file system.
+KILLED_SAVES = f"""
+import itertools, multiprocessing, os, sys
+import numpy as np
+from skds import DSS
 
-    step, calls = int(sys.argv[1]), itertools.count()
+def save(step):
     DSS(a=np.zeros(3), b=np.zeros(3), gone=np.zeros(3)).to_npy(str(step))
+    calls = itertools.count()
 
     def die(event, arguments):
         is_step = event in ("open", "os.rename", "os.remove", "os.rmdir", "os.mkdir")
         if is_step and next(calls) == step:
-            os.kill(os.getpid(), int(sys.argv[2]))
+            os.kill(os.getpid(), {int(KILL)})
 
     sys.addaudithook(die)
     DSS(a=np.ones(3), b=np.ones(3), added=np.ones(3)).to_npy(str(step))
     os._exit(0)
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    for step in itertools.count():
+        saver = context.Process(target=save, args=[step])
+        saver.start()
+        saver.join()
+        if not saver.exitcode:
+            break
+        print(abs(saver.exitcode))
 """
-
-
-def exit_code(step):
-    with start_python(KILLED_SAVE, step, int(KILL)) as saver:
-        saver.communicate()
-    return abs(saver.returncode)
 
 
 @pytest.mark.heavy
 def test_a_save_killed_at_any_step_leaves_one_whole_set():
-    killed = list(itertools.takewhile(bool, map(exit_code, itertools.count())))
-    assert set(killed) == {KILL}
+    Path("saves.py").write_text(KILLED_SAVES)
+    killed = subprocess.check_output([sys.executable, "saves.py"]).split()
+    assert set(map(int, killed)) == {KILL}
     outcomes = []
     for folder in map(str, range(len(killed))):
         before = sorted(Path(folder).rglob("*"))

@@ -41,6 +41,7 @@ def test_the_reference_is_current():
 
 
 @pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore:Proactor event loop")  # from Jupyter's client, on Windows
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebooks_run(path, monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))

@@ -37,6 +37,8 @@ from skds.values import Array, is_float
 if TYPE_CHECKING:
     from skds.sets.kinds import DSS
 
+_MOST_BLOCKS_IN_WINDOW = 3  # a window of very wide rows is too large to read at once
+
 
 class Feed:
     """The stages of one set under one choice of options."""
@@ -98,8 +100,12 @@ class Feed:
         return len(self.schedule.share(self.options.batch_size))
 
     def _runs(self, step: int) -> Iterator[tuple[int, int]]:
-        sizes = self.schedule.sizes
-        first, largest = (sizes.window,) * 2 if sizes else block_batches(self._columns, self.share)
+        first, largest = block_batches(self._columns, self.share)
+        if sizes := self.schedule.sizes:
+            first = largest = sizes.window
+        elif 0 < (mixed := self.schedule.mixed_batches) <= _MOST_BLOCKS_IN_WINDOW * largest:
+            # Part of a window would ask the disk for scattered rows, not for whole chunks.
+            first = largest = mixed
         return self.schedule.runs(step, first, largest)
 
     @property

@@ -81,6 +81,7 @@ class Schedule:
         self.sizes = self._chunking and Sizes.of(self._chunking, wanted, options.batch_size)
         if options.steps_per_epoch is not None or options.sampler is not None:  # which repeat rows
             whole_number("batch_size", options.batch_size, 1, max(count, MOST_BATCH_ROWS))
+        self.mixed_batches = 0  # in each window of shuffle="chunks"
         orders = self._orders(data, columns, count) if count else lambda _: InOrder(0)
         is_exact = self.shuffle is True and options.sampler is None
         self._laps = Laps(orders, draws_ahead=is_exact and count in SLOW_TO_DRAW)
@@ -101,6 +102,7 @@ class Schedule:
             return lambda epoch: _checked(order_of(epoch), count)
         chunk, window = chunk_layout(sum(map(nominal_row_bytes, columns)), options.batch_size)
         if self.shuffle == "chunks":
+            self.mixed_batches = window // options.batch_size
             return lambda epoch: Chunked(count, chunk, window, seed, epoch)
         if self.shuffle == "lanes":
             chunking = self._chunking or Chunking(regular_borders(count, chunk), None, count)

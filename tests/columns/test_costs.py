@@ -84,6 +84,15 @@ def test_a_few_huge_rows_among_small_ones(work):
     assert peak_megabytes(lambda: work(DSS(jets=jets).lazy())) < 130  # all at once: over 300
 
 
+def test_a_shuffle_by_chunks_asks_the_disk_for_whole_chunks(monkeypatch):
+    asked = []
+    monkeypatch.setattr("skds.columns.base.announce", lambda array, rows: asked.append(rows))
+    data = DSS(x=np.broadcast_to(np.int8(0), (100_000, 3000)))
+    assert sum(batch.blen for batch in data.loader(128, rng=0, shuffle="chunks")) == 100_000
+    runs = sum(np.count_nonzero(np.diff(np.sort(rows)) > 1) for rows in asked)
+    assert 500 < runs < 1500  # a chunk has 87 of these rows
+
+
 def test_chunks_of_wide_rows():
     data = DSS(x=np.broadcast_to(np.int8(0), (200, 3_000_000)))
     assert peak_megabytes(lambda: consume(data.loader(2, shuffle="chunks"))) < 130

@@ -1,4 +1,5 @@
 import gc
+import threading
 import weakref
 from itertools import islice
 
@@ -196,14 +197,18 @@ def test_exporting_again_and_again_leaks_nothing():
     def usage():
         gc.collect()
         process = psutil.Process()
-        files = process.num_fds() if psutil.POSIX else process.num_handles()
-        return np.array([process.memory_info().rss, process.num_threads(), files])
+        if psutil.POSIX:
+            held = threading.active_count(), process.num_fds()
+        else:  # where Python goes on counting TensorFlow's threads after they have ended
+            held = process.num_threads(), process.num_handles()
+        return np.array([process.memory_info().rss, *held])
 
     for _ in range(20):
         export()
     before = usage()
     sources = [export() for _ in range(200)]
-    assert (usage() - before <= [40e6, 20, 20]).all()  # a tenth of what 200 leaks would take
+    allowed = [2, 0] if psutil.POSIX else [20, 20]  # the system's own counts vary
+    assert (usage() - before <= [40e6, *allowed]).all()  # the sources come to 400 MB
     assert sum(source() is not None for source in sources) == 0
 
 

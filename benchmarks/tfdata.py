@@ -61,7 +61,7 @@ def hugging_face(data, size, folder):
     return mapped.to_tf_dataset(size, shuffle=True).take(SLOW_PEERS_BATCHES)
 
 
-def ceiling(data, size):
+def ceiling(data, size, folder):
     return Dataset.from_tensors(data.take(slice(size)).pretty).repeat(data.blen // size)
 
 
@@ -78,8 +78,19 @@ def memory_of_a_pass(data, size):
     return peak.megabytes
 
 
-ROUTES = {"skds": skds, "hand-tuned": hand_tuned, "from_generator": from_generator}
+def rates_of(routes, data, size, folder):
+    return rates({name: one_pass(route(data, size, folder)) for name, route in routes.items()})
+
+
+def check_routes(routes, data, size, folder):
+    for name, route in routes.items():
+        check_pass(name, route(data, size, folder), data)
+
+
+ROUTES = {"skds": skds, "hand-tuned": hand_tuned}
 SLOW_ROUTES = {"from_tensor_slices": tensor_slices, "Hugging Face": hugging_face}
+# from_generator retunes the allocator of its process, which would slow the other peers.
+ROUTES_APART = {"skds": skds, "from_generator": from_generator}
 WORK = {
     "table": (
         TABLE,
@@ -95,13 +106,13 @@ def run(folder):
     for work, (workload, targets) in WORK.items():
         routes, size = ROUTES | (SLOW_ROUTES if workload is TABLE else {}), workload.batch_size
         small = workload.save(folder / "small", CHECKED_ROWS)
-        for name, route in routes.items():
-            check_pass(name, route(small, size, folder), small)
+        in_fresh_process(check_routes, routes | ROUTES_APART, small, size, folder)
         data = workload.save(folder / "set")
         memory = in_fresh_process(memory_of_a_pass, data, size)
-        passes = {name: one_pass(route(data, size, folder)) for name, route in routes.items()}
-        found = rates(passes | {"the ceiling": one_pass(ceiling(data, size))})
+        found = rates_of(routes | {"the ceiling": ceiling}, data, size, folder)
         yield from compared(f"tf.data, {work}", found, targets)
+        found = in_fresh_process(rates_of, ROUTES_APART, data, size, folder)
+        yield from compared(f"tf.data, {work}, apart", found, targets)
         stored = sum(array.nbytes for array in data.values()) / 1e6
         yield (
             f"tf.data, {work}",

@@ -11,7 +11,7 @@ from typing import TypeGuard
 
 import numpy as np
 
-from skds.columns.base import Column, offsets_of, row_bytes, run_slices, spans
+from skds.columns.base import Column, count_of, offsets_of, row_bytes, run_slices, spans
 from skds.columns.lazy import Selected
 from skds.columns.mapped import is_mapped
 from skds.columns.reading import roots
@@ -21,6 +21,7 @@ _STRETCH_BYTES = 512 << 20
 _FEWEST_STRETCHES = 4
 _WIDEST_ROW = 16 << 10  # wider rows are read at random about as fast as twice in order
 _INDEX_RUN = 1 << 19
+_SCANS = 4  # of the index, each of which holds only its share of the sorted row numbers
 
 
 def is_scattered(column: Column) -> TypeGuard[Selected]:
@@ -38,9 +39,15 @@ def is_scattered(column: Column) -> TypeGuard[Selected]:
 
 def by_stretch(column: Selected) -> Iterator[Column]:
     """The first pass: the rows of `column`, stably sorted by the stretch that they lie in."""
-    by_place = np.empty(len(column), np.min_scalar_type(len(column.source)))
+    for part in run_slices(len(column), -(-len(column) // _SCANS)):
+        yield from _placed_in(column, part)
+
+
+def _placed_in(column: Selected, part: slice) -> Iterator[Column]:
+    by_place = np.empty(count_of(part, len(column)), np.min_scalar_type(len(column.source)))
     for rows, places in _places(column):
-        by_place[places] = rows
+        inside = (part.start <= places) & (places < part.stop)
+        by_place[places[inside] - part.start] = rows[inside]
     for run in run_slices(len(by_place), _INDEX_RUN):
         yield Selected(column.source, by_place[run].astype(np.intp))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import numbered
+from helpers import numbered, peak_megabytes
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -63,3 +63,14 @@ def test_the_first_pass_is_removed(fails, monkeypatch):
     else:
         data = data.shuffle(0)
     assert len(list(Path("scratch").iterdir())) == 1
+
+
+def test_the_first_pass_holds_far_less_than_a_second_index(monkeypatch):
+    count = 400_000
+    monkeypatch.setattr(scattered, "_STRETCH_BYTES", 1 << 16)
+    monkeypatch.setattr(scattered, "_INDEX_RUN", 2048)
+    column = DSS(x=np.arange(count)).to_disk(".").lazy().shuffle(0)["x"]
+    lengths = []
+    peak = peak_megabytes(lambda: lengths.extend(map(len, scattered.by_stretch(column))))
+    assert sum(lengths) == count
+    assert peak < 2 * count / 1e6

@@ -19,6 +19,7 @@ def blocks(page, language):
     )
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_examples_run(page):
     for text in blocks(page, "toml"):

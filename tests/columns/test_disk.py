@@ -73,6 +73,7 @@ def test_a_pickle_never_reads_a_replaced_file():
     assert pickle.loads(pickle.dumps(data)) == numbered(1000)
 
 
+@pytest.mark.heavy
 @posix_only
 def test_many_entries_under_a_low_descriptor_limit():
     Path("set").mkdir()
@@ -91,6 +92,7 @@ def test_many_entries_under_a_low_descriptor_limit():
     assert "limit is 256 open files. Raise it (ulimit -n)" in run_python(code, 256)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("kind", [DSS.to_disk, DSS.lazy])
 def test_operations_work_in_bounded_chunks(kind, monkeypatch):
     monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 1 << 18)

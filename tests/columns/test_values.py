@@ -110,6 +110,7 @@ JOINS = {
 }
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("join", JOINS.values(), ids=JOINS)
 def test_every_join_of_every_pair(join):
     joined = 0

@@ -50,6 +50,7 @@ def test_changing_a_batch_does_not_reach_the_cache():
     assert next(iter(loader))["row"][0] == [1]
 
 
+@pytest.mark.heavy
 @each_file
 def test_another_process_reopens_it(cache):
     code = """
@@ -149,6 +150,7 @@ def test_an_opaque_function_needs_a_version():
     assert epoch(numbered(1), lambda row: lock.locked(), cache="cache", cache_version=1) == [False]
 
 
+@pytest.mark.heavy
 @each_file
 def test_ranks_share_a_directory_and_build_one_cache(cache):
     numbered(12).to_npy("set")

@@ -123,6 +123,7 @@ def test_samplers_and_huge_chunks_say_what_they_cost():
         chunked(size=5000)[1].loader(64)
 
 
+@pytest.mark.heavy
 def test_an_exact_shuffle_holds_no_more_than_its_budget(monkeypatch):
     monkeypatch.setattr(fetching, "HELD_BYTES", 1 << 20)
     data = DSS.open(parquet("a", table(100_000, width=64), 500))

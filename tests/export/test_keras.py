@@ -8,6 +8,8 @@ from sklearn.datasets import load_digits
 from skds import DSS, Buckets, DSSDisk, SkdsWarning, Stream, training_only
 from skds.columns.buffers import aligned_empty
 
+pytestmark = pytest.mark.heavy
+
 each_route = pytest.mark.parametrize("stream", [False, True])
 
 
@@ -270,7 +272,6 @@ def test_the_model_gets_the_same_types_both_ways(stream):
     assert model.fit(**feed, verbose=0).history["lambda"] == [2]
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_other_back_ends(backend):
     pytest.importorskip(backend)

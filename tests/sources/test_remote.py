@@ -13,6 +13,8 @@ from writers import each_writer, hdf5, parquet, table
 from skds import DSS, DSSDisk, DSSLazy, Ragged, StorageError
 from skds.sources import stores
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
@@ -133,7 +135,6 @@ def test_the_cache_serves_later_epochs_and_survives_damage(web):
     assert rows_through_cache(url, None) == list(range(7, 5007))
 
 
-@pytest.mark.heavy
 def test_processes_share_a_cache_within_its_limit(web):
     url = f"{web.url}/{parquet('a', table(20_000, width=16), 250)}"
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:

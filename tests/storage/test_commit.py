@@ -78,6 +78,7 @@ def test_a_failing_write_names_its_cause_and_leaves_the_old_set():
     assert not Path("set/.skds-staging").exists()
 
 
+@pytest.mark.heavy
 def test_two_writers_and_a_reader_never_see_a_mixture():
     code = """
         import sys, numpy as np, skds

@@ -73,7 +73,7 @@ def slow_store(folder):
 def lit_data(folder, fs, options, rows=500_000):
     """On its own format, with a sample for each row. Its cache is emptied for each pass.
 
-    Install it with --no-deps and with boto3, since its other client refuses plain HTTP.
+    Install it with boto3 and without obstore, which refuses plain HTTP.
     """
     import litdata
     from litdata.streaming import Cache

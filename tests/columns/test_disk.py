@@ -3,13 +3,21 @@ import gc
 import multiprocessing
 import os
 import pickle
-import tracemalloc
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import IS_POSIX, SHARES, assert_aligned, eventually, numbered, posix_only, run_python
+from helpers import (
+    IS_POSIX,
+    SHARES,
+    assert_aligned,
+    eventually,
+    numbered,
+    peak_megabytes,
+    posix_only,
+    run_python,
+)
 
 from skds import DSS, DSSDisk
 from skds.columns import pages
@@ -98,18 +106,17 @@ def test_operations_work_in_bounded_chunks(kind, monkeypatch):
     monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 1 << 18)
     group = dict(x=np.ones((4000, 1000), "float32"), w=np.ones(4000))
     DSS(sig=group, bkg=group).to_npy("set")
-    data = kind(DSSDisk.from_npy("set"))
-    gc.collect()
-    tracemalloc.start()
-    try:
-        data = data.split(SHARES, over=["sig", "bkg"]).balanced("sig", "bkg", weight="w")
+    source = kind(DSSDisk.from_npy("set"))
+
+    def prepare(out):
+        data = source.split(SHARES, over=["sig", "bkg"]).balanced("sig", "bkg", weight="w")
         data, _ = data.fuse("bkg", "sig", label="y").shuffle(over=SHARES).standardize("x")
-        data.map_chunks(lambda chunk: chunk).to_npy("out")
-        DSSDisk.from_npy("out", verify=True).describe()
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < group["x"].nbytes / 3
+        data.map_chunks(lambda chunk: chunk).to_npy(out)
+        DSSDisk.from_npy(out, verify=True).describe()
+
+    prepare("warm-up")  # so that modules imported on first use do not count
+    gc.collect()
+    assert peak_megabytes(lambda: prepare("out")) < group["x"].nbytes / 3e6
 
 
 @pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="cannot empty the page cache")

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import Protocol, cast
 from weakref import WeakValueDictionary
 
@@ -73,10 +74,14 @@ class _Request:
             if holder
             else fetches_of(source, names, chunks, {})
         )
-        self._pieces = []
-        for fetch in dict.fromkeys(found.values()):
-            first, last = np.searchsorted(numbers, (fetch.start, fetch.stop))
+        # Rows go to the fetch of their own chunk, since the ranges of two fetches may overlap.
+        self._pieces, first = [], 0
+        for fetch, own in groupby(
+            zip(found.values(), cuts[touched + 1], strict=True), itemgetter(0)
+        ):
+            *_, (_, last) = own
             self._pieces.append((fetch, self._within(numbers[first:last], fetch.start)))
+            first = last
 
     def _within(self, numbers: Array, first: int) -> Rows:
         if self._run is not None:

@@ -296,3 +296,16 @@ def test_matrices_that_were_stacked_in_other_orders_are_joined_with_a_warning():
     with pytest.warns(SkdsWarning, match="eta, pt in argument 1"):
         DSS.concatenate(first, second)
     assert DSS.open(["a.parquet", "a.parquet"]).describe()["eta"]["max"] == 0.5
+
+
+@pytest.mark.heavy
+def test_small_chunks_that_were_fetched_together_keep_their_rows():
+    count = 20_000
+    with h5py.File("a.h5", "w") as file:
+        rows = np.arange(count, dtype="f4")[:, None].repeat(2048, 1)
+        file.create_dataset("x", data=rows, chunks=(4, 2048), compression="lzf")
+        file["id"] = np.arange(count)
+    batches = list(DSS.open("a.h5").loader(256, rng=0))
+    ids = np.concatenate([batch["id"] for batch in batches])
+    assert np.concatenate([batch["x"][:, 0] for batch in batches]).tolist() == ids.tolist()
+    assert sorted(ids) == list(range(count))

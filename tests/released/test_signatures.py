@@ -39,16 +39,19 @@ def test_a_signature_is_still_accepted(line):
     assert all(bound.get(argument.arg) == argument.arg for argument in then.args)
     named = {argument.arg: None for argument in then.args}
     now.bind(*positional[: len(then.posonlyargs)], **named, **keywords)
-    now.bind(*positional[: len(positional) - len(then.defaults)])
-
     defaults = dict(zip(reversed(positional), reversed(then.defaults), strict=False))
-    for argument, default in (
-        defaults | dict(zip(keywords, then.kw_defaults, strict=True))
-    ).items():
+    defaults |= {name: own for name, own in zip(keywords, then.kw_defaults, strict=True) if own}
+    required = {name: None for name in keywords if name not in defaults}
+    now.bind(*positional[: len(positional) - len(then.defaults)], **required)
+
+    for argument, default in defaults.items():
         value = eval(ast.unparse(default), {"np": np, "inf": np.inf})
         if argument in now.parameters and value is not ...:
             found = now.parameters[argument].default
-            assert WIDENED_DEFAULTS.get((argument, found), found) == value
+            assert value is found or value in (
+                found,
+                WIDENED_DEFAULTS.get((argument, found), found),
+            )
 
 
 @pytest.mark.parametrize("method", ["loader", "dataset"])
@@ -69,6 +72,8 @@ def test_the_loader_options_keep_their_names_and_defaults(method):
         cache=None,
         cache_fraction=1.0,
         cache_version=None,
+        threads=0,
+        pad=None,
     )
     batches = getattr(skds.DSS(x=np.arange(10)), method)
     spelt_out, plain = (

@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skds import budgets
 from skds.arguments import library_of
-from skds.columns.buffers import SMALL_BYTES, aligned_empty
+from skds.columns.buffers import aligned_empty
 from skds.columns.pages import announce
 from skds.values import Array, DType
 
@@ -21,8 +22,6 @@ Block: TypeAlias = Any
 Shape: TypeAlias = tuple[Any, ...]  # whole numbers, and None for a ragged axis
 _Index: TypeAlias = ArrayLike | slice | EllipsisType | None
 
-_CACHED_BYTES = 512 << 10
-_SWEPT_SIZES = range(512 << 10, 8 << 20)
 _LINE_BYTES = 64
 _NOMINAL_ITEMS = 8  # in a ragged row
 _NOMINAL_OBJECT_BYTES = 64
@@ -178,9 +177,11 @@ def read(column: Column, rows: Rows = slice(None)) -> Block:
     flags = array.flags
     if array.dtype.hasobject or not (flags.c_contiguous and flags.aligned):
         return array[rows]  # take would first copy the whole array
-    if len(rows) * array.strides[0] < SMALL_BYTES:
+    if len(rows) * array.strides[0] < budgets.SMALL_BYTES:
         return array.take(rows, 0)
-    if array.nbytes in _SWEPT_SIZES and array.nbytes < _LINE_BYTES * min(len(rows), len(array)):
+    if array.nbytes in budgets.SWEPT_BYTES and array.nbytes < _LINE_BYTES * min(
+        len(rows), len(array)
+    ):
         # Nearly every cache line is wanted, and fetching them in order takes a third of the time.
         array.reshape(-1).view(np.uint8).max()
     out = aligned_empty((len(rows), *array.shape[1:]), array.dtype)
@@ -226,7 +227,7 @@ def run_slices(count: int, size: int) -> Iterator[slice]:
 
 def cached_runs(array: Array) -> Iterator[slice]:
     """Runs of rows that stay in the processor's cache between two passes over them."""
-    return run_slices(len(array), max(1, _CACHED_BYTES // row_bytes(array)))
+    return run_slices(len(array), max(1, budgets.CPU_CACHE_BYTES // row_bytes(array)))
 
 
 def offsets_of(lengths: ArrayLike) -> Array:

@@ -10,12 +10,10 @@ import weakref
 import numpy as np
 from numpy.typing import NDArray
 
+from skds import budgets
 from skds.values import Array, DType
 
 _ALIGNMENT = 64  # TensorFlow adopts a buffer on this boundary and copies any other.
-SMALL_BYTES = 64 << 10  # quicker to copy than to align or recycle
-_RECYCLED_SIZES = range(SMALL_BYTES, 40 << 20)
-_MOST_IDLE_BYTES = 96 << 20
 _LARGE_BYTES = 1 << 20  # smaller buffers are many, and are counted only now and then
 
 # Any thread, and the garbage collector, may come here: hence single dict operations and no lock.
@@ -26,7 +24,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     if dtype.hasobject:
         return np.empty(shape, dtype)
     size = math.prod(shape) * dtype.itemsize + _ALIGNMENT
-    buffer = _leased(size) if size in _RECYCLED_SIZES else np.empty(size, np.uint8)
+    is_recycled = budgets.SMALL_BYTES <= size < budgets.LARGEST_RECYCLED_BYTES
+    buffer = _leased(size) if is_recycled else np.empty(size, np.uint8)
     return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
 
 
@@ -61,7 +60,7 @@ def _give_back(memory: memoryview) -> None:
 
 def _trim() -> None:
     names = list(_idle)
-    excess = sum(size for size, _ in names) - _MOST_IDLE_BYTES
+    excess = sum(size for size, _ in names) - budgets.IDLE_BYTES
     for oldest in names:
         if excess <= 0:
             break

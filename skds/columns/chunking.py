@@ -5,14 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Column, offsets_of, spans
 from skds.columns.lazy import Joined, Selected
 from skds.columns.reading import LazyColumn, chunked_bytes
 from skds.columns.source import regular_borders
 from skds.columns.stored import Stored
 from skds.values import Array
-
-_LOOSE_ROWS = 4096  # taken for a chunk, in a part that has none
 
 
 class Chunking(NamedTuple):
@@ -78,7 +77,7 @@ class _Tracer:
                 self._known[id(column.source)] = self._numbered(column.source.borders)
             return self._known[id(column.source)]
         if not (isinstance(column, Joined) and chunked_bytes(column)):
-            return self._numbered(regular_borders(len(column), _LOOSE_ROWS))
+            return self._numbered(regular_borders(len(column), budgets.UNCHUNKED_ROWS))
         if id(column) not in self._known:
             parts = [self.runs(part) for part in column._sources]
             lengths = np.concatenate([np.diff(part.borders) for part in parts])

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from skds import budgets
 from skds.caution import warn
 from skds.columns.base import Block
 from skds.threads import cores
@@ -13,12 +14,9 @@ from skds.threads import cores
 if TYPE_CHECKING:
     from skds.columns.source import Source
 
-HELD_BYTES = 256 << 20
-_MERGED_BYTES = 1500 << 10
 _FEWEST_HELD = 2  # however large they are, since one read may straddle two chunks
 _REMOTE_THREADS = 24
 _LOCAL_THREADS = 8
-_NOTABLE_BYTES = 2 << 30
 
 Names: TypeAlias = tuple[Hashable, ...]
 SINGLE_ROWS_REMEDY = "load() the set, or save it with to_npy() and map that with DSSDisk.from_npy()"
@@ -59,7 +57,11 @@ def fetches_of(
     for start, stop in chunks:
         if start in known:
             found[start] = known[start]
-        elif latest and latest.stop == start and (stop - latest.start) * width <= _MERGED_BYTES:
+        elif (
+            latest
+            and latest.stop == start
+            and (stop - latest.start) * width <= budgets.MERGED_CHUNK_BYTES
+        ):
             found[start], latest.stop = latest, stop
         else:
             found[start] = latest = Fetch(source, names, start, stop, width)
@@ -93,7 +95,7 @@ class Holder:
         for fetch in dict.fromkeys(found.values()):
             if fetch.future is None:
                 self._count(fetch)
-            if self._bytes < HELD_BYTES or len(self._held) < _FEWEST_HELD:
+            if self._bytes < budgets.HELD_CHUNK_BYTES or len(self._held) < _FEWEST_HELD:
                 self._hold(fetch)
         current |= {start: fetch for start, fetch in found.items() if fetch in self._held}
         return found
@@ -112,7 +114,7 @@ class Holder:
         key, before = (id(fetch.source), fetch.names, fetch.start), self._repeated_bytes
         self._repeated_bytes += fetch.size if key in self._seen else 0
         self._seen.add(key)
-        if before < _NOTABLE_BYTES <= self._repeated_bytes:
+        if before < budgets.REPEATED_CHUNK_BYTES <= self._repeated_bytes:
             warn(
                 "Rows are being read out of their stored order, so the same chunks are decoded "
                 f"again and again. Shuffle or sort last, or first {SINGLE_ROWS_REMEDY}."

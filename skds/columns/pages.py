@@ -8,12 +8,12 @@ import mmap
 
 import numpy as np
 
+from skds import budgets
 from skds.system import disk_faults
 from skds.values import Array
 
 _HAS_HINTS = hasattr(mmap, "MADV_WILLNEED")
 _PROBED_ROWS = 32
-_SMALLEST_HINTED = 1 << 20  # the kernel's own read-ahead soon has all of a smaller file
 _BRIDGED_PAGES = 2  # reading a gap this small is cheaper than another request
 _HINT_PAGES = (128 << 10) // mmap.PAGESIZE  # Linux ignores a hint beyond its read-ahead size
 
@@ -26,7 +26,7 @@ def mapping_of(array: object) -> mmap.mmap | None:
 
 
 def announce(array: Array, rows: Array) -> None:
-    if not _HAS_HINTS or array.nbytes < _SMALLEST_HINTED or not len(rows):
+    if not _HAS_HINTS or array.nbytes < budgets.SMALLEST_HINTED_BYTES or not len(rows):
         return
     mapping = mapping_of(array)
     if mapping is not None and array[:1].flags.c_contiguous and _is_cold(array, rows):

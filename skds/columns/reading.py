@@ -19,6 +19,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
+from skds import budgets
 from skds.columns.base import (
     Block,
     Column,
@@ -43,7 +44,6 @@ from skds.values import Array, DType
 T = TypeVar("T")
 Need: TypeAlias = tuple[Column, Rows]
 
-CHUNK_BYTES = 8 << 20
 _READS_AHEAD = 2
 _LAZY_TYPES: set[type] = set()  # several times as quick to ask as isinstance is of an ABC
 _READING_METHODS = frozenset(
@@ -292,11 +292,17 @@ class Reading:
 
         for inputs, combine, counts in self._steps:
             block = combine(*blocks_of(inputs))
+            if len(block) != sum(counts):
+                raise misread(f"A view gave {len(block)} rows in place of {sum(counts)}")
             if len(counts) == 1:
                 slots.append(block)
             else:
                 slots += [read(block, slice(*ends)) for ends in pairwise(offsets_of(counts))]
         return _apart(blocks_of(self._results))
+
+
+def misread(found: str) -> RuntimeError:
+    return RuntimeError(f"{found}. This is a fault in skds: please report it.")
 
 
 def read_together(columns: Sequence[Column], rows: Rows) -> list[Block]:
@@ -341,7 +347,7 @@ def within_budget(
 
 def chunk_slices(*columns: Column, widen: int = 1) -> Iterator[slice]:
     """Cover aligned columns in bounded chunks; `widen` allows for wider temporaries."""
-    budget = CHUNK_BYTES // widen
+    budget = budgets.PASS_BYTES // widen
     runs = run_slices(len(columns[0]), max(1, budget // sum(map(row_bytes, columns))))
     if all(map(is_even, columns)):
         return runs

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Column, Rows, offsets_of, read, run_slices, spans
 from skds.values import Array
-
-_CHECKED_AT_ONCE = 1 << 20
 
 
 def located(offsets: Column, rows: Rows) -> tuple[Rows, Array]:
@@ -42,7 +41,10 @@ def checked_offsets(offsets: Array, items: int) -> Array:
     if offsets.dtype != np.int64:
         offsets = offsets.astype(np.int64)
     starts, ends = offsets[:-1], offsets[1:]
-    falls = any((ends[r] < starts[r]).any() for r in run_slices(len(starts), _CHECKED_AT_ONCE))
+    falls = any(
+        (ends[r] < starts[r]).any()
+        for r in run_slices(len(starts), budgets.OFFSETS_CHECKED_AT_ONCE)
+    )
     if falls or offsets[0] < 0 or offsets[-1] > items:
         raise ValueError(f"Offsets must rise and stay within the {items} values.")
     return offsets

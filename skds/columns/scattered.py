@@ -11,16 +11,14 @@ from typing import TypeGuard
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Column, count_of, offsets_of, row_bytes, run_slices, spans
 from skds.columns.lazy import Selected
 from skds.columns.mapped import is_mapped
 from skds.columns.reading import roots
 from skds.values import Array
 
-_STRETCH_BYTES = 512 << 20
 _FEWEST_STRETCHES = 4
-_WIDEST_ROW = 16 << 10  # wider rows are read at random about as fast as twice in order
-_INDEX_RUN = 1 << 19
 _SCANS = 4  # of the index, each of which holds only its share of the sorted row numbers
 
 
@@ -30,8 +28,8 @@ def is_scattered(column: Column) -> TypeGuard[Selected]:
     width = row_bytes(column.source)
     size = width * len(column.source)
     return (
-        width <= _WIDEST_ROW
-        and _FEWEST_STRETCHES * _STRETCH_BYTES < size < len(column) * (width + mmap.PAGESIZE)
+        width <= budgets.WIDEST_REORDERED_ROW
+        and _FEWEST_STRETCHES * budgets.STRETCH_BYTES < size < len(column) * (width + mmap.PAGESIZE)
         and any(map(is_mapped, roots(column)))
         and any((rows[1:] < rows[:-1]).any() for rows in _index_runs(column))
     )
@@ -48,7 +46,7 @@ def _placed_in(column: Selected, part: slice) -> Iterator[Column]:
     for rows, places in _places(column):
         inside = (part.start <= places) & (places < part.stop)
         by_place[places[inside] - part.start] = rows[inside]
-    for run in run_slices(len(by_place), _INDEX_RUN):
+    for run in run_slices(len(by_place), budgets.INDEX_RUN_ROWS):
         yield Selected(column.source, by_place[run].astype(np.intp))
 
 
@@ -73,8 +71,10 @@ def _places(column: Selected) -> Iterator[tuple[Array, Array]]:
 
 
 def _stretch_rows(column: Selected) -> int:
-    return max(1, _STRETCH_BYTES // row_bytes(column.source))
+    return max(1, budgets.STRETCH_BYTES // row_bytes(column.source))
 
 
 def _index_runs(column: Selected) -> Iterator[Array]:
-    return (np.asarray(column.index[run]) for run in run_slices(len(column), _INDEX_RUN))
+    return (
+        np.asarray(column.index[run]) for run in run_slices(len(column), budgets.INDEX_RUN_ROWS)
+    )

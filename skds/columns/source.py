@@ -6,12 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Block, in_order, read, row_bytes
 from skds.columns.kinds import kind_of
 from skds.values import Array
-
-_RUN_BYTES = 8 << 20
-_BRIDGED_BYTES = 4 << 10  # reading a gap this small is cheaper than another call
 
 
 class Source(ABC):
@@ -50,8 +48,8 @@ class Source(ABC):
         """Any rows of a source with no chunks, read in sorted runs."""
         rows, places = in_order(rows)
         width = sum(map(self.row_bytes, names))
-        is_apart = np.diff(rows) > 1 + _BRIDGED_BYTES // width
-        is_apart |= np.diff(rows // max(1, _RUN_BYTES // width)) > 0
+        is_apart = np.diff(rows) > 1 + budgets.BRIDGED_BYTES // width
+        is_apart |= np.diff(rows // max(1, budgets.RUN_BYTES // width)) > 0
         ends = [0, *(np.flatnonzero(is_apart) + 1).tolist(), len(rows)]
         pieces = []
         for run in (rows[start:stop] for start, stop in pairwise(ends)):

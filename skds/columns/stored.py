@@ -9,11 +9,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from skds import budgets
 from skds.arguments import library_of, optional_module
 from skds.columns.base import Block, Rows, Shape, count_of, in_order, numbers_of, offsets_of, read
 from skds.columns.buffers import aligned_empty
-from skds.columns.fetching import HELD_BYTES, Fetch, Holder, fetches_of, threads_for
-from skds.columns.reading import LazyColumn, Plan, Shared
+from skds.columns.fetching import Fetch, Holder, fetches_of, threads_for
+from skds.columns.reading import LazyColumn, Plan, Shared, misread
 from skds.columns.source import Source, regular_borders
 from skds.threads import on_threads
 from skds.values import Array, DType, converted
@@ -76,12 +77,12 @@ class _Request:
         )
         # Rows go to the fetch of their own chunk, since the ranges of two fetches may overlap.
         self._pieces, first = [], 0
-        for fetch, own in groupby(
-            zip(found.values(), cuts[touched + 1], strict=True), itemgetter(0)
-        ):
-            *_, (_, last) = own
+        ends = zip(found.values(), cuts[touched + 1].tolist(), strict=True)
+        for fetch, own in groupby(ends, itemgetter(0)):
+            last = max(end for _, end in own)
             self._pieces.append((fetch, self._within(numbers[first:last], fetch.start)))
             first = last
+        _check_cover(self._pieces, numbers)
 
     def _within(self, numbers: Array, first: int) -> Rows:
         if self._run is not None:
@@ -112,9 +113,29 @@ class _Request:
         empties = list(map(self._source.empty, names))
         if not waiting and all(type(e) is np.ndarray and not e.dtype.hasobject for e in empties):
             return [_gathered(pieces, place, empty) for place, empty in enumerate(empties)]
-        count = min(threads_for(self._source), len(waiting), HELD_BYTES // 2 // max([1, *waiting]))
+        count = min(
+            threads_for(self._source),
+            len(waiting),
+            budgets.HELD_CHUNK_BYTES // 2 // max([1, *waiting]),
+        )
         taken = on_threads(_taken, pieces, count, 2 * count) if count > 1 else map(_taken, pieces)
         return self._source.joined(names, list(taken))
+
+
+def _check_cover(pieces: list[tuple[Fetch, Rows]], numbers: Array) -> None:
+    """Raise unless the pieces, end to end, are the sorted row `numbers`. It looks at their ends."""
+    done = 0
+    for fetch, rows in pieces:
+        own = range(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        wanted = numbers[done : done + len(own)]
+        first, last = fetch.start + own[0], fetch.start + own[-1]
+        if len(wanted) != len(own) or (first, last) != (wanted[0], wanted[-1]):
+            raise misread(f"A piece with the rows {first} to {last} is out of its place")
+        if first < fetch.start or last >= fetch.stop:
+            raise misread(f"The rows {first} to {last} lie outside the chunks fetched for them")
+        done += len(own)
+    if done != len(numbers):
+        raise misread(f"The pieces of a read hold {done} of its {len(numbers)} rows")
 
 
 def _gathered(pieces: list[tuple[Fetch, Rows]], place: int, like: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Block, Column, is_even, outward, pieces_of, row_bytes
 from skds.columns.reading import (
     Reading,
@@ -22,8 +23,6 @@ from skds.randomness import Rng
 from skds.threads import on_threads
 from skds.values import Array
 
-_FIRST_BLOCK_BYTES = 256 << 10
-BLOCK_BYTES = 16 << 20
 _THREADS = 2
 
 Batch: TypeAlias = dict[Key, Block]
@@ -53,7 +52,9 @@ def batches_in(bundles: Iterable[Bundle]) -> Iterator[Batch]:
 def block_batches(columns: Mapping[Key, Column], batch_size: int) -> tuple[int, int]:
     """How many batches the first block has, and the largest."""
     batch_bytes = batch_size * (8 + sum(map(row_bytes, columns.values())))
-    return max(1, _FIRST_BLOCK_BYTES // batch_bytes), max(1, BLOCK_BYTES // batch_bytes)
+    return max(1, budgets.FIRST_BLOCK_BYTES // batch_bytes), max(
+        1, budgets.BLOCK_BYTES // batch_bytes
+    )
 
 
 def bounded(columns: Mapping[Key, Column], jobs: Iterator[Job]) -> Iterator[Job]:
@@ -64,7 +65,9 @@ def bounded(columns: Mapping[Key, Column], jobs: Iterator[Job]) -> Iterator[Job]
         def size_of(start: int, stop: int) -> int:
             return bytes_together(each, job.part(start, stop).rows)
 
-        return (job.part(*ends) for ends in within_budget(0, job.batches, size_of, BLOCK_BYTES))
+        return (
+            job.part(*ends) for ends in within_budget(0, job.batches, size_of, budgets.BLOCK_BYTES)
+        )
 
     return jobs if all(map(is_even, each)) else chain.from_iterable(map(divided, jobs))
 

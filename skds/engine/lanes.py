@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Column, nominal_row_bytes, offsets_of, row_bytes
 from skds.columns.chunking import Chunking
 from skds.columns.reading import chunked_bytes
@@ -19,11 +20,7 @@ from skds.values import Array
 
 # These numbers decide the order that a seed gives.
 _MOST_LANES = 64
-_OPEN_BYTES = 96 << 20  # of the chunks that the lanes are at
-_WINDOW_BYTES = 16 << 20
 _CHUNKS_IN_A_BAND = 6
-_RUN_BYTES = 1400 << 10
-_FEWEST_RUNS = _MOST_LANES * _CHUNKS_IN_A_BAND
 
 
 class Sizes(NamedTuple):
@@ -41,16 +38,19 @@ class Sizes(NamedTuple):
         width = max(width, stored // int(chunking.borders[-1]))
         chunk_bytes = max(1, stored // chunking.chunks)
         wanted = min(_MOST_LANES, batch_size)
-        is_roomy = stored <= _OPEN_BYTES or chunking.chunks == 1
-        lanes = wanted if is_roomy else min(wanted, _OPEN_BYTES // chunk_bytes)
-        window = max(1, _WINDOW_BYTES // (width * batch_size))
+        is_roomy = stored <= budgets.LANE_CHUNK_BYTES or chunking.chunks == 1
+        lanes = wanted if is_roomy else min(wanted, budgets.LANE_CHUNK_BYTES // chunk_bytes)
+        window = max(1, budgets.LANE_WINDOW_BYTES // (width * batch_size))
         return cls(_power_of_two(lanes), window, chunk_bytes, lanes < wanted)
 
 
 def coarsened(chunking: Chunking, columns: Collection[Column]) -> Chunking:
     """Many small chunks in runs, since each read has a cost of its own."""
     stored = chunking.stored_rows * sum(map(chunked_bytes, columns))
-    run = min(_RUN_BYTES * chunking.chunks // max(1, stored), chunking.chunks // _FEWEST_RUNS)
+    run = min(
+        budgets.LANE_RUN_BYTES * chunking.chunks // max(1, stored),
+        chunking.chunks // budgets.LANE_FEWEST_RUNS,
+    )
     borders = np.append(chunking.borders[: -1 : max(1, run)], chunking.borders[-1])
     return chunking._replace(borders=borders)
 

@@ -7,13 +7,12 @@ from typing import Protocol
 
 import numpy as np
 
+from skds import budgets
 from skds.randomness import Purpose, stream
 from skds.values import Array
 
-_STORED_PERMUTATION = 1 << 22
-SLOW_TO_DRAW = range(1 << 16, _STORED_PERMUTATION + 1)
+SLOW_TO_DRAW = range(1 << 16, budgets.STORED_PERMUTATION_ROWS + 1)
 _FEISTEL_ROUNDS = 6
-_CHUNK_BYTES = 256 << 10
 _STRATA = 128
 
 
@@ -39,7 +38,9 @@ class InOrder:
 
 
 def permutation(count: int, rng: np.random.Generator) -> Order:
-    return rng.permutation(count) if count <= _STORED_PERMUTATION else Feistel(count, rng)
+    return (
+        rng.permutation(count) if count <= budgets.STORED_PERMUTATION_ROWS else Feistel(count, rng)
+    )
 
 
 class Feistel(InOrder):
@@ -68,7 +69,7 @@ class Feistel(InOrder):
 
 def chunk_layout(row_bytes: int, batch_size: int) -> tuple[int, int]:
     """The rows in a chunk, and in the window within which chunks are mixed."""
-    chunk = max(1, _CHUNK_BYTES // (row_bytes + 8))  # a row's number takes memory too
+    chunk = max(1, budgets.SHUFFLED_RUN_BYTES // (row_bytes + 8))  # a row's number takes memory too
     return chunk, max(1, _STRATA * chunk // batch_size) * batch_size
 
 

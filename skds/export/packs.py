@@ -8,15 +8,14 @@ from typing import cast
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.buffers import aligned_empty, is_aligned, is_leased
 from skds.engine.feed import Feed
 from skds.export.elements import Elements
 from skds.values import Array
 
-_PACK_BYTES = 16 << 20
 _FEWEST_PACKED = 3  # larger batches take longer to copy than to hand over one by one
 _QUICKLY_COPIED = 16 << 10
-_MOST_BATCHES = 512
 _PACK_SECONDS = 0.02  # so that slow processing does not keep a finished batch waiting
 
 
@@ -112,8 +111,11 @@ def packed(batches: Iterable[list[Array]]) -> Iterator[Pack]:
                 yield packer.pack()
                 packer = None
             if packer is None:
-                count = min(most, _PACK_BYTES // max(1, sum(array.nbytes for array in arrays)))
-                most = min(4 * most, _MOST_BATCHES)
+                count = min(
+                    most,
+                    budgets.TENSOR_BLOCK_BYTES // max(1, sum(array.nbytes for array in arrays)),
+                )
+                most = min(4 * most, budgets.TENSOR_BLOCK_BATCHES)
                 if count < _FEWEST_PACKED:
                     yield _alone(arrays)
                     continue

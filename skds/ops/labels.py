@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Column, nominal_row_bytes, read
 from skds.columns.checks import dense
 from skds.columns.lazy import Computed
@@ -13,8 +14,6 @@ from skds.keys import Key, show
 from skds.skdict import Value
 from skds.values import Array, is_missing, is_real
 
-_COUNTED_RANGE = 1 << 22
-_SORTED_WHOLE_BYTES = 16 << 20
 _SUM_TOLERANCE = 0.02  # of soft labels that were rounded
 
 
@@ -65,7 +64,7 @@ def class_columns(values: Mapping[Key, Value]) -> dict[Key, Column]:
 def codes_of(key: Key, column: Column) -> tuple[Array, int]:
     """Each row's position among the sorted distinct rows, and their number."""
     column = dense(key, column)
-    is_large = len(column) * nominal_row_bytes(column) > _SORTED_WHOLE_BYTES
+    is_large = len(column) * nominal_row_bytes(column) > budgets.SORTED_TEXT_BYTES
     if column.ndim == 1 and column.dtype.kind in "SU" and is_large:
         return _refined(len(column), _text_words(column))
     if column.dtype.hasobject:
@@ -75,7 +74,7 @@ def codes_of(key: Key, column: Column) -> tuple[Array, int]:
     if values.ndim > 1 and values.size == len(values):
         values = values.reshape(-1)
     counting = values.ndim == 1 and values.dtype.kind in "biu" and len(values)
-    if counting and values.min() >= 0 and values.max() < _COUNTED_RANGE:  # no sort needed
+    if counting and values.min() >= 0 and values.max() < budgets.COUNTED_LABELS:  # no sort needed
         present = np.zeros(int(values.max()) + 1, bool)
         numbers = values.view(np.uint8) if values.dtype == bool else values
         present[numbers] = True

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from skds import budgets
 from skds.caution import warn
 from skds.columns.base import run_slices
 from skds.ops.tables import Table
@@ -9,13 +10,12 @@ from skds.schema import Schema, Seams
 from skds.values import Array
 
 _MOST_PLACES = 32
-_SEARCHED_AT_ONCE = 1 << 14
 
 
 def seams_in(rows: Array) -> Seams:
     """Of a part that has these rows of its source, in rising order."""
     places: list[int] = []
-    for run in run_slices(len(rows), _SEARCHED_AT_ONCE):
+    for run in run_slices(len(rows), budgets.GAPS_SEARCHED_AT_ONCE):
         some = rows[run.start : run.stop + 1]
         if some[-1] - some[0] >= len(some):
             jumps = np.flatnonzero(np.diff(some) > 1)[: _MOST_PLACES - len(places)]

@@ -8,6 +8,7 @@ from operator import getitem
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Block, Column, no_rows, read, row_bytes
 from skds.columns.kinds import decoded
 from skds.columns.kinds.base import Form
@@ -16,7 +17,6 @@ from skds.sources.base import FileSource, Path
 from skds.sources.files import File
 from skds.values import Array, DType
 
-_REQUEST_BYTES = range(64 << 10, 1 << 20)
 _FEWEST_REQUESTS = 256
 
 
@@ -133,7 +133,10 @@ def give_chunks(sources: Iterable[ArraySource]) -> None:
     for count, table in tables.items():
         widest = max(table, key=lambda source: source.width)
         wanted = count * widest.width // _FEWEST_REQUESTS
-        size = min(max(wanted, _REQUEST_BYTES.start), _REQUEST_BYTES.stop) // widest.width
+        size = (
+            min(max(wanted, budgets.REQUEST_BYTES.start), budgets.REQUEST_BYTES.stop)
+            // widest.width
+        )
         borders = regular_borders(count, size) if widest.borders is None else widest.borders
         for source in table:
             if source.borders is None and source.is_remote:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Block, Column
 from skds.columns.source import regular_borders
 from skds.keys import sorted_tags
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from h5py import Dataset
     from h5py import File as OpenFile
 
-_UNCHUNKED_ROWS = 1024  # read at once, where an array can neither be mapped nor has chunks
 
 _open_files: "weakref.WeakValueDictionary[int, OpenFile]" = weakref.WeakValueDictionary()
 
@@ -58,7 +58,9 @@ class _Dataset(ArraySource):
         self._empty = self._block(dataset, 0, 0)
         self.can_crop = self.dtype.kind in "biufc" and not self._is_elsewhere
         self._has_chunks = dataset.chunks is not None
-        self.borders = regular_borders(len(self), (dataset.chunks or [_UNCHUNKED_ROWS])[0])
+        self.borders = regular_borders(
+            len(self), (dataset.chunks or [budgets.HDF5_UNCHUNKED_ROWS])[0]
+        )
 
     def _nothing(self) -> Block:
         if self._is_elsewhere and self.is_remote:

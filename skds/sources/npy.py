@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Column, run_slices
 from skds.keys import Key, sorted_tags
 from skds.schema import Schema
@@ -19,7 +20,6 @@ from skds.storage.paths import as_path
 from skds.threads import on_threads
 
 _HEADER_BYTES = 256  # enough for all but compound types
-_VERIFIED_BYTES = 16 << 20
 _THREADS = 16
 
 
@@ -109,6 +109,6 @@ def _listed(folder: File, files: Mapping[str, File], name: str, size: int) -> Fi
 
 def _checksum(file: File) -> str:
     hashed = hashlib.sha256()
-    for run in run_slices(file.size, _VERIFIED_BYTES):
+    for run in run_slices(file.size, budgets.CHECKSUM_BYTES):
         hashed.update(file.read(run.start, run.stop))
     return hashed.hexdigest()

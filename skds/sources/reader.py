@@ -8,10 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 
+from skds import budgets
 from skds.sources.files import File, Span
-
-_PAGE_BYTES = 16 << 10  # metadata come in many small reads, and a request for each would be slow
-_MOST_PAGES = 64
 
 
 class _Place(threading.local):
@@ -56,18 +54,20 @@ class Reader(io.RawIOBase):
         i = bisect_right(place.starts, start) - 1
         if i >= 0 and stop <= place.starts[i] + len(place.contents[i]):
             return place.contents[i][start - place.starts[i] : stop - place.starts[i]]
-        if not 0 < stop - start <= _PAGE_BYTES:
+        if not 0 < stop - start <= budgets.PAGE_BYTES:
             return self._file.read(start, stop)
-        first = start // _PAGE_BYTES
-        pages = b"".join(map(self._page, range(first, (stop - 1) // _PAGE_BYTES + 1)))
-        return pages[start - first * _PAGE_BYTES : stop - first * _PAGE_BYTES]
+        first = start // budgets.PAGE_BYTES
+        pages = b"".join(map(self._page, range(first, (stop - 1) // budgets.PAGE_BYTES + 1)))
+        return pages[start - first * budgets.PAGE_BYTES : stop - first * budgets.PAGE_BYTES]
 
     def _page(self, number: int) -> bytes:
         page = self._pages.get(number)
         if page is None:
-            start = number * _PAGE_BYTES
-            page = self._file.read(start, min(start + _PAGE_BYTES, self._file.size))
-            self._pages = (self._pages if len(self._pages) < _MOST_PAGES else {}) | {number: page}
+            start = number * budgets.PAGE_BYTES
+            page = self._file.read(start, min(start + budgets.PAGE_BYTES, self._file.size))
+            self._pages = (self._pages if len(self._pages) < budgets.HELD_PAGES else {}) | {
+                number: page
+            }
         return page
 
     def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]

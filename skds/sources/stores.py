@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
+from skds import budgets
 from skds.arguments import PathLike, library_of
 from skds.sources.cache import RangeCache
 from skds.storage.manifest import StorageError
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0)
-_PATIENCE_SECONDS = 8  # a failure that took longer has been retried by the client library
 # Elsewhere than on the web, a name before an @ may be that of a container.
 _LOGIN = re.compile(r"(https?://)[^/\s]*@|(://)[^/\s]*:[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
@@ -99,8 +98,8 @@ class Store:
 
     def attempt(self, path: str, action: Callable[[], T]) -> T:
         """Carry out one request, and repeat it after a failure that may pass."""
-        pauses = list(_PAUSES) if self.is_remote else []
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        pauses = list(budgets.RETRY_PAUSES) if self.is_remote else []
+        deadline = time.monotonic() + budgets.RETRY_SECONDS
         while True:
             try:
                 return action()

@@ -8,14 +8,12 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skds import budgets
 from skds.steps.base import Tally
 from skds.values import Array, is_missing
 
 T = TypeVar("T", bound=Tally)
 
-_KEPT = 1 << 14  # of the values of each run that is summarised
-_EXACT_COUNTS = range(1 << 17, 1 << 20)
-_ALL_FEATURES = 1 << 25
 
 # How many features are being fitted in one pass, and so share the memory.
 features_in_pass: ContextVar[int] = ContextVar("features_in_pass", default=1)
@@ -38,8 +36,10 @@ class Quantiles:
         self._sizes = [int(keep.sum())]
 
     def merge(self, other: Self) -> None:
-        most = _ALL_FEATURES // features_in_pass.get()
-        most = min(max(most, _EXACT_COUNTS.start), _EXACT_COUNTS.stop)
+        most = budgets.ALL_QUANTILE_VALUES // features_in_pass.get()
+        most = min(
+            max(most, budgets.EXACT_QUANTILE_VALUES.start), budgets.EXACT_QUANTILE_VALUES.stop
+        )
         self._levels[0] += other._levels[0]
         self._sizes[0] += other._sizes[0]
         for level, pieces in enumerate(self._levels):
@@ -48,7 +48,10 @@ class Quantiles:
                     self._levels.append([])
                     self._sizes.append(0)
                 self._levels[level + 1].append(_summary(*_sorted(pieces)))
-                self._sizes[level : level + 2] = 0, self._sizes[level + 1] + _KEPT
+                self._sizes[level : level + 2] = (
+                    0,
+                    self._sizes[level + 1] + budgets.QUANTILE_SUMMARY_VALUES,
+                )
                 pieces.clear()
 
     def at(self, shares: ArrayLike) -> Array:
@@ -79,9 +82,15 @@ def _sorted(pieces: list[_Weighted]) -> _Weighted:
 def _summary(values: Array, weights: Array | None) -> _Weighted:
     """Evenly spaced values, and the two ends with next to no weight."""
     total = len(values) if weights is None else weights.sum()
-    ranks = (np.arange(_KEPT) + 0.5) * total / _KEPT
+    ranks = (
+        (np.arange(budgets.QUANTILE_SUMMARY_VALUES) + 0.5) * total / budgets.QUANTILE_SUMMARY_VALUES
+    )
     places = ranks.astype(int) if weights is None else np.searchsorted(np.cumsum(weights), ranks)
-    shares = np.concatenate([[1e-9], np.ones(_KEPT), [1e-9]]) * total / _KEPT
+    shares = (
+        np.concatenate([[1e-9], np.ones(budgets.QUANTILE_SUMMARY_VALUES), [1e-9]])
+        * total
+        / budgets.QUANTILE_SUMMARY_VALUES
+    )
     return values[np.concatenate([[0], places, [-1]])], shares
 
 

@@ -11,11 +11,11 @@ from typing import cast
 
 import numpy as np
 
+from skds import budgets
 from skds.arguments import PathLike
 from skds.columns.base import Column
 from skds.columns.chunking import detour
 from skds.columns.convert import as_column
-from skds.columns.fetching import HELD_BYTES
 from skds.columns.lazy import Selected
 from skds.columns.mapped import adopt
 from skds.columns.pages import mapping_of
@@ -77,7 +77,11 @@ def _spill_pieces(key: Key, pieces: Iterable[Column], folder: PathLike | None) -
 
 
 def _detour_if_large(column: Column) -> tuple[Column, Array] | None:
-    return detour(column) if len(column) * chunked_bytes(column) > HELD_BYTES // 2 else None
+    return (
+        detour(column)
+        if len(column) * chunked_bytes(column) > budgets.HELD_CHUNK_BYTES // 2
+        else None
+    )
 
 
 def in_stored_order(key: Key, column: Column, folder: PathLike | None) -> Column:

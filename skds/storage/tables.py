@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from skds import budgets
 from skds.arguments import library_of, optional_module
 from skds.columns.arrow import field_at, fields_of, from_arrow, to_arrow
 from skds.columns.base import Column, no_rows, read, row_bytes, run_slices
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 
 _METADATA = b"skds"
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
-_ROW_GROUP_BYTES = 2 << 20
-_COLUMN_CHUNK_BYTES = 16 << 10  # below which a wide file would be mostly metadata
 
 
 def pyarrow_module(name: str = "pyarrow") -> ModuleType:
@@ -150,7 +149,7 @@ def write_parquet(table: Table, schema: Schema, path: Path) -> None:
     converter, parquet = _Converter(table, schema), pyarrow_module("pyarrow.parquet")
     with replacing(path) as temporary, progress("Saving", table.rows) as advance:
         columns = [in_stored_order(k, c, temporary.parent) for k, c in table.columns.items()]
-        budget = max(_ROW_GROUP_BYTES, _COLUMN_CHUNK_BYTES * len(columns))
+        budget = max(budgets.ROW_GROUP_BYTES, budgets.COLUMN_CHUNK_BYTES * len(columns))
         runs = run_slices(table.rows, max(1, budget // sum(map(row_bytes, columns))))
         # A dictionary of measured numbers makes a file larger and slower.
         plain = [field.name for field in converter.schema if "string" in str(field.type)]

@@ -19,7 +19,7 @@ from helpers import (
     run_python,
 )
 
-from skds import DSS, DSSDisk
+from skds import DSS, DSSDisk, budgets
 from skds.columns import pages
 
 
@@ -103,7 +103,7 @@ def test_many_entries_under_a_low_descriptor_limit():
 @pytest.mark.heavy
 @pytest.mark.parametrize("kind", [DSS.to_disk, DSS.lazy])
 def test_operations_work_in_bounded_chunks(kind, monkeypatch):
-    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 1 << 18)
+    monkeypatch.setattr(budgets, "PASS_BYTES", 1 << 18)
     group = dict(x=np.ones((4000, 1000), "float32"), w=np.ones(4000))
     DSS(sig=group, bkg=group).to_npy("set")
     source = kind(DSSDisk.from_npy("set"))

@@ -9,7 +9,7 @@ from helpers import numbered, peak_megabytes
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skds import DSS, DSSDisk
+from skds import DSS, DSSDisk, budgets
 from skds.columns import scattered
 from skds.storage import scratch
 
@@ -18,8 +18,8 @@ ROWS = 100
 
 @pytest.fixture(autouse=True)
 def small_stretches(monkeypatch):
-    monkeypatch.setattr(scattered, "_STRETCH_BYTES", 150)
-    monkeypatch.setattr(scattered, "_INDEX_RUN", 32)
+    monkeypatch.setattr(budgets, "STRETCH_BYTES", 150)
+    monkeypatch.setattr(budgets, "INDEX_RUN_ROWS", 32)
 
 
 def mixed():
@@ -67,8 +67,8 @@ def test_the_first_pass_is_removed(fails, monkeypatch):
 
 def test_the_first_pass_holds_far_less_than_a_second_index(monkeypatch):
     count = 400_000
-    monkeypatch.setattr(scattered, "_STRETCH_BYTES", 1 << 16)
-    monkeypatch.setattr(scattered, "_INDEX_RUN", 2048)
+    monkeypatch.setattr(budgets, "STRETCH_BYTES", 1 << 16)
+    monkeypatch.setattr(budgets, "INDEX_RUN_ROWS", 2048)
     column = DSS(x=np.arange(count)).to_disk(".").lazy().shuffle(0)["x"]
     lengths = []
     peak = peak_megabytes(lambda: lengths.extend(map(len, scattered.by_stretch(column))))

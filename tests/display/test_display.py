@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from helpers import SHARES, each_kind, numbered
 
-from skds import DSS, Ragged, SkdsWarning
+from skds import DSS, Ragged, SkdsWarning, budgets
 from skds.columns.lazy import Computed
 
 
@@ -73,7 +73,7 @@ def test_tags_complete():
 
 @each_kind
 def test_describe_agrees_with_numpy_across_chunks(kind, monkeypatch):
-    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 200)
+    monkeypatch.setattr(budgets, "PASS_BYTES", 200)
     rng = np.random.default_rng(0)
     x, w = 1e9 + rng.normal(size=100), rng.normal(1, 1, 102)
     data = kind(DSS(x=np.append(x, [np.nan, -np.inf]), w=w, name=["a"] * 102))

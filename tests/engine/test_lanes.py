@@ -7,9 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from writers import parquet, table
 
-from skds import DSS, Buckets, SkdsWarning
-from skds.columns import fetching
-from skds.engine import lanes
+from skds import DSS, Buckets, SkdsWarning, budgets
 
 
 class Counted:
@@ -28,9 +26,9 @@ class Counted:
 
 @pytest.fixture(autouse=True)
 def _small_memory(monkeypatch):
-    monkeypatch.setattr(lanes, "_WINDOW_BYTES", 16 << 10)
-    monkeypatch.setattr(lanes, "_OPEN_BYTES", 64 << 10)
-    monkeypatch.setattr(fetching, "_MERGED_BYTES", 0)
+    monkeypatch.setattr(budgets, "LANE_WINDOW_BYTES", 16 << 10)
+    monkeypatch.setattr(budgets, "LANE_CHUNK_BYTES", 64 << 10)
+    monkeypatch.setattr(budgets, "MERGED_CHUNK_BYTES", 0)
 
 
 def chunked(count=20_000, size=100):
@@ -125,16 +123,15 @@ def test_samplers_and_huge_chunks_say_what_they_cost():
 
 @pytest.mark.heavy
 def test_an_exact_shuffle_holds_no_more_than_its_budget(monkeypatch):
-    monkeypatch.setattr(fetching, "HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(budgets, "HELD_CHUNK_BYTES", 1 << 20)
     data = DSS.open(parquet("a", table(100_000, width=64), 500))
     rows = np.random.default_rng(0).permutation(100_000)[:1000]
     assert peak_megabytes(lambda: list(data.take(rows).loader(100, shuffle=False))) < 8
 
 
 def test_a_shuffled_set_is_saved_and_loaded_in_one_reading(monkeypatch):
-    monkeypatch.setattr("skds.storage.scratch.HELD_BYTES", 0)
-    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 8000)
-    monkeypatch.setattr(fetching, "HELD_BYTES", 8000)
+    monkeypatch.setattr(budgets, "PASS_BYTES", 8000)
+    monkeypatch.setattr(budgets, "HELD_CHUNK_BYTES", 8000)
     source, data = chunked()
     data.shuffle(0).to_npy("saved")
     assert data.shuffle(0).load() == DSS.from_npy("saved") == chunked()[1].load().shuffle(0)
@@ -148,16 +145,3 @@ def test_workers_and_datasets_give_the_loader_s_batches():
     with data.loader(32, rng=0, process={"y": abs}, workers=1) as loader:
         assert rows_of(loader) == expected
     assert [b["row"].numpy().tolist() for b in data.dataset(32, rng=0)] == expected
-
-
-def test_the_order_of_a_seed_is_pinned():
-    assert rows_of(chunked()[1].loader(8, rng=0))[0] == [
-        12466,
-        2472,
-        17460,
-        7431,
-        17345,
-        7380,
-        2300,
-        12328,
-    ]

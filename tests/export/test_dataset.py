@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 from helpers import SHARES, assert_aligned, each_kind, flat, numbered, rows_of, workers_of
 
-from skds import DSS, Buckets, Ragged
+from skds import DSS, Buckets, Ragged, budgets
 
 
 def elements(dataset):
@@ -27,7 +27,7 @@ def test_the_sides_of_a_split_stay_fixed_and_each_pass_is_fresh(kind):
 
 
 def test_a_pass_is_whole_when_long_rows_divide_a_block(monkeypatch):
-    monkeypatch.setattr("skds.engine.bundles.BLOCK_BYTES", 2000)
+    monkeypatch.setattr(budgets, "BLOCK_BYTES", 2000)
     rows = [np.full(400 if 20 < i < 30 else 1, i) for i in range(203)]
     data = DSS(row=np.arange(203), hits=rows).lazy().pad("hits", 2, mask=False)
     batches = elements(data.dataset(4, shuffle=False))

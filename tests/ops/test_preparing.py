@@ -4,7 +4,7 @@ from helpers import KINDS, SHARES, each_kind
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skds import DSS, Ragged, Scaler
+from skds import DSS, Ragged, Scaler, budgets
 
 
 def samples(sig=30, bkg=200, seed=0):
@@ -104,7 +104,7 @@ def test_fuse_never_hides_a_misalignment():
 
 @each_kind
 def test_standardize_uses_weighted_train_statistics_only(kind, monkeypatch):
-    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 999)
+    monkeypatch.setattr(budgets, "PASS_BYTES", 999)
     data = samples()["bkg"].split(SHARES, rng=0)
     data["valid", "x"] = data["valid", "x"] + 50
     x, w = data["train", "x"], data["train", "w"].astype(float)

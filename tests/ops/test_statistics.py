@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
-from skds import DSS, Buckets, SkdsWarning
+from skds import DSS, Buckets, SkdsWarning, budgets
 
 
 @given(
@@ -16,7 +16,7 @@ from skds import DSS, Buckets, SkdsWarning
     st.sampled_from([100, 1 << 20]),
 )
 def test_standardising_agrees_with_scikit_learn(monkeypatch, seed, level, spread, chunk_bytes):
-    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(budgets, "PASS_BYTES", chunk_bytes)
     rng = np.random.default_rng(seed)
     x = np.column_stack([level * (1 + spread * rng.normal(size=60)), rng.normal(size=60)])
     w = rng.uniform(0.5, 2, 60) * (rng.uniform(size=60) < 0.7)

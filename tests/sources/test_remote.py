@@ -10,15 +10,14 @@ import pytest
 from helpers import SHARES, assert_aligned, flat, numbered, rows_of
 from writers import each_writer, hdf5, parquet, table
 
-from skds import DSS, DSSDisk, DSSLazy, Ragged, StorageError
-from skds.sources import stores
+from skds import DSS, DSSDisk, DSSLazy, Ragged, StorageError, budgets
 
 pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture(autouse=True)
 def _impatient(monkeypatch):
-    monkeypatch.setattr(stores, "_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(budgets, "RETRY_PAUSES", (0, 0, 0))
 
 
 def uploaded(s3, path, **options):

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OrdinalEncoder, RobustScaler, StandardScaler
 
-from skds import DSS, Ragged, Recipe, StorageError
-from skds.steps import tallies
+from skds import DSS, Ragged, Recipe, StorageError, budgets
 
 close = np.testing.assert_allclose
 
@@ -82,7 +81,7 @@ def matrices(draw):
     ],
 )
 def test_numbers_agree_with_scikit_learn(recipe, peer, monkeypatch, x):
-    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 1000)
+    monkeypatch.setattr(budgets, "PASS_BYTES", 1000)
     data = DSS(train=dict(x=x), valid=dict(x=x[::-1] + 1))
     close(recipe.fit(data)(data)["valid", "x"], peer.fit(x).transform(x[::-1] + 1), atol=1e-7)
 
@@ -153,8 +152,8 @@ def test_independent_steps_share_a_pass_over_the_training_rows():
 
 
 def test_quantiles_beyond_the_exact_size_keep_their_stated_error_in_bounded_memory(monkeypatch):
-    monkeypatch.setattr(tallies, "_ALL_FEATURES", 0)
-    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 1 << 19)
+    monkeypatch.setattr(budgets, "ALL_QUANTILE_VALUES", 0)
+    monkeypatch.setattr(budgets, "PASS_BYTES", 1 << 19)
     values = np.sort(np.random.default_rng(0).random(3_000_000)) ** 4
     found = []
     peak = peak_megabytes(

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 from helpers import SHARES, numbered
 
-from skds import DSS, Ragged
+from skds import DSS, Ragged, budgets
 
 
 def varied():
@@ -96,7 +96,7 @@ def test_an_executor_does_the_work_and_the_result_is_the_same(start, monkeypatch
 
     from skds import Recipe
 
-    monkeypatch.setattr("skds.columns.reading.CHUNK_BYTES", 4000)
+    monkeypatch.setattr(budgets, "PASS_BYTES", 4000)
     numbered(2000).to_parquet("a.parquet")
     data = DSS.open("a.parquet").split(SHARES, rng=0)
     data = data.define("pid", lambda row: np.full(len(row), os.getpid()), "row")

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Block, Column, Rows, buffers_of, count_of, offsets_of, read, spans
 from skds.columns.kinds.base import Form
 from skds.columns.kinds.dense import Dense
@@ -18,7 +19,6 @@ from skds.values import OBJECT, Array, DType, is_missing, object_array
 _STR, _BYTES, _NONE, _NAN = range(4)
 _ITEM_BYTES = 80  # of a Python object and its place
 _COPIES = 3  # of the bytes, while they are gathered and decoded
-_LONG_ITEM = 256
 
 
 class Text(Dense):
@@ -116,7 +116,9 @@ class StoredText(LazyColumn):
         return object_array(values).astype(self._dtype, copy=False).reshape(shape)
 
     def _contents(self, items: Rows) -> list[bytes]:
-        are_long = item_count(self._offsets, items) > _LONG_ITEM * count_of(items, len(self._types))
+        are_long = item_count(self._offsets, items) > budgets.LONG_RUN_ITEMS * count_of(
+            items, len(self._types)
+        )
         if are_long and not isinstance(items, slice):
             ends = zip(read(self._offsets, items), read(self._offsets, items + 1), strict=True)
             return [read(self._content, slice(start, stop)).tobytes() for start, stop in ends]

@@ -64,4 +64,4 @@ REQUEST_BYTES = range(64 * KB, MB)  # taken for a chunk, in a remote array
 # Waiting for a server, in seconds.
 RETRY_PAUSES = (0.05, 0.2, 0.5, 1.0, 2.0)
 SILENCE_SECONDS = 30.0  # after which a try has failed
-RETRY_SECONDS = 45.0  # after which no further try starts
+RETRY_SECONDS = 8.0  # from the first failure, after which no further try starts

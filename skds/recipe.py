@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from skds.arguments import PathLike, library_of
 from skds.columns.convert import as_column
 from skds.display.steps import steps_grid
+from skds.errors import StorageError
 from skds.export import serving
 from skds.keys import ByKey, Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
 from skds.ops.features import Side, mask_name
@@ -27,7 +28,6 @@ from skds.steps.labels import Encode, Impute
 from skds.steps.numbers import Clip, Log, Standardize
 from skds.steps.plan import Input, Plan, raw_names
 from skds.steps.shapes import Pad, Stack
-from skds.storage.manifest import StorageError
 from skds.storage.paths import as_path, replacing
 from skds.values import Array
 

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any, NamedTuple, Self, TypeVar
 
 from skds.arguments import Json
-from skds.caution import warn
+from skds.errors import warn
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, renamed, show, sorted_tags
 from skds.skdict import Entries, SKDict, Value
 from skds.values import same_value
@@ -207,9 +207,10 @@ class Described(SKDict):
             new._schema = new._schema.derived(new, selected)
         return new
 
-    def _inherit(self, source: SKDict, under: Key) -> None:
+    def _inherit(self, source: SKDict, under: Key) -> SKDict:
         if isinstance(source, Described) and source._schema is not None:
             self._schema = schema_of(self).merged(schema_of(source), under)
+        return source
 
     def _overwriting(self, key: Key) -> None:
         """A new value may hold other features in the same places."""

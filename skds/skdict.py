@@ -77,8 +77,9 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         entries = [(key - tags, leaf(key)) for key in selected_keys(self, tags)]
         return self._recast(type(self), entries, tags)
 
-    def _inherit(self, source: "SKDict", under: Key) -> None:
-        """Take over what a dictionary that is merged in knows about its entries."""
+    def _inherit(self, source: "SKDict", under: Key) -> "SKDict":
+        """Take over what a dictionary that is merged in knows, and return what is to be merged."""
+        return source
 
     def _overwriting(self, key: Key) -> None:
         """Forget what was known about an entry that is about to be replaced."""
@@ -106,7 +107,7 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         key = keys.keyify(key)
         if isinstance(value, Mapping) and not hasattr(value, "tocsr"):  # scipy's dok is a dict
             if isinstance(value, SKDict):
-                self._inherit(value, key)
+                value = self._inherit(value, key)
             for subkey, subvalue in list(value.items()):
                 self[key | keys.keyify(subkey)] = subvalue
         elif key:
@@ -197,7 +198,7 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         """
         for source in (*sources, entries):
             if isinstance(source, SKDict):
-                self._inherit(source, keys.EVERYTHING)
+                source = self._inherit(source, keys.EVERYTHING)
             for key, value in _pairs(source):
                 self[key] = value
 

@@ -105,6 +105,12 @@ def allow_open_files(wanted: int) -> int | None:
         return soft
 
 
+def at_fork(in_child: Callable[[], None], in_parent: Callable[[], None] = lambda: None) -> None:
+    """Run these after each fork, on the platforms that have one."""
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=in_child, after_in_parent=in_parent)
+
+
 def nameless_file() -> IO[bytes]:
     """A file, in memory if possible, that is gone once no process has it open."""
     if hasattr(os, "memfd_create"):

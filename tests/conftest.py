@@ -2,7 +2,31 @@ import secrets
 
 import pytest
 
+from skds import budgets
+
 SECRET = "made-up-secret-0123"
+
+
+@pytest.fixture
+def shrink_budgets(monkeypatch):
+    """A function that gives every size in `skds.budgets` a random value of a few rows."""
+    sizes = {
+        name: value
+        for name, value in vars(budgets).items()
+        if name.isupper() and "_" in name and isinstance(value, int | range)
+        if "QUANTILE" not in name  # Those would make results approximate.
+    }
+
+    def shrink(rng):
+        for name, value in sizes.items():
+            powers = (6, 14) if "BYTES" in name or "WIDEST" in name else (0, 7)
+            powers = (9, 14) if name == "PAGE_BYTES" else powers
+            small = int(2 ** rng.uniform(*powers))
+            monkeypatch.setattr(
+                budgets, name, small if type(value) is int else range(small, 4 * small)
+            )
+
+    return shrink
 
 
 @pytest.fixture(scope="session")

@@ -12,16 +12,18 @@ from werkzeug.wrappers import Request, Response
 
 
 class Server:
-    """Each word in `faults` spoils one request of `method`: "error", "cut" or "short"."""
+    """Each word in `faults` spoils one request of `method`: "error", "stall", "cut" or "short"."""
 
     def __init__(self, app):
         self._app, self.url = app, None
         self._lock = threading.Lock()
+        self.is_closed = threading.Event()
         self.reset()
 
     def reset(self):
         self.faults, self.method, self.delay = [], "GET", 0
         self.sent = self._active = 0
+        self.hidden = []  # the headers that are left out of replies
         self.had_three_at_once = threading.Event()  # which ends the delays
 
     def _wait(self):
@@ -37,10 +39,14 @@ class Server:
         request = Request(environ)
         fault = self.faults.pop(0) if self.faults and request.method == self.method else None
         self._wait()
-        if fault in ("error", "denied"):
+        if fault == "stall":
+            self.is_closed.wait(60)
+        if fault in ("error", "stall", "denied"):
             request.get_data()
-            return Response(status=503 if fault == "error" else 403)(environ, start_response)
+            return Response(status=403 if fault == "denied" else 503)(environ, start_response)
         reply = Response.from_app(self._app, environ, buffered=True)
+        for header in self.hidden:
+            reply.headers.remove(header)
         size = len(reply.data)
         with self._lock:
             self.sent += size
@@ -60,6 +66,7 @@ def serving(app):
     try:
         yield server
     finally:
+        server.is_closed.set()
         listening.shutdown()
         listening.server_close()
 

@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import awkward as ak
+import h5py
 import keras
 import numpy as np
 import pandas as pd
 import pytest
 import uproot
+from writers import parquet
 
 from skds import DSS, Recipe, out_of_fold
 
@@ -137,3 +139,42 @@ def test_root_files_from_cuts_to_a_score_for_every_event():
         assert np.corrcoef(scores[passed], np.log(spread))[0, 1] < -0.85
         means[Path(path).stem] = np.nanmean(scores)
     assert means["tt-16"] > 0.6 > 0.4 > means["qcd-16"]
+
+
+def pictures_in_chunks_of_8():
+    ids = np.arange(6000)
+    pictures = np.zeros((len(ids), 64, 64, 3), "uint8")
+    pictures[:, 0, 0, :2] = np.column_stack(np.divmod(ids, 256))
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=pictures, chunks=(8, 64, 64, 3), compression="gzip")
+        file["y"] = ids
+    return DSS.open("a.h5")
+
+
+def row_groups_of_10():
+    ids = np.arange(16_000)
+    x = np.zeros((len(ids), 1024), "float32")
+    x[:, :2] = np.column_stack(np.divmod(ids, 256))
+    return DSS.open(parquet("a", dict(x=x, y=ids), 10))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("opened", [pictures_in_chunks_of_8, row_groups_of_10])
+def test_a_model_trains_on_every_row_of_a_file_with_small_chunks(opened):
+    import tensorflow as tf
+
+    data = opened().split({"train": 0.8, "valid": 0.2}, rng=0)
+    seen = tf.Variable(np.zeros(data["train"].blen + data["valid"].blen, "int32"))
+
+    class Checking(keras.Sequential):
+        def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+            first = tf.cast(tf.reshape(x, [tf.shape(x)[0], -1])[:, :2], y.dtype)
+            is_aligned = tf.cast(256 * first[:, 0] + first[:, 1] == y, "int32")
+            seen.scatter_nd_add(tf.cast(y, "int32")[:, None], is_aligned)
+            return super().compute_loss(x, y, y_pred, sample_weight, training)
+
+    model = Checking([keras.layers.Flatten(), keras.layers.Dense(1)])
+    model.compile("adam", "mae")
+    losses = model.fit(**data.kfeed("x", "y", epochs=2, verbose=0)).history["loss"]
+    assert set(seen.numpy().tolist()) == {2}
+    assert losses[1] < losses[0]

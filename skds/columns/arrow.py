@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.caution import warn
 from skds.columns.base import Block, offsets_of, read
 from skds.columns.items import from_objects, with_gaps
 from skds.columns.ragged import Ragged, ragged_of
+from skds.errors import warn
 from skds.values import (
     Array,
     in_table_unit,

@@ -11,6 +11,7 @@ from skds.columns.buffers import aligned_empty
 from skds.columns.lazy import Joined, Selected
 from skds.columns.reading import LazyColumn, Plan, Shared, chunked_bytes
 from skds.columns.stored import Stored
+from skds.columns.watched import Watched
 from skds.values import Array
 
 
@@ -55,7 +56,7 @@ class Crops(LazyColumn):
 
 
 def _can_crop(column: Column) -> bool:
-    if isinstance(column, Selected | Joined):
+    if isinstance(column, Selected | Joined | Watched):
         return all(part.dtype == column.dtype and _can_crop(part) for part in column._sources)
     if isinstance(column, Stored):
         return column.source.can_crop
@@ -71,6 +72,10 @@ def _cropped(like: Array, corners: Array, rows: Array, column: Column) -> Array:
 def _fill(out: Array, places: Array, corners: Array, rows: Array, column: Column) -> None:
     if isinstance(column, Selected):
         _fill(out, places, corners, column.in_source(rows), column.source)
+    elif isinstance(column, Watched):
+        column.check()
+        _fill(out, places, corners, rows, column._sources[0])
+        column.check()
     elif isinstance(column, Joined):
         offsets = column._offsets
         owners = np.searchsorted(offsets, rows, side="right") - 1

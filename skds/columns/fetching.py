@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from skds import budgets
-from skds.caution import warn
 from skds.columns.base import Block
+from skds.errors import warn
 from skds.threads import cores
 
 if TYPE_CHECKING:

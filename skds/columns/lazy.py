@@ -136,7 +136,7 @@ class Joined(LazyColumn):
         return repr(names).encode()
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_routing"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_routing"}
 
     def _plan(self, rows: Rows, shared: Shared) -> Plan:
         columns, indices = self._within

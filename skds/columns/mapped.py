@@ -18,12 +18,17 @@ from skds.values import DType
 _BY_VALUE_BYTES = 1024  # no larger than a reference, and outlives the file
 
 
-class _Origin(NamedTuple):
+class MappedFile(NamedTuple):
     path: Path
     writable: bool
     stamp: tuple[int, ...] | None
     address: int  # where byte 0 of the file would lie in memory
     scratch_of: int | None  # the process that removes the file once it is unmapped
+
+    def is_rewritten(self) -> bool:
+        """Whether the mapped file itself was written to. One that took its name does no harm."""
+        now = _stamp(self.path, self.writable)
+        return bool(now and self.stamp and now[0] == self.stamp[0] and now != self.stamp)
 
 
 def _stamp(path: Path, writable: bool) -> tuple[int, ...] | None:
@@ -38,7 +43,7 @@ def _stamp(path: Path, writable: bool) -> tuple[int, ...] | None:
 class MappedArray(np.memmap[Any, DType]):
     """An ``np.memmap`` whose pickle names the file in place of holding its bytes."""
 
-    _origin: _Origin | None
+    _origin: MappedFile | None
 
     def __array_finalize__(self, source: Any) -> None:
         super().__array_finalize__(source)
@@ -74,6 +79,12 @@ def is_mapped(value: object) -> bool:
     return any(mapping_of(array) is not None for array in buffers_of(value)[:1])
 
 
+def mapped_file(array: object) -> MappedFile | None:
+    while isinstance(array, np.ndarray) and not isinstance(array, MappedArray):
+        array = array.base
+    return array._origin if isinstance(array, MappedArray) else None
+
+
 def adopt(array: np.memmap[Any, DType], is_scratch: bool = False) -> MappedArray:
     """Give a view of a mapped file the cheap pickle."""
     if isinstance(array, MappedArray) and not is_scratch:
@@ -86,7 +97,7 @@ def adopt(array: np.memmap[Any, DType], is_scratch: bool = False) -> MappedArray
         path, writable = Path(root.filename), root.mode != "r"
         address = root.ctypes.data - root.offset
         owner = os.getpid() if is_scratch else None
-        adopted._origin = _Origin(path, writable, _stamp(path, writable), address, owner)
+        adopted._origin = MappedFile(path, writable, _stamp(path, writable), address, owner)
     return adopted
 
 

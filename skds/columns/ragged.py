@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike
 
+from skds import budgets
 from skds.arguments import MOST_PLACES, library_of, optional_module, whole_number
 from skds.columns.base import (
     Block,
@@ -120,8 +121,16 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
         return read(self.values, slice(self.offsets[row], self.offsets[row + 1]))
 
     def _read(self, rows: Rows) -> "Ragged":
-        places, offsets = located(self.offsets, rows)
-        return ragged_of(read(self.values, places), offsets)
+        if isinstance(rows, slice):
+            places, offsets = located(self.offsets, rows)
+            return ragged_of(read(self.values, places), offsets)
+        starts, stops = read(self.offsets, rows), read(self.offsets, rows + 1)
+        offsets = offsets_of(stops - starts)
+        is_long = offsets[-1] > budgets.LONG_RUN_ITEMS * len(rows)
+        if is_long and isinstance(self.values, np.ndarray):  # An index would dwarf the items.
+            runs = map(np.asarray(self.values).__getitem__, map(slice, starts, stops))
+            return ragged_of(np.concatenate(list(runs), dtype=self.dtype), offsets)
+        return ragged_of(read(self.values, spans(starts, stops - starts)), offsets)
 
     def __getitem__(self, index: Block) -> Block:
         if isinstance(index, VirtualColumn) and None in index.shape:

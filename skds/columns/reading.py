@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property, partial
 from itertools import pairwise
-from operator import call
+from operator import attrgetter, call
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -45,6 +45,7 @@ T = TypeVar("T")
 Need: TypeAlias = tuple[Column, Rows]
 
 _READS_AHEAD = 2
+_PICKLED_LEVELS = 16
 _LAZY_TYPES: set[type] = set()  # several times as quick to ask as isinstance is of an ABC
 _READING_METHODS = frozenset(
     "all any argmax argmin argsort astype clip copy cumsum mask max mean min padded ravel reshape "  # noqa: SIM905
@@ -170,6 +171,20 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
         loaded = [read(x) if isinstance(x, LazyColumn) else x for x in inputs]
         return getattr(ufunc, method)(*loaded, **options)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Pickle recurses, so the state first lists views further down, which it then knows."""
+        below = [source for source in self._sources if isinstance(source, LazyColumn)]
+        first = sorted(below, key=attrgetter("_height"))[-1:]
+        if self._height % _PICKLED_LEVELS == 0:
+            below = [view for view in views_in(self)[1:] if isinstance(view, LazyColumn)]
+            first = [view for view in below if view._height % _PICKLED_LEVELS == 0]
+            first.sort(key=attrgetter("_height"))
+        return {"_pickled_first": first, **vars(self)}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        vars(self).pop("_pickled_first", None)
+
     def __repr__(self) -> str:
         return f"<lazy rows, shape={self.shape}, dtype={self.dtype}>"
 
@@ -178,17 +193,21 @@ def chunked_bytes(column: Column) -> int:
     return column._chunked_bytes if isinstance(column, LazyColumn) else 0
 
 
-def roots(column: Column) -> Iterator[Column]:
-    """The columns that a view comes down to, each once."""
-    waiting, seen = [column], {id(column)}
+def views_in(column: Column) -> list[Column]:
+    """A column and all that it is made of, each once."""
+    found, waiting, seen = [], [column], {id(column)}
     while waiting:
-        column = waiting.pop()
-        if not (isinstance(column, LazyColumn) and column._sources):
-            yield column
-            continue
-        fresh = {id(source): source for source in column._sources if id(source) not in seen}
-        seen.update(fresh)
-        waiting += fresh.values()
+        found.append(column := waiting.pop())
+        if isinstance(column, LazyColumn):
+            fresh = {id(source): source for source in column._sources if id(source) not in seen}
+            seen.update(fresh)
+            waiting += fresh.values()
+    return found
+
+
+def roots(column: Column) -> list[Column]:
+    """The columns that a view comes down to, each once."""
+    return [c for c in views_in(column) if not (isinstance(c, LazyColumn) and c._sources)]
 
 
 class _Step(NamedTuple):

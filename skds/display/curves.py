@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skds.caution import warn
 from skds.display.figures import add_legend, axes_for, literal, panel
 from skds.display.histograms import Curve, Histograms
+from skds.errors import warn
 from skds.keys import KeyLike, keyify, listing, name_of, show
 from skds.values import Array
 

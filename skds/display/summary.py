@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _COUNTS = ("rows", "nan", "inf")
 _COLUMNS = ["rows", "min", "max", "mean", "std", "nan", "inf", "sum", "effective", "negative"]
 _MOST_LINES = 100
+_EXACT_INTEGERS = 2**53
 
 
 _Figures = dict[str, float]
@@ -41,7 +42,7 @@ class _Numbers:
         self._moments = Moments()
         self._sums = np.zeros(3)
         self._ends: list[float] = []
-        self._nan = self._infinite = 0
+        self._nan = self._infinite = self._origin = 0
 
     def add(self, items: Array) -> None:
         values = np.ma.compressed(items)
@@ -52,20 +53,35 @@ class _Numbers:
             values = values[is_finite]
         if len(values):
             self._ends += [values.min().item(), values.max().item()]
-            self._moments.add(values)
+            self._moments.add(self._from_origin(values))
         if self._is_weight:
             wide = values.astype(np.float64)
             self._sums += wide.sum(), wide @ wide, (wide < 0).sum()
 
+    def _from_origin(self, values: Array) -> Array:
+        """Large integers as their distances from the first one, since floats would round them."""
+        if values.dtype.kind not in "iu" or values.itemsize < 8:
+            return values
+        if len(self._ends) == 2 and abs(int(values[0])) > _EXACT_INTEGERS:
+            self._origin = int(values[0])
+        if not self._origin:
+            return values
+        origin = values.dtype.type(self._origin)
+        distances = (np.maximum(values, origin) - np.minimum(values, origin)).astype(np.uint64)
+        return np.where(values < origin, -1.0, 1.0) * distances
+
     def add_zeros(self, count: int) -> None:
         self._ends += [0] if count else []
-        self._moments.add(np.zeros(1), np.array([count]))
+        self._moments.add(np.array([-float(self._origin)]), np.array([count]))
 
     def figures(self, rows: int) -> _Figures:
         found: _Figures = {"rows": rows}
         if self._ends:
             found |= {"min": min(self._ends), "max": max(self._ends)}
-            found |= {"mean": float(self._moments.mean), "std": float(self._moments.std)}
+            found |= {
+                "mean": self._origin + float(self._moments.mean),
+                "std": float(self._moments.std),
+            }
         found |= {"nan": self._nan, "inf": self._infinite}
         if self._is_weight:
             total, squares, negative = self._sums.tolist()

@@ -22,7 +22,7 @@ from skds.engine.bundles import (
 )
 from skds.engine.cache import cached
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
-from skds.engine.fingerprints import sampled_digest
+from skds.engine.fingerprints import rows_digest, sampled_digest
 from skds.engine.options import Options, Process
 from skds.engine.pool import Pool
 from skds.engine.processing import Processing, Task
@@ -93,6 +93,10 @@ class Feed:
     @cached_property
     def data_digest(self) -> str:
         return sampled_digest(self.sources)
+
+    @cached_property
+    def rows_digest(self) -> str:
+        return rows_digest(self.sources)
 
     @property
     def share(self) -> int:

@@ -15,12 +15,16 @@ import numpy as np
 
 from skds.columns.base import Block, Column, VirtualColumn, buffers_of, nominal_row_bytes, read
 from skds.columns.kinds import map_items
-from skds.columns.reading import chunked_bytes, chunks, roots
+from skds.columns.lazy import Selected
+from skds.columns.reading import chunked_bytes, chunks, read_together, roots, views_in
+from skds.columns.source import Source
 from skds.columns.stored import Stored
 from skds.keys import Key, key_order, show
 from skds.values import Array, may_be_text
 
 _SAMPLED_RUNS = 64
+_SAMPLED_ROWS = 1 << 20  # of an index
+_ROWS_AT_A_PLACE = 64
 _SAMPLED_RUN_BYTES = 64 << 10
 
 
@@ -136,6 +140,30 @@ def _without_padding(values: Array) -> Array:
     for name in values.dtype.names:
         zeroed[name] = _without_padding(values[name])
     return zeroed
+
+
+def rows_digest(columns: Mapping[Key, Column]) -> str:
+    """What `sampled_digest` leaves out for chunked files: which rows, and some of their values."""
+    views = [view for c in columns.values() if chunked_bytes(c) for view in views_in(c)]
+    indices = {id(view.index): view.index for view in views if isinstance(view, Selected)}
+    chosen = {digest(index[:: 1 + len(index) // _SAMPLED_ROWS]) for index in indices.values()}
+    by_source: dict[Source, list[Column]] = {}
+    for column in filter(chunked_bytes, columns.values()):
+        stored = [root for root in roots(column) if isinstance(root, Stored) and len(root)]
+        for root in (stored[i] for i in _ends_and_middle(len(stored))):
+            by_source.setdefault(root.source, []).append(root)
+    values = set()
+    for own in by_source.values():
+        size = min(_ROWS_AT_A_PLACE, 1 + _SAMPLED_RUN_BYTES // sum(map(nominal_row_bytes, own)))
+        size = min(size, len(own[0]))
+        starts = _ends_and_middle(len(own[0]) - size + 1)
+        rows = np.add.outer(starts, np.arange(size)).ravel()
+        values |= {digest(map_items(_without_padding, b)) for b in read_together(own, rows)}
+    return digest((chosen, values))
+
+
+def _ends_and_middle(count: int) -> list[int]:
+    return sorted({0, count // 2, count - 1}) if count else []
 
 
 def sampled_digest(columns: Mapping[Key, Column], with_padding: bool = False) -> str:

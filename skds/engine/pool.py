@@ -16,10 +16,10 @@ from typing import Any, Generic, NamedTuple
 
 import cloudpickle
 
-from skds.caution import warn
 from skds.engine.channel import Channel
 from skds.engine.fingerprints import digest
 from skds.engine.worker_main import Failure
+from skds.errors import warn
 from skds.system import kill_apart, start_apart
 from skds.threads import A, B, on_threads, refuse_fork
 

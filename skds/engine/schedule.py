@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 
 from skds.arguments import MOST_BATCH_ROWS, whole_number
-from skds.caution import warn
 from skds.columns.base import Column, nominal_row_bytes, row_numbers
 from skds.columns.chunking import Chunking, chunking_of
 from skds.columns.convert import as_column
@@ -24,6 +23,7 @@ from skds.engine.orders import (
     chunk_layout,
     permutation,
 )
+from skds.errors import warn
 from skds.ops.tables import row_count
 from skds.randomness import Purpose, stream
 from skds.skdict import SKDict, Value

@@ -41,6 +41,7 @@ def _settings(feed: Feed, schedule: Schedule) -> dict[str, Value]:
     return {
         "rows": feed.count,
         "data": feed.data_digest,
+        "choice of rows": feed.rows_digest,
         "batch_size": options.batch_size,
         "shuffle": schedule.shuffle,
         "drop_remainder": bool(options.drop_remainder),
@@ -71,6 +72,8 @@ def restored(feed: Feed, state: Mapping[str, Value]) -> Position:
     for name, own in _settings(feed, schedule).items():
         if name == "data" and settings.get(name) != own:  # as the first release worked it out
             own = sampled_digest(feed.sources, with_padding=True)
+        if name == "choice of rows" and name not in settings:  # as in the first two releases
+            continue
         if settings.get(name) != own:
             raise ValueError(
                 f"The state is from other data or settings: its {name} is {settings.get(name)!r}, "

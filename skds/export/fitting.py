@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 import numpy as np
 
-from skds.caution import warn
 from skds.columns.base import read
 from skds.columns.convert import as_column
 from skds.columns.items import is_text
@@ -15,10 +14,11 @@ from skds.columns.mapped import is_mapped
 from skds.engine.cache import cache_for_part
 from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
+from skds.errors import warn
 from skds.export.datasets import Epochs, dataset, elements_of, feed_for
 from skds.export.elements import Elements, Typing
 from skds.export.epochs import FitEpochs
-from skds.export.frameworks import keras, tensorflow
+from skds.export.frameworks import keras, refuse_keras_sharding, tensorflow
 from skds.export.layout import Layout, Nest, nested
 from skds.export.values import PAD_REMEDY, exportable, is_numeric, refuse_off_tensorflow
 from skds.keys import ByKey, Key, KeyLike, keyify, show, suggestion, tags_in
@@ -180,6 +180,9 @@ def with_datasets(
     typing = typing_for_fit(given.get("specs"), options.cast_floats)
     if is_native := is_native and keras().backend.backend() != "tensorflow":
         options = replace(options, cast_floats=options.cast_floats or keras().config.floatx())
+
+    if is_native or options.shard is not None:
+        refuse_keras_sharding()
 
     def feed_of(role: str, options: Options) -> Feed:
         options = replace(options, cache=cache_for_part(options.cache, role))

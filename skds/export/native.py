@@ -11,7 +11,7 @@ from skds.columns.convert import is_sparse
 from skds.engine.bundles import Batch
 from skds.engine.collating import naming_odd_rows
 from skds.export.datasets import Epochs
-from skds.export.frameworks import keras
+from skds.export.frameworks import keras, refuse_keras_sharding
 from skds.export.layout import Layout, Nest, keys_in, nested
 from skds.export.values import exportable, refuse_off_tensorflow
 from skds.keys import Key
@@ -31,6 +31,9 @@ class NativeBatches(PyDataset):  # type: ignore[misc]
         self._ready = {key: self._converted(key, example[key]).dtype for key in self._keys}
         self._batches: Iterator[Batch] = iter(())
         self._epoch = self._step = 0
+
+    def on_epoch_begin(self) -> None:
+        refuse_keras_sharding()
 
     def __len__(self) -> int:
         return self._steps

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skds.caution import warn
 from skds.columns.base import outward
 from skds.columns.reading import chunk_slices, read_runs
+from skds.errors import warn
 from skds.keys import Key, Keys, listing, show
 from skds.ops.tables import Table, Tables
 from skds.progress import progress

@@ -19,6 +19,7 @@ class Moments:
     def __init__(self) -> None:
         self.weight: Array = np.zeros(())
         self._rows = 0
+        self._has_floats = False
         self._origin: Array = np.full((), np.nan)
         self._first: Array = np.zeros(())
         self._second: Array = np.zeros(())
@@ -31,6 +32,7 @@ class Moments:
 
     def add(self, values: Array, weights: Array | None = None) -> None:
         """NaN among `values` is left out, feature by feature."""
+        self._has_floats |= values.dtype.kind not in "biu"
         if weights is None and len(values) and not self._rows and self._began(values):
             return
         weights = np.ones(len(values)) if weights is None else weights.astype(np.float64)
@@ -79,6 +81,7 @@ class Moments:
         self._first = self._first + other._first + shift * other.weight
         self.weight = self.weight + other.weight
         self._rows += other._rows
+        self._has_floats |= other._has_floats
 
     @property
     def mean(self) -> Array:
@@ -89,8 +92,8 @@ class Moments:
             return self._second / self.weight - (self._first / self.weight) ** 2
 
     def _noise(self) -> Array:
-        """The spread that rounding alone can give, which counts as none."""
-        return min(self._rows, _MOST_ROUNDINGS) * _EPSILON * abs(self.mean)
+        """The spread that rounding alone can give, which counts as none. Integers have none."""
+        return self._has_floats * min(self._rows, _MOST_ROUNDINGS) * _EPSILON * abs(self.mean)
 
     @property
     def is_defined(self) -> bool:

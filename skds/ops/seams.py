@@ -3,8 +3,8 @@
 import numpy as np
 
 from skds import budgets
-from skds.caution import warn
 from skds.columns.base import run_slices
+from skds.errors import warn
 from skds.ops.tables import Table
 from skds.schema import Schema, Seams
 from skds.values import Array

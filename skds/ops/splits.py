@@ -7,11 +7,11 @@ from numbers import Integral
 import numpy as np
 
 from skds.arguments import MOST_PARTS, whole_number
-from skds.caution import warn
 from skds.columns.base import Column, read
 from skds.columns.checks import dense
 from skds.columns.joining import joined
 from skds.columns.reading import chunks
+from skds.errors import warn
 from skds.keys import Key, KeyLike, Keys, show
 from skds.ops.apportion import class_table, largest_remainder
 from skds.ops.grouped import assign_groups

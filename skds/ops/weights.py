@@ -7,11 +7,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from skds.caution import warn
 from skds.columns.base import Column
 from skds.columns.checks import weight_column
 from skds.columns.lazy import Computed, Progression
 from skds.columns.reading import chunks
+from skds.errors import warn
 from skds.keys import ByKey, Key, KeyLike, keyify, listing, show, suggestion, tags_in
 from skds.ops.labels import class_columns, classes_of
 from skds.ops.tables import Parts, Tables, common_length, disjoint_groups, members, refuse_existing

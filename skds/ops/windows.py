@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.arguments import whole_number
-from skds.caution import warn
 from skds.columns.base import Column, read, spans
 from skds.columns.checks import dense
 from skds.columns.joining import joined
 from skds.columns.lazy import Selected, Windows, select
 from skds.columns.reading import chunks
+from skds.errors import warn
 from skds.keys import ByKey, Key, KeyLike, Keys, shared_keys
 from skds.ops.labels import codes_of, refuse_missing
 from skds.ops.seams import warn_of_seams

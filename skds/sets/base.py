@@ -9,9 +9,10 @@ import numpy as np
 from skds.columns.base import Column, VirtualColumn, is_scipy
 from skds.columns.convert import as_column, as_columns, is_view, same_rows
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, show
+from skds.ops.origins import files_of, joined_files, renumbered
 from skds.ops.tables import Tables, table_of
 from skds.schema import Described, schema_of
-from skds.skdict import Entries, Value
+from skds.skdict import Entries, SKDict, Value
 from skds.values import DType
 
 if TYPE_CHECKING:
@@ -31,6 +32,14 @@ class RowSet(Described):
 
     def _as_views(self, entries: Entries) -> "DSSLazy":
         raise NotImplementedError
+
+    def _inherit(self, source: SKDict, under: Key) -> SKDict:
+        if files_of(self) and files_of(source) not in ([], files_of(self)):
+            files = joined_files(self, source)
+            source = renumbered(source, files)
+            if files_of(source) == files:
+                self.attrs = self.attrs | {"files": files}
+        return super()._inherit(source, under)
 
     def rename(self, names: ByKey[KeyLike]) -> Self:
         """As `SKDict.rename`. A part stays one under its new name.

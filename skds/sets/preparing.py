@@ -11,6 +11,7 @@ from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify
 from skds.ops import derived, joins
 from skds.ops.chunkwise import mapped_chunks, tables_to_map
 from skds.ops.features import Side, mask_name
+from skds.ops.origins import joined_files, renumbered
 from skds.ops.reweighting import Reweighting, reweight
 from skds.ops.scaling import Scaler
 from skds.ops.tables import Tables
@@ -80,6 +81,8 @@ class Preparing(RowSet):
         array([1, 2, 3])
         """
         first = next((source for source in dicts if isinstance(source, RowSet)), cls())
+        files = joined_files(*dicts)
+        dicts = tuple(renumbered(own, files) for own in dicts)
         schema = joined_schema({f"argument {i}": schema_of(own) for i, own in enumerate(dicts)})
         return first._recast(cls, ())._with(schema, joins.concatenate(dicts, schema))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skds.caution import warn
+from skds.errors import warn
 from skds.keys import ByKey, KeyLike, Keys, key_list, keyify
 from skds.ops import derived
 from skds.ops import rows as ops

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.arrow import field_at, from_arrow
 from skds.columns.base import Block, Column, offsets_of
 from skds.columns.kinds import map_items
@@ -80,6 +81,8 @@ class TableSource(FileSource):
                 blocks.append(map_items(partial(converted, "it", dtype=dtype), block))
             except ValueError as error:
                 raise ValueError(f"in {'.'.join(path)!r}, {error}") from error
+        if table.nbytes > budgets.PASS_BYTES:  # Arrow would keep what decoding so much took.
+            pyarrow_module().default_memory_pool().release_unused()
         return blocks
 
 
@@ -114,9 +117,11 @@ class _Batches(TableSource):
         if self._is_stream:
             return pa.ipc.open_stream(pa.memory_map(self.file.path))
         options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-        return pa.ipc.open_file(
-            self.file.handle(Reader, lambda: Reader(self.file)), options=options
-        )
+        with self._reader().ready(()):
+            return pa.ipc.open_file(self._reader(), options=options)
+
+    def _reader(self) -> Reader:
+        return self.file.handle(Reader, lambda: Reader(self.file))
 
     def _streamed(self) -> "list[pyarrow.RecordBatch]":
         return self.file.handle("batches", lambda: list(self._opened([])))
@@ -127,7 +132,8 @@ class _Batches(TableSource):
             batches = [self._streamed()[chunk] for chunk in chunks]
         else:
             reader = self._opened(sorted({self.schema.names.index(path[0]) for path in paths}))
-            batches = [reader.get_batch(chunk) for chunk in chunks]
+            with self._reader().ready(()):
+                batches = [reader.get_batch(chunk) for chunk in chunks]
         return pyarrow_module().Table.from_batches(batches)
 
     def _stored_bytes(self, leaf: Leaf) -> int:

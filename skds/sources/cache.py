@@ -6,9 +6,12 @@ import threading
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
+
+from skds.errors import warn
 
 DEFAULT_BYTES = 10_000_000_000
 _SUFFIX = ".skds-range"
@@ -17,7 +20,11 @@ _CHECK_BYTES = 4
 _LEFT_AFTER_CLEARING = 0.8
 _POLL_SECONDS = 0.002
 
-_writing = threading.Lock()  # a file's lock is polled, so only one thread should wait for it
+
+@cache
+def _writing(process: int) -> threading.Lock:
+    """A file's lock is polled, so only one thread of a process should wait for it."""
+    return threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -41,13 +48,31 @@ class RangeCache:
         content = stored[:-_CHECK_BYTES]
         return content if stored[-_CHECK_BYTES:] == _checksum(content) else None
 
+    def warn_once(self, message: str) -> None:
+        if vars(self).setdefault("_warning", message) is message:
+            warn(message)
+
     def put(self, key: object, content: bytes) -> None:
+        try:
+            self._write(key, content)
+        except OSError as error:
+            with suppress(OSError):
+                self._path(key).unlink()
+            self.warn_once(
+                f"Cannot write to the cache {self.folder} ({error.strerror}), so reads go on "
+                "without it. Make room there, or lower cache_bytes."
+            )
+
+    def _write(self, key: object, content: bytes) -> None:
         size, room = len(content) + _CHECK_BYTES, self.limit - _TALLY_BYTES
         if size > room:
             return
         self.folder.mkdir(parents=True, exist_ok=True)
         tally = self.folder / ".skds-tally"
-        with _writing, FileLock(self.folder / ".skds-lock").acquire(poll_interval=_POLL_SECONDS):
+        with (
+            _writing(os.getpid()),
+            FileLock(self.folder / ".skds-lock").acquire(poll_interval=_POLL_SECONDS),
+        ):
             counted = tally.read_bytes() if tally.exists() else b""
             used = int.from_bytes(counted) if counted else room
             if used + size > room:

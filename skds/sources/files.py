@@ -1,27 +1,39 @@
 """A file as it was when it was opened: its bytes, or an error once it has changed."""
 
 import math
+import os
 import threading
 import time
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar, cast
 
+from skds.errors import StorageError, changed_file
+from skds.sources.cache import RangeCache
 from skds.sources.stores import Store, without_secrets
-from skds.storage.manifest import StorageError
+from skds.system import at_fork
 
 T = TypeVar("T")
 Span: TypeAlias = tuple[int, int]  # the first byte, and the one after the last
 
 # What file systems call the version of a file, the most telling first.
-_VERSIONS = "ETag", "etag", "generation", "mtime", "Last-Modified", "LastModified", "created"
-_MOST_HANDLES = 96
+_VERSIONS = "ETag", "etag", "generation", "mtime", "Last-Modified", "LastModified", "created", "CRC"
+MOST_OPEN_FILES = 96
 
-_with_handles: "OrderedDict[int, weakref.ref[File]]" = OrderedDict()
-_handles_lock = threading.Lock()
+
+@lru_cache(MOST_OPEN_FILES)
+def _handles_of(
+    file: "weakref.ref[File]",
+) -> "weakref.WeakKeyDictionary[File, dict[object, object]]":
+    """A file's handles go when it does, or when so many other files have been used since."""
+    return weakref.WeakKeyDictionary()
+
+
+at_fork(in_child=_handles_of.cache_clear)  # Handles may hold locks that no thread there releases.
 
 
 def _stamp(info: Mapping[str, Any]) -> tuple[int, str]:
@@ -34,7 +46,26 @@ class _Checks:
     """Threads that finish their reads at about the same time share the next check."""
 
     def __init__(self) -> None:
-        self.lock, self.began = threading.Lock(), -math.inf
+        self._lock, self._owner = threading.Lock(), os.getpid()
+        self._passed_at = self._failed_at = -math.inf
+        self._failure = OSError()
+
+    def run(self, check: Callable[[], None]) -> None:
+        if self._owner != os.getpid():  # A fork copies a lock as it is, even a held one.
+            self._lock, self._owner = threading.Lock(), os.getpid()
+        asked = time.monotonic()
+        with self._lock:
+            began = time.monotonic()
+            if self._passed_at > asked:
+                return
+            if self._failed_at > asked:
+                raise copy(self._failure)
+            try:
+                check()
+            except OSError as error:
+                self._failed_at, self._failure = time.monotonic(), copy(error)
+                raise
+            self._passed_at = began
 
     def __reduce__(self) -> tuple[object, ...]:
         return _Checks, ()
@@ -51,11 +82,7 @@ class File:
             raise OSError(f"The server does not tell the size of {self}. Download the file.")
         self._stamp = _stamp(info)
         self.size = self._stamp[0]
-        self._handles: dict[object, object] = {}
         self._checks = _Checks()
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_handles": {}}
 
     def __str__(self) -> str:
         return self.store.shown(self.path)
@@ -73,16 +100,16 @@ class File:
 
     def check(self) -> None:
         """To be called after a read, which then is known to be of the version that was opened."""
-        asked = time.monotonic()
-        checks = self._checks if self.store.is_remote else _Checks()
-        with checks.lock, suppress(FileNotFoundError):
-            began = time.monotonic()
-            if checks.began > asked:
-                return
+        if self.store.is_remote:
+            self._checks.run(self._compare)
+        else:
+            self._compare()
+
+    def _compare(self) -> None:
+        with suppress(FileNotFoundError):
             if _stamp(self._info()) == self._stamp:
-                checks.began = began
                 return
-        raise StorageError(f"{self} was changed or removed after it was opened. Open it again.")
+        raise changed_file(self)
 
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         return self.fetch([(start, self.size if stop is None else stop)])[0]
@@ -90,19 +117,27 @@ class File:
     def fetch(self, spans: Sequence[Span]) -> list[bytes]:
         """The bytes of each span. Neighbours share a request, and requests run at once."""
         spans = [(int(start), int(stop)) for start, stop in spans]
-        found = {span: content for span in spans if (content := self._known(span)) is not None}
+        found = {span: b"" for span in spans if span[0] == span[1]}
+        cache = self._cache()
+        if cache is not None:
+            key = self.store.address(self.path), self._stamp
+            found |= {span: got for span in spans if (got := cache.get((key, span))) is not None}
         if missing := sorted(set(spans) - found.keys()):
             found |= self._fetched(missing)
-        if self.store.cache is not None:
+        if cache is not None:
             for span in missing:
-                self.store.cache.put((self.path, self._stamp, span), found[span])
+                cache.put((key, span), found[span])
         return [found[span] for span in spans]
 
-    def _known(self, span: Span) -> bytes | None:
-        if span[0] == span[1]:
-            return b""
+    def _cache(self) -> RangeCache | None:
         cache = self.store.cache
-        return None if cache is None else cache.get((self.path, self._stamp, span))
+        if cache is None or self._stamp[1]:
+            return cache
+        cache.warn_once(
+            f"The server tells no version of {self} (no ETag or Last-Modified), so a cached copy "
+            "could be out of date. Such files are not cached. Download them to read them locally."
+        )
+        return None
 
     def _fetched(self, spans: list[Span]) -> dict[Span, bytes]:
         if max(stop for _, stop in spans) > self.size or spans[0][0] < 0:
@@ -116,8 +151,10 @@ class File:
         wanted = [(run[0][0], run[-1][1]) for run in runs]
         try:
             replies = self.store.attempt(self.path, lambda: self._request(wanted))
-        except FileNotFoundError:
-            self.check()
+        except (TimeoutError, InterruptedError, PermissionError):
+            raise
+        except OSError:
+            self.check()  # A change would explain the failure.
             raise
         self.check()
         return {
@@ -128,43 +165,34 @@ class File:
 
     def _request(self, spans: list[Span]) -> list[bytes]:
         starts, stops = map(list, zip(*spans, strict=True))
-        replies = self.store.fs.cat_ranges([self.path] * len(spans), starts, stops)
+        replies = self.store.fs.cat_ranges(
+            [self.path] * len(spans), starts, stops, on_error="raise"
+        )
         for i, ((start, stop), reply) in enumerate(zip(spans, replies, strict=True)):
             if isinstance(reply, Exception):
                 raise reply
             if len(reply) == self.size:  # also from a server that takes no notice of ranges
                 replies[i] = reply[start:stop]
             elif len(reply) != stop - start:
-                self.check()
                 raise OSError(f"it gave {len(reply):,} of {stop - start:,} bytes")
         return replies
 
     def handle(self, name: object, make: Callable[[], T]) -> T:
         """What a format's library needs to read this file, kept for the files used last."""
-        handle = self._handles.get(name)
-        if handle is None:
-            handle = self._handles[name] = make()
-        with _handles_lock:
-            _with_handles.pop(id(self), None)
-            _with_handles[id(self)] = weakref.ref(self)
-            is_over = len(_with_handles) > _MOST_HANDLES
-            oldest = _with_handles.popitem(last=False)[1]() if is_over else None
-        if oldest is not None:
-            oldest.forget()
-        return cast(T, handle)
-
-    def forget(self) -> None:
-        self._handles = {}
+        handles = _handles_of(weakref.ref(self)).setdefault(self, {})
+        if name not in handles:
+            handles.setdefault(name, make())
+        return cast(T, handles[name])
 
     @contextmanager
     def decoding(self) -> Iterator[None]:
         """Name this file in whatever its format's library raises."""
         try:
             yield
-        except (MemoryError, ImportError, Warning):
+        except (MemoryError, ImportError, InterruptedError, Warning):
             raise
         except Exception as error:
-            if isinstance(error, OSError) and str(self) in str(error):
+            if isinstance(error, OSError) and str(self).rstrip("/") in str(error):
                 raise
             if not self.is_folder:
                 self.check()

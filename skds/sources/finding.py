@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 from skds.arguments import PathLike
-from skds.caution import warn
+from skds.errors import warn
 from skds.sources.arrow import open_arrow
 from skds.sources.base import Choice, Contents
 from skds.sources.files import File, files_under, listed

@@ -4,6 +4,8 @@ import atexit
 import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,15 +13,17 @@ import numpy as np
 from skds import budgets
 from skds.columns.base import Block, Column
 from skds.columns.source import regular_borders
+from skds.errors import warn
 from skds.keys import sorted_tags
 from skds.schema import is_json
 from skds.skdict import Value
 from skds.sources.arrays import ArraySource, Encoded, Raw, give_chunks
 from skds.sources.base import Choice, Contents, Path, contents
-from skds.sources.files import File, Span
+from skds.sources.files import MOST_OPEN_FILES, File, Span
 from skds.sources.reader import Reader
 from skds.storage.archive import INDEX, listed_entries
 from skds.storage.hdf5 import datasets_in, h5py, opened, read_rows
+from skds.storage.paths import as_path
 from skds.values import Array, DType
 
 if TYPE_CHECKING:
@@ -37,24 +41,48 @@ def _close_all() -> None:
         file.close()
 
 
-def _through_reader(file: File) -> "tuple[OpenFile, Reader]":
-    """So that the file is not locked, and no descriptor stays open."""
+def _reader_of(file: File) -> Reader:
+    """Through a reader, the file is not locked and no descriptor stays open."""
+    return file.handle(Reader, lambda: Reader(file))
 
-    def make() -> "tuple[OpenFile, Reader]":
-        reader = Reader(file)
-        handle = _open_files[id(reader)] = h5py().File(reader, "r", rdcc_nbytes=0)
-        return handle, reader
 
-    return file.handle("hdf5", make)
+@lru_cache(MOST_OPEN_FILES)
+def _handle_of(reader: Reader) -> "tuple[OpenFile, dict[str, Dataset]]":
+    """An open file and its datasets. Only this cache holds them, so they never become garbage.
+
+    h5py keeps its lock while it waits for a remote read. If the thread that does the read
+    collected an h5py object, it would wait for that lock in turn.
+    """
+    handle = _open_files[id(reader)] = h5py().File(reader, "r", rdcc_nbytes=0)
+    return handle, {}
+
+
+def _other_files(file: File, dataset: "Dataset") -> list[File]:
+    """The files that hold the values of a virtual or external dataset."""
+    names = [name for name, _, _ in dataset.external or ()]
+    if dataset.is_virtual:
+        names += [source.file_name for source in dataset.virtual_sources()]
+    found, folder = [], as_path(file.path).parent
+    for name in dict.fromkeys(name for name in names if name != "." and "%b" not in name):
+        places = folder / name, folder / PurePath(name).name, as_path(name)  # as HDF5 looks
+        if place := next((place for place in places if place.exists()), None):
+            found.append(File(file.store, place.as_posix()))
+        else:
+            warn(f"{dataset.name} of {file} needs {name}, which is missing. Its rows are filled.")
+    return found
 
 
 class _Dataset(ArraySource):
     """One that h5py has to decode."""
 
+    _others: Sequence[File] = ()
+
     def __init__(self, file: File, path: Path, dataset: "Dataset", text: DType | None) -> None:
         super().__init__(file, path, dataset.shape, np.lib.format.drop_metadata(dataset.dtype))
         self._name, self._text = dataset.name, text
         self._is_elsewhere = bool(dataset.is_virtual or dataset.external)
+        if self._is_elsewhere and not self.is_remote:
+            self._others = _other_files(file, dataset)
         self._empty = self._block(dataset, 0, 0)
         self.can_crop = self.dtype.kind in "biufc" and not self._is_elsewhere
         self._has_chunks = dataset.chunks is not None
@@ -75,15 +103,19 @@ class _Dataset(ArraySource):
         if self._is_elsewhere:
             with opened(self.file.path, str(self.file)) as file:
                 block = self._block(file[self._name], start, stop)
-            self.file.check()
+            for used in (self.file, *self._others):  # HDF5 fills in for a file that is gone.
+                used.check()
             return block
         dataset, reader = self._opened()
         with reader.ready(self._spans(dataset, start, stop)):
             return self._block(dataset, start, stop)
 
     def _opened(self) -> "tuple[Dataset, Reader]":
-        file, reader = _through_reader(self.file)
-        return self.file.handle(("dataset", self._name), lambda: (file[self._name], reader))
+        reader = _reader_of(self.file)
+        handle, datasets = _handle_of(reader)
+        if self._name not in datasets:
+            datasets[self._name] = handle[self._name]
+        return datasets[self._name], reader
 
     def crop(self, window: tuple[slice, ...]) -> Array:
         with self.file.decoding():
@@ -133,7 +165,7 @@ def _refuse_links(file: "OpenFile") -> None:
 
 def open_hdf5(file: File, inner: str | None, choice: Choice) -> Contents:
     if file.store.is_remote:
-        handle = _through_reader(file)[0]
+        handle = _handle_of(_reader_of(file))[0]
         _refuse_links(handle)
         return _described(file, handle, inner, choice)
     with opened(file.path, str(file)) as handle:

@@ -8,13 +8,15 @@ import numpy as np
 
 from skds import budgets
 from skds.columns.base import Column, run_slices
+from skds.columns.watched import Watched
+from skds.errors import StorageError
 from skds.keys import Key, sorted_tags
 from skds.schema import Schema
 from skds.sources.arrays import ArraySource, Encoded, Raw, give_chunks
 from skds.sources.base import Choice, Contents, Path, contents
 from skds.sources.files import File, files_under
 from skds.storage import reading
-from skds.storage.manifest import MANIFEST, Manifest, StorageError, is_loose_file, key_from_name
+from skds.storage.manifest import MANIFEST, Manifest, is_loose_file, key_from_name
 from skds.storage.npy import read_header
 from skds.storage.paths import as_path
 from skds.threads import on_threads
@@ -52,7 +54,8 @@ def open_npy(file: File, inner: str | None, choice: Choice) -> Contents:
     if file.store.is_remote:
         return open_directory(file, choice)
     schema, entries = reading.load(as_path(file.path), "_", False, {"mmap_mode": "r"})
-    return Contents(schema, {k: v for k, v in entries.items() if choice.admits(sorted_tags(k))})
+    chosen = {key: value for key, value in entries.items() if choice.admits(sorted_tags(key))}
+    return Contents(schema, {k: Watched(v) if v.ndim else np.array(v) for k, v in chosen.items()})
 
 
 def manifest_in(files: Mapping[str, File]) -> Manifest:

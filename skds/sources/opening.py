@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from skds.arguments import PathLike, whole_number
-from skds.caution import warn
 from skds.columns.base import Column
 from skds.columns.lazy import Progression
+from skds.errors import warn
 from skds.keys import EVERYTHING, ByKey, Key, keyify, listing, show, suggestion
 from skds.ops.tables import Parts, refuse_existing, row_count
 from skds.progress import progress

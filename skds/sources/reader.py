@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
+from functools import lru_cache, partial
 
 from skds import budgets
 from skds.sources.files import File, Span
@@ -22,9 +23,10 @@ class Reader(io.RawIOBase):
     """Each thread has its own position, and its own bytes that were fetched beforehand."""
 
     def __init__(self, file: File) -> None:
-        # A copy has no handles, so the handle that holds this reader is in no cycle.
+        # A copy, since a handle that referred to its own file would keep that alive.
         self._file, self._place = copy(file), _Place()
-        self._pages: dict[int, bytes] = {}
+        self._page = lru_cache(budgets.HELD_PAGES)(partial(_page, self._file))
+        self._failure: OSError | None = None
 
     @contextmanager
     def ready(self, spans: Iterable[Span]) -> Iterator[None]:
@@ -34,6 +36,11 @@ class Reader(io.RawIOBase):
         self._place.starts = tuple(start for start, _ in ordered)
         try:
             yield
+        except OSError as error:
+            # Arrow reads on threads of its own, and turns their errors into text.
+            if self._failure is not None and str(self._failure) in str(error):
+                raise copy(self._failure) from None
+            raise
         finally:
             self._place.starts = self._place.contents = ()
 
@@ -48,6 +55,13 @@ class Reader(io.RawIOBase):
         return self._place.position
 
     def read(self, size: int | None = -1) -> bytes:
+        try:
+            return self._read(size)
+        except OSError as error:
+            self._failure = copy(error)
+            raise
+
+    def _read(self, size: int | None) -> bytes:
         place, end = self._place, self._file.size
         start = min(place.position, end)
         stop = place.position = end if size is None or size < 0 else min(start + int(size), end)
@@ -60,17 +74,12 @@ class Reader(io.RawIOBase):
         pages = b"".join(map(self._page, range(first, (stop - 1) // budgets.PAGE_BYTES + 1)))
         return pages[start - first * budgets.PAGE_BYTES : stop - first * budgets.PAGE_BYTES]
 
-    def _page(self, number: int) -> bytes:
-        page = self._pages.get(number)
-        if page is None:
-            start = number * budgets.PAGE_BYTES
-            page = self._file.read(start, min(start + budgets.PAGE_BYTES, self._file.size))
-            self._pages = (self._pages if len(self._pages) < budgets.HELD_PAGES else {}) | {
-                number: page
-            }
-        return page
-
     def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
         content = self.read(len(buffer))
         memoryview(buffer).cast("B")[: len(content)] = content
         return len(content)
+
+
+def _page(file: File, number: int) -> bytes:
+    start = number * budgets.PAGE_BYTES
+    return file.read(start, min(start + budgets.PAGE_BYTES, file.size))

@@ -1,5 +1,6 @@
 """File systems, through fsspec: reaching them, trying again, and keeping secrets out of errors."""
 
+import math
 import os
 import re
 import time
@@ -8,8 +9,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from skds import budgets
 from skds.arguments import PathLike, library_of
+from skds.errors import StorageError
 from skds.sources.cache import RangeCache
-from skds.storage.manifest import StorageError
+from skds.sources.connections import Connection, connect, is_timeout
 from skds.storage.paths import as_path, is_url
 
 if TYPE_CHECKING:
@@ -50,41 +52,43 @@ class Store:
         self.is_remote = local is None
         self._url = os.fspath(place) if local is None else as_path(local).as_posix()
         self._options, self.cache = dict(options or {}), cache if self.is_remote else None
-        self._reached: tuple[int, AbstractFileSystem, str] | None = None
+        self._reached: tuple[Connection, str] | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_reached": None}
 
-    def _reach(self) -> "tuple[int, AbstractFileSystem, str]":
+    def _reach(self) -> tuple[Connection, str]:
         reached = self._reached
-        if reached is None or reached[0] != os.getpid():  # a client does not survive a fork
-            fs, path = self._connected()
-            reached = self._reached = os.getpid(), fs, path
+        if reached is None or reached[0].is_stale:
+            reached = self._reached = self._connected()
         return reached
 
-    def _connected(self) -> "tuple[AbstractFileSystem, str]":
-        import fsspec
-
+    def _connected(self) -> tuple[Connection, str]:
         if not self.is_remote:
-            return fsspec.filesystem("file"), self._url
+            return connect("file://", {})[0], self._url
         try:
-            return fsspec.url_to_fs(self._url, **self._options)
+            return connect(self._url, self._options)
         except (ImportError, ValueError) as error:
             kind = ImportError if isinstance(error, ImportError) else ValueError
             raise kind(self._scrubbed(f"Cannot reach {self._url} ({error}).")) from None
 
     @property
     def fs(self) -> "AbstractFileSystem":
-        return self._reach()[1]
+        return self._reach()[0].fs
 
     @property
     def path(self) -> str:
         """The place that this store was made for, as its file system names it."""
-        return self._reach()[2]
+        return self._reach()[1]
 
     @property
     def protocols(self) -> set[str]:
-        return {self.fs.protocol} if isinstance(self.fs.protocol, str) else set(self.fs.protocol)
+        return self._reach()[0].protocols
+
+    def address(self, path: str) -> tuple[str, str, str]:
+        """All that says where a file is: its URL, any archive around it, and the server."""
+        options = self._scrubbed(repr(_plain(self._options)))
+        return self.fs.unstrip_protocol(path), self._url.partition("::")[2], options
 
     @property
     def is_web(self) -> bool:
@@ -99,15 +103,16 @@ class Store:
     def attempt(self, path: str, action: Callable[[], T]) -> T:
         """Carry out one request, and repeat it after a failure that may pass."""
         pauses = list(budgets.RETRY_PAUSES) if self.is_remote else []
-        deadline = time.monotonic() + budgets.RETRY_SECONDS
+        began, deadline = time.monotonic(), math.inf
         while True:
             try:
-                return action()
-            except StorageError:
+                return self._reach()[0].request(action, began) if self.is_remote else action()
+            except (StorageError, InterruptedError):
                 raise
             except Exception as error:
                 kind, cause = _diagnosis(error)
-                if kind is not OSError or not pauses or time.monotonic() > deadline:
+                deadline = min(deadline, time.monotonic() + budgets.RETRY_SECONDS)
+                if kind not in (OSError, TimeoutError) or not pauses or time.monotonic() > deadline:
                     text = self._scrubbed(f"{type(cause).__name__}: {cause}")
                     break
             time.sleep(pauses.pop(0))
@@ -124,8 +129,10 @@ class Store:
 
 
 def _diagnosis(error: Exception) -> tuple[type[OSError], BaseException]:
-    """The kind of a failure, where plain OSError may pass, and what caused it."""
+    """The kind of a failure, and what caused it. A plain OSError or a timeout may pass."""
     cause = error.__cause__
+    if is_timeout(error):
+        return TimeoutError, cause or error
     # fsspec reports any failed HEAD request as a missing file.
     is_masked = isinstance(error, FileNotFoundError) and library_of(cause) == "aiohttp"
     found = cause if cause is not None and is_masked else error
@@ -134,6 +141,15 @@ def _diagnosis(error: Exception) -> tuple[type[OSError], BaseException]:
         return FileNotFoundError, found
     is_denied = isinstance(found, PermissionError) or "Credentials" in type(found).__name__
     return PermissionError if is_denied or status in (401, 403) else OSError, found
+
+
+def _plain(options: Mapping[str, object]) -> list[tuple[str, object]]:
+    """The options that are text or numbers, and so the same in every process."""
+    return [
+        (name, _plain(value) if isinstance(value, Mapping) else value)
+        for name, value in sorted(options.items())
+        if isinstance(value, Mapping | str | int)
+    ]
 
 
 def _secrets(options: Mapping[str, object], is_secret: bool = False) -> Iterator[str]:

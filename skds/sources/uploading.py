@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from skds.errors import StorageError
 from skds.keys import listing
 from skds.progress import progress
 from skds.sources.files import File, files_under
@@ -21,7 +22,6 @@ from skds.storage.manifest import (
     MANIFEST,
     Entry,
     Manifest,
-    StorageError,
     is_loose_file,
     is_own_file,
     uploaded_name,

@@ -17,17 +17,26 @@ if TYPE_CHECKING:
 
 
 class _Array(ArraySource):
+    # A web server has no listing, so only this file shows that the array was removed or replaced.
+    _metadata: File | None = None
+
     def __init__(self, folder: File, path: Path, array: "zarr.Array") -> None:
         super().__init__(folder, path, array.shape, array.dtype)
         self._array, self.can_crop = array, array.dtype.names is None
         self.borders = regular_borders(len(self), array.chunks[0])
+        if folder.store.is_web:
+            name = ".zarray" if array.metadata.zarr_format == 2 else "zarr.json"
+            self._metadata = array.store.file(f"{array.path}/{name}".lstrip("/"))
 
     def _rows(self, start: int, stop: int) -> Block:
-        return self._array[start:stop]
+        return self.crop((slice(start, stop),))
 
     def crop(self, window: tuple[slice, ...]) -> Block:
         with self.file.decoding():
-            return self._array[window]
+            block = self._array[window]
+        if self._metadata is not None:
+            self._metadata.check()
+        return block
 
 
 def open_zarr(folder: File, inner: str | None, choice: Choice) -> Contents:

@@ -5,9 +5,11 @@ replaced during a run would give wrong rows. This one knows which files there we
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache, cached_property
 from typing import NoReturn
 
 from zarr.abc.store import ByteRequest, Store
@@ -16,6 +18,12 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from skds.sources.files import File
 
 _THREADS = 32
+
+
+@cache
+def _threads(process: int) -> ThreadPoolExecutor:
+    """A forked child has none of its parent's threads, so it needs a pool of its own."""
+    return ThreadPoolExecutor(_THREADS, "skds")
 
 
 class OpenedFiles(Store):  # type: ignore[misc]
@@ -30,16 +38,22 @@ class OpenedFiles(Store):  # type: ignore[misc]
     def __eq__(self, other: object) -> bool:
         return self is other
 
-    def _file(self, key: str) -> File | None:
+    @cached_property
+    def _seen(self) -> dict[str, File]:
+        """The files that were looked up on a web server, as they were then."""
+        return {}
+
+    def file(self, key: str) -> File | None:
         if self._files is not None:
             return self._files.get(key)
-        base, mark, query = self._folder.path.partition("?")
-        with suppress(FileNotFoundError):
-            return File(self._folder.store, f"{base.rstrip('/')}/{key}{mark}{query}")
-        return None
+        if key not in self._seen:
+            base, mark, query = self._folder.path.partition("?")
+            with suppress(FileNotFoundError):
+                self._seen[key] = File(self._folder.store, f"{base.rstrip('/')}/{key}{mark}{query}")
+        return self._seen.get(key)
 
     def _read(self, key: str, wanted: ByteRequest | None) -> bytes | None:
-        file = self._file(key)
+        file = self.file(key)
         if file is None:
             return None
         if hasattr(wanted, "suffix"):
@@ -51,8 +65,8 @@ class OpenedFiles(Store):  # type: ignore[misc]
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         if self._folder.store.is_remote:
-            threads = self._folder.handle("threads", lambda: ThreadPoolExecutor(_THREADS, "skds"))
-            content = await asyncio.wrap_future(threads.submit(self._read, key, byte_range))
+            reading = _threads(os.getpid()).submit(self._read, key, byte_range)
+            content = await asyncio.wrap_future(reading)
         else:
             content = self._read(key, byte_range)
         return None if content is None else prototype.buffer.from_bytes(content)
@@ -63,7 +77,7 @@ class OpenedFiles(Store):  # type: ignore[misc]
         return await asyncio.gather(*(self.get(key, prototype, own) for key, own in key_ranges))
 
     async def exists(self, key: str) -> bool:
-        return self._file(key) is not None
+        return self.file(key) is not None
 
     async def set(self, *_: object) -> NoReturn:
         raise PermissionError(f"{self._folder} is open for reading only.")

@@ -12,6 +12,7 @@ from skds.columns.base import Column, no_rows
 from skds.columns.kinds import decoded, kind_of
 from skds.columns.kinds.base import Form
 from skds.columns.reading import chunks
+from skds.errors import StorageError
 from skds.keys import Key, show
 from skds.progress import progress
 from skds.schema import Schema, schema_of
@@ -19,7 +20,6 @@ from skds.skdict import Value
 from skds.storage.entries import EntryWriter, naming_failures, storable
 from skds.storage.manifest import (
     Namer,
-    StorageError,
     check_version,
     file_name,
     form_field,

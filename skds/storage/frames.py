@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from skds.arguments import library_of, optional_module
-from skds.caution import warn
 from skds.columns.base import Column, outward, read
 from skds.columns.checks import refuse_mask
 from skds.columns.convert import as_column
 from skds.columns.ragged import Ragged
+from skds.errors import warn
 from skds.keys import Key, keyify, show, unique_names
 from skds.ops.tables import Table
 from skds.schema import is_json

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.caution import warn
 from skds.columns.base import Block, offsets_of, read
 from skds.columns.items import from_objects
 from skds.columns.ragged import ragged_of
 from skds.columns.stored import Sliced, Stored
+from skds.errors import StorageError, warn
 from skds.keys import Key, listing
 from skds.skdict import Value
 from skds.storage.archive import INDEX, Contents, read_entries, write_entries
-from skds.storage.manifest import StorageError
 from skds.storage.paths import replacing
 from skds.values import OBJECT, Array, DType, object_array
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skds.columns.kinds.base import Form
+from skds.errors import StorageError
 from skds.keys import EVERYTHING, Key, show, sorted_tags
 from skds.schema import USUAL_PARTS, Schema
 
@@ -28,16 +29,6 @@ _DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _OWN_FILE = re.compile(r"[^./\\:\0][^/\\:\0]*\.npy")
 _UPLOADED = re.compile(r"~save-[0-9a-f]{16}\.npy$")
 _LONGEST_STEM = 200
-
-
-class StorageError(OSError, ValueError):
-    """A saved set is damaged, incomplete, or from a newer version of skds.
-
-    Examples
-    --------
-    >>> issubclass(StorageError, OSError) and issubclass(StorageError, ValueError)
-    True
-    """
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 
 from skds.columns.mapped import adopt, descriptor_room
-from skds.storage.manifest import StorageError
+from skds.errors import StorageError
 from skds.values import Array, DType
 
 # numpy's default refuses the header of a structured array with a few hundred fields.

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from skds.errors import StorageError
 from skds.keys import Key
 from skds.skdict import Value
 from skds.storage.archive import INDEX, Contents, read_entries, write_entries
-from skds.storage.manifest import StorageError
 from skds.storage.npy import MAX_HEADER_BYTES, header, raw_bytes, read_header
 from skds.storage.paths import replacing
 from skds.values import Array, DType

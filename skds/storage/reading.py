@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from skds.caution import warn
 from skds.columns.kinds import decoded
+from skds.errors import StorageError, warn
 from skds.keys import Key, listing, show
 from skds.progress import progress
 from skds.schema import Schema
 from skds.skdict import Value
 from skds.storage.commit import Snapshot
-from skds.storage.manifest import File, StorageError, check_separator, key_from_name
+from skds.storage.manifest import File, check_separator, key_from_name
 from skds.storage.npy import open_npy
 from skds.system import patiently
 from skds.values import Array

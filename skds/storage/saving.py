@@ -18,6 +18,7 @@ from skds.columns.convert import as_columns
 from skds.columns.kinds.base import Form
 from skds.columns.passes import map_blocks
 from skds.columns.reading import LazyColumn, chunked_bytes
+from skds.errors import StorageError, warn
 from skds.keys import Key, listing, shared_keys, show
 from skds.ops.tables import Parts, common_length
 from skds.progress import Advance, progress
@@ -30,7 +31,6 @@ from skds.storage.manifest import (
     File,
     Manifest,
     Namer,
-    StorageError,
     check_separator,
     file_name,
     form_of,
@@ -38,6 +38,7 @@ from skds.storage.manifest import (
 )
 from skds.storage.npy import header, raw_bytes
 from skds.storage.paths import refuse_in_use
+from skds.storage.reading import load
 from skds.storage.scratch import in_pieces, is_out_of_order
 
 
@@ -81,6 +82,10 @@ class Staged:
         if key in self._singles:
             return form_of({}, 1), [self._singles[key]]
         return self._writers[key].form, list(self._writers[key].paths.values())
+
+    @property
+    def rows(self) -> dict[Key, int]:
+        return {key: writer.rows for key, writer in self._writers.items()}
 
     @property
     def paths(self) -> list[Path]:
@@ -166,8 +171,39 @@ class _Save:
         if not self._clean:  # the newer value of an attribute wins, as that of an entry does
             old = self._old.schema
             schema = replace(old, attrs=old.attrs | schema.attrs).merged(schema)
+            if self._old.entries:
+                _warn_of_other_lengths(self._snapshot.directory, self._sep, staged.rows, schema)
         manifest = Manifest(entries, schema, secrets.token_hex(8))
         commit(self._snapshot.directory, manifest, self._obsolete(staged))
+
+
+def _warn_of_other_lengths(
+    directory: Path, sep: str, added: dict[Key, int], schema: Schema
+) -> None:
+    """Warn of an entry that joins the columns of a saved table, but has another row count."""
+    try:
+        saved = load(directory, sep, verify=False, options={"mmap_mode": "r"})[1]
+    except OSError:  # The merge may be meant to mend the set.
+        return
+    kept = {key: len(value) for key, value in saved.items() if value.ndim and key not in added}
+    parts = Parts(kept | added, schema)
+    for key, rows in added.items():
+        part = parts.of(key)
+        # Any tag but the part's may be the column's name, and the others then name its table.
+        for table in (key - {tag} for tag in key - part):
+            beside = [k for k in kept if table < k and len(k) == len(key) and parts.of(k) == part]
+            is_table = len({kept[k] for k in beside}) == 1 and (table == part or len(beside) > 1)
+            is_new_group = (
+                table != part
+                and not any(key - table <= k for k in kept)
+                and any(key - table <= other for other in added if other != key)
+            )
+            if is_table and not is_new_group and kept[beside[0]] != rows:
+                warn(
+                    f"{show(key)} has {rows:,} rows, but {show(beside[0])} in {directory} has "
+                    f"{kept[beside[0]]:,}, so their rows do not line up. It is saved all the same."
+                )
+                return
 
 
 def save(

@@ -1,6 +1,8 @@
 """Work and memory follow the job. These count calls and bytes, never seconds."""
 
+import copy
 import cProfile
+import pickle
 import pstats
 
 import h5py
@@ -160,3 +162,16 @@ def test_absurd_sizes_are_refused_at_once():
                 pass
     """
     assert run_python(code, OPENBLAS_NUM_THREADS="1") == ""
+
+
+def test_a_long_chain_of_views_pickles():
+    data = DSS(a=np.arange(3), b=np.ones(3, int)).lazy()
+    for _ in range(300):
+        data = data.define("c", np.add, "a", "b").drop("a").rename({"c": "a"})
+    for again in (pickle.loads(pickle.dumps(data)), copy.deepcopy(data)):
+        assert again["a"][:].tolist() == [300, 301, 302]
+
+
+def test_a_very_long_row_is_gathered_with_no_index():
+    rows = Ragged(np.zeros(5_000_003, "float32"), [0, 3, 5_000_003])
+    assert peak_megabytes(lambda: rows[[1, 0]]) < 25

@@ -142,5 +142,34 @@ report(model)
     assert results(ranks) == [reference(data, drop_remainder=True)] * 2
 
 
+@needs("jax")
+@pytest.mark.skipif(not IS_POSIX, reason="JAX cannot join processes on Windows")
+def test_a_stream_that_keras_would_shard_again_is_refused(data):
+    code = f"""
+import sys, jax
+rank, EXECUTED = int(sys.argv[1]), 1
+jax.config.update("jax_cpu_collectives_implementation", "gloo")
+jax.distributed.initialize(sys.argv[2], 2, rank, coordinator_bind_address=sys.argv[2])
+{MODEL}
+options = dict(rng=0, batch_size=16, drop_remainder=True, valid=None, verbose=0)
+early = data.kfeed("x", "y", stream="native", **options)
+keras.distribution.set_distribution(keras.distribution.DataParallel())
+refused = []
+for fit in (
+    lambda: linear().fit(**early),
+    lambda: data.kfeed("x", "y", stream="native", **options),
+    lambda: data.kfeed("x", "y", shard=(rank, 2), **options),
+):
+    try:
+        fit()
+    except ValueError as error:
+        refused.append("auto_shard_dataset=False" in str(error))
+print(json.dumps(dict(refused=refused)))
+"""
+    (address,) = addresses(1)
+    ranks = [start_python(code, rank, address, KERAS_BACKEND="jax") for rank in range(2)]
+    assert results(ranks) == [{"refused": [True] * 3}] * 2
+
+
 def test_the_demo_learns():
     assert float(run_python((EXAMPLES / "demo.py").read_text()).split()[-1]) > 0.95

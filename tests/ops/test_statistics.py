@@ -73,3 +73,17 @@ def test_weights_beyond_their_type_are_refused(kind):
         data.balanced("a", "b", weight="w")
     with pytest.raises(ValueError, match="beyond float16"):
         data.balanced(by="y")
+
+
+@pytest.mark.parametrize("count", [10, 10**6])
+@pytest.mark.parametrize("first", [2**60, -(2**60), np.uint64(2**63 + 5)])
+def test_large_integers_keep_their_spread(count, first):
+    values = np.arange(count, dtype=np.asarray(first).dtype)[::-1] + first
+    found = DSS(x=values).describe()["x"]
+    assert found["std"] == pytest.approx(np.arange(count).std())
+    assert found["mean"] == pytest.approx(float(first))
+
+
+def test_large_integers_are_standardised():
+    scaler = DSS(x=np.arange(10**6) + 2**60).standardize("x", ref=())[1]
+    assert scaler.std == pytest.approx(288_675, rel=1e-4)

@@ -57,8 +57,8 @@ def test_a_save_killed_at_any_step_leaves_one_whole_set():
         loaded = DSS.from_npy(folder, verify=True)
         assert sorted(Path(folder).rglob("*")) == before
         outcomes.append([OLD, NEW].index(loaded))
-        DSS(extra=[7]).to_npy(folder, clean=False)
-        assert DSS.from_npy(folder, verify=True) == loaded | {"extra": [7]}
+        DSS(test=dict(extra=[7])).to_npy(folder, clean=False)
+        assert DSS.from_npy(folder, verify=True) == loaded | {("test", "extra"): [7]}
     assert [outcome for outcome, _ in itertools.groupby(outcomes)] == [0, 1]
 
 

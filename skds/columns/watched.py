@@ -1,0 +1,47 @@
+"""A mapped entry that notices when its files are written to."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+from typing import TYPE_CHECKING
+
+from skds.columns.base import Block, Column, Rows, buffers_of, outward
+from skds.columns.mapped import MappedFile, is_mapped, mapped_file
+from skds.columns.reading import LazyColumn, Plan, Shared
+from skds.errors import changed_file
+
+
+class Watched(LazyColumn):
+    """Gives the rows that were mapped, or an error. A file that was replaced whole stays mapped."""
+
+    def __init__(self, source: Column) -> None:
+        self._files = list(filter(None, map(mapped_file, buffers_of(source))))
+        super().__init__(len(source), [source])
+
+    def check(self) -> None:
+        _check(self._files)
+
+    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+        self.check()  # Reading a mapping of a file that has shrunk would end the process.
+        return Plan([(self._sources[0], rows)], partial(_copied_and_checked, self._files))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            """The attributes of the mapped value, such as the offsets of ragged rows."""
+            if name.startswith("_"):
+                raise AttributeError(name)
+            self.check()
+            return getattr(outward(self._sources[0]), name)
+
+
+def _check(files: Sequence[MappedFile]) -> None:
+    for file in files:
+        if file.is_rewritten():
+            raise changed_file(file.path)
+
+
+def _copied_and_checked(files: Sequence[MappedFile], block: Block) -> Block:
+    block = deepcopy(block) if is_mapped(block) else block
+    _check(files)
+    return block

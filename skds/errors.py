@@ -1,0 +1,43 @@
+"""The warning and the errors that skds defines."""
+
+import inspect
+import warnings
+
+
+class SkdsWarning(UserWarning):
+    """A call gave a result, but perhaps not the one that was meant.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", SkdsWarning)
+    ...     parts = DSS(x=np.arange(10)).split({"train": 0.8, "valid": 0.2}, 0)
+    """
+
+
+class StorageError(OSError, ValueError):
+    """A saved set is damaged, incomplete, or from a newer version of skds.
+
+    Examples
+    --------
+    >>> issubclass(StorageError, OSError) and issubclass(StorageError, ValueError)
+    True
+    """
+
+
+def changed_file(name: object) -> StorageError:
+    return StorageError(f"{name} was changed or removed after it was opened. Open it again.")
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line."""
+    frame, level, outermost = inspect.currentframe(), 1, 1
+    while frame is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package == "skds":
+            outermost = level
+        elif package not in ("contextlib", "functools"):
+            break
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SkdsWarning, stacklevel=outermost + 1)

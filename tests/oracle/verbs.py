@@ -1,0 +1,132 @@
+"""Each verb beside the same step in plain numpy. It takes and returns a set and its model."""
+
+import numpy as np
+from files import objects
+
+from skds import DSS, Recipe
+
+
+def count(model):
+    return len(model["id"])
+
+
+def rows_at(model, rows):
+    return {name: values[rows] for name, values in model.items()}
+
+
+def unused_name(model):
+    return next(name for number in range(99) if (name := f"new{number}") not in model)
+
+
+def split(data, model, rng):
+    seed, name = int(rng.integers(99)), str(rng.choice(["train", "train", "valid"]))
+    is_valid = np.arange(count(model)) >= int(0.75 * count(model) + 0.5)
+    parts = is_valid.astype("uint8")
+    np.random.default_rng(seed).shuffle(parts)
+    divided = data.split({"train": 0.75, "valid": 0.25}, rng=seed)
+    return divided[name], rows_at(model, parts == (name == "valid"))
+
+
+def shuffle(data, model, rng):
+    seed = int(rng.integers(99))
+    return data.shuffle(seed), rows_at(model, np.random.default_rng(seed).permutation(count(model)))
+
+
+def take(data, model, rng):
+    total = count(model)
+    choices = [slice(None, None, -1), slice(3, -1), slice(1, None, 2), rng.random(total) < 0.7]
+    rows = [*choices, rng.integers(total, size=total)][rng.integers(5)]
+    return data.take(rows), rows_at(model, rows)
+
+
+def keep(data, model, rng):
+    divisor, seen = int(rng.integers(2, 9)), []
+
+    def is_kept(ids, x):
+        seen.extend(zip(ids.tolist(), x.tolist(), strict=True))
+        return ids % divisor > 0
+
+    kept = data.filter(is_kept, "id", "x")
+    assert sorted(seen) == sorted(zip(model["id"].tolist(), model["x"].tolist(), strict=True))
+    return kept, rows_at(model, model["id"] % divisor > 0)
+
+
+def sort(data, model, rng):
+    name = str(rng.choice(["id", "y"]))
+    return data.sort(name), rows_at(model, np.argsort(model[name], kind="stable"))
+
+
+def fuse(data, model, rng):
+    owners, label = rng.integers(3, size=count(model)), unused_name(model)
+    if rng.random() < 0.5:
+        owners.sort()
+    groups = type(data)({name: data.take(owners == i) for i, name in enumerate("abc")})
+    rows = np.argsort(owners, kind="stable")
+    return groups.fuse("a", "b", "c", label=label), rows_at(model, rows) | {label: owners[rows]}
+
+
+def concatenate(data, model, rng):
+    rows = np.arange(count(model))
+    joined = type(data).concatenate(data.take(slice(5, None)), data)
+    return joined, rows_at(model, np.concatenate([rows[5:], rows]))
+
+
+def combined(ids, x):
+    return 3 * ids + x.reshape(len(x), -1)[:, -1].astype("int64")
+
+
+def define(data, model, rng):
+    name = unused_name(model)
+    return data.define(name, combined, "id", "x"), model | {name: combined(model["id"], model["x"])}
+
+
+def stack(data, model, rng):
+    name, columns = unused_name(model), ["y", "x", "id"]
+    matrix = np.hstack([model[own].reshape(count(model), -1) for own in columns], dtype=float)
+    return data.stack(columns, name, keep=True, dtype=float), model | {name: matrix}
+
+
+def windows(data, model, rng):
+    if model["x"].ndim > 2:
+        return data, model
+    length, stride, ahead = rng.integers(1, 4, 3).tolist()
+    starts = np.arange(0, count(model) - length - ahead + 1, stride)
+    targets = dict.fromkeys(["id", "y", "z"], ahead)
+    cut = data.only("x", *targets).windows(length, stride, horizon=targets)
+    later = {name: model[name][starts + length - 1 + ahead] for name in targets}
+    return cut, later | {"x": model["x"][starts[:, None] + np.arange(length)]}
+
+
+def recipe(data, model, rng):
+    steps, z = Recipe().encode("y").standardize("z"), model["z"]
+    model = model | {"y": np.unique(model["y"], return_inverse=True)[1]}
+    if "ragged" in model and "ragged_mask" not in model:
+        steps, lengths = steps.pad("ragged", 3), np.array(list(map(len, model["ragged"])))
+        padded = [np.append(items, np.zeros(3, "float32"))[:3] for items in model["ragged"]]
+        model |= {"ragged": np.array(padded), "ragged_mask": np.arange(3) < lengths[:, None]}
+    data = steps.fit(data, ref=())(data)
+    # Sums in chunks round otherwise, so these values are checked here and then taken over.
+    scaled = data["z"][:]
+    np.testing.assert_allclose(scaled, (z - z.mean()) / (z.std() or 1), atol=1e-9)
+    return data, model | {"z": scaled}
+
+
+def store(data, model, rng):
+    return [DSS.load, DSS.to_disk, DSS.lazy][rng.integers(3)](data).lazy(), model
+
+
+def leave_lazy(data, model, rng):
+    return [DSS.load, DSS.to_disk][rng.integers(2)](data), model
+
+
+VERBS = [split, shuffle, take, keep, sort, fuse, concatenate, define, stack, windows, recipe]
+VERBS += [*VERBS, store, leave_lazy]
+
+
+def as_lists(values):
+    """The rows of an array, a Ragged or a tensor, as lists and text."""
+    if hasattr(values, "to_list"):
+        return values.to_list()
+    rows = values.numpy() if hasattr(values, "numpy") else values
+    plain = (row.tolist() if hasattr(row, "tolist") else row for row in objects(rows))
+    return [row.decode() if isinstance(row, bytes) else row for row in plain]

@@ -5,7 +5,7 @@ import re
 import textwrap
 
 import skds
-from skds.storage.saving import Appender
+from skds.formats.npy.saving import Appender
 
 FIRST = ["SKDict", "DSS", "DSSDisk", "DSSLazy", "Loader", "Stream"]
 FIELDS = ("Parameters", "Other Parameters", "Attributes", "Returns", "Raises")

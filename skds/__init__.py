@@ -1,22 +1,28 @@
 """Named numpy arrays, split, balanced and fed to Keras, in memory or from disk."""
 
-from skds.columns.ragged import Ragged
-from skds.config.building import from_config
-from skds.config.registry import register
-from skds.display.summary import Summary
-from skds.engine.images import DecodeImage
-from skds.engine.processing import ProcessingError
-from skds.engine.samplers import Buckets, ByLength, Proportional, Quotas, Sampler
-from skds.engine.transforms import RandomFlip, training_only
-from skds.errors import SkdsWarning, StorageError
-from skds.loader import Loader
-from skds.ops.rows import out_of_fold
-from skds.ops.scaling import Scaler
-from skds.recipe import Recipe
-from skds.sets.kinds import DSS, DSSDisk, DSSLazy
-from skds.skdict import SKDict
-from skds.slices import GetNextSlice
-from skds.stream import Stream
+import importlib
+from typing import TYPE_CHECKING
+
+from skds import moved as _moved  # noqa: F401  (which lets old pickles load)
+
+if TYPE_CHECKING:
+    from skds.columns.ragged import Ragged
+    from skds.config.building import from_config
+    from skds.config.registry import register
+    from skds.display.summary import Summary
+    from skds.engine.images import DecodeImage
+    from skds.engine.orders.samplers import Buckets, ByLength, Proportional, Quotas, Sampler
+    from skds.engine.processing import ProcessingError
+    from skds.engine.transforms import RandomFlip, training_only
+    from skds.errors import SkdsWarning, StorageError
+    from skds.loader import Loader
+    from skds.ops.rows import out_of_fold
+    from skds.recipe import Recipe
+    from skds.sets.kinds import DSS, DSSDisk, DSSLazy
+    from skds.skdict import SKDict
+    from skds.slices import GetNextSlice
+    from skds.steps.scaler import Scaler
+    from skds.stream import Stream
 
 __version__ = "0.1.0"
 
@@ -47,3 +53,36 @@ __all__ = [
     "register",
     "training_only",
 ]
+
+# Each name is imported when it is first used, so that a worker process loads only what it needs.
+_MODULES = {
+    "columns.ragged": "Ragged",
+    "config.building": "from_config register",
+    "display.summary": "Summary",
+    "engine.images": "DecodeImage",
+    "engine.orders.samplers": "Buckets ByLength Proportional Quotas Sampler",
+    "engine.processing": "ProcessingError",
+    "engine.transforms": "RandomFlip training_only",
+    "errors": "SkdsWarning StorageError",
+    "loader": "Loader",
+    "ops.rows": "out_of_fold",
+    "recipe": "Recipe",
+    "sets.kinds": "DSS DSSDisk DSSLazy",
+    "skdict": "SKDict",
+    "slices": "GetNextSlice",
+    "steps.scaler": "Scaler",
+    "stream": "Stream",
+}
+
+if not TYPE_CHECKING:  # Else any misspelt name would pass.
+
+    def __getattr__(name: str) -> object:
+        for module, names in _MODULES.items():
+            if name in names.split():
+                globals()[name] = getattr(importlib.import_module(f"skds.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'skds' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -3,7 +3,10 @@
 import inspect
 import warnings
 
+from skds.moved import public
 
+
+@public
 class SkdsWarning(UserWarning):
     """A call gave a result, but perhaps not the one that was meant.
 
@@ -16,6 +19,7 @@ class SkdsWarning(UserWarning):
     """
 
 
+@public
 class StorageError(OSError, ValueError):
     """A saved set is damaged, incomplete, or from a newer version of skds.
 

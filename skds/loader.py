@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Generic, Self
 
 from numpy.typing import ArrayLike
 
 from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
 from skds.engine.state import saved
+from skds.engine.transforms import AnySet
 from skds.export import datasets
-from skds.export.elements import Typing
+from skds.export.elements import TensorTypes
 from skds.export.layout import Layout, Selector
 from skds.export.pytorch import TorchBatches
 from skds.keys import ByKey
-from skds.skdict import Value, adopting
+from skds.moved import public
+from skds.skdict import Value, from_flat
 
 if TYPE_CHECKING:
     from keras import Model
@@ -23,10 +25,9 @@ if TYPE_CHECKING:
     from torch import device as Device
     from torch import dtype as TorchType
 
-    from skds.sets.kinds import DSS
 
-
-class Loader:
+@public
+class Loader(Generic[AnySet]):
     """Batches of a set, an epoch to each loop. `DSS.loader` makes one.
 
     A loop that is left early counts as an epoch: the next loop starts the next one.
@@ -38,14 +39,14 @@ class Loader:
     [[0, 1], [2, 3], [4]]
     """
 
-    def __init__(self, feed: Feed) -> None:
-        self._feed, self._cursor = feed, Cursor(feed)
+    def __init__(self, feed: Feed, batch_class: type[AnySet]) -> None:
+        self._feed, self._cursor, self._batch_class = feed, Cursor(feed), batch_class
 
     def __len__(self) -> int:
         return self._feed.schedule.steps
 
-    def __iter__(self) -> Iterator["DSS"]:
-        return self._cursor.epoch(partial(adopting, self._feed.batch_class))
+    def __iter__(self) -> Iterator[AnySet]:
+        return self._cursor.epoch(partial(from_flat, self._batch_class))
 
     @property
     def epoch(self) -> int:
@@ -57,7 +58,7 @@ class Loader:
         >>> len(list(loader)), loader.epoch
         (3, 1)
         """
-        return self._cursor.at.epoch
+        return self._cursor.position.epoch
 
     @property
     def step(self) -> int:
@@ -69,7 +70,7 @@ class Loader:
         >>> [loader.step for batch in loader]
         [1, 2, 0]
         """
-        return self._cursor.at.step
+        return self._cursor.position.step
 
     @property
     def global_step(self) -> int:
@@ -81,7 +82,7 @@ class Loader:
         >>> [loader.global_step for batch in loader]
         [1, 2, 3]
         """
-        return self._cursor.at.global_step
+        return self._cursor.position.global_step
 
     def replay(self, rows: ArrayLike) -> None:
         """Serve these source rows again, in extra batches.
@@ -112,7 +113,7 @@ class Loader:
         >>> DSS(x=np.arange(4)).loader(2).state_dict()["step"]
         0
         """
-        return saved(self._feed, self._cursor.at)
+        return saved(self._feed, self._cursor.position)
 
     def load_state_dict(self, state: Mapping[str, Value]) -> None:
         """Go to a saved position; the next loop finishes its epoch.
@@ -161,7 +162,7 @@ class Loader:
         >>> [batch.numpy().tolist() for batch in loader.dataset(x="x")], loader.epoch
         ([[0, 1], [2, 3]], 1)
         """
-        return datasets.following(self._cursor, Layout(x, y, w, model), Typing(specs), repeat)
+        return datasets.following(self._cursor, Layout(x, y, w, model), TensorTypes(specs), repeat)
 
     def torch(
         self,

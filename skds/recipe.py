@@ -14,21 +14,24 @@ from skds.columns.convert import as_column
 from skds.display.steps import steps_grid
 from skds.errors import StorageError
 from skds.export import serving
+from skds.io.paths import as_path, replacing
 from skds.keys import ByKey, Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
-from skds.ops.features import Side, mask_name
+from skds.moved import public
 from skds.ops.tables import Tables
-from skds.schema import Schema, remade
+from skds.schema import Schema, with_schema
 from skds.sets.kinds import DSS
 from skds.skdict import SKDict, Value
 from skds.steps import stored
 from skds.steps.base import Step
+from skds.steps.chain import Chain, Input, raw_names
+from skds.steps.clip import Clip
 from skds.steps.driver import fit_steps, with_features
-from skds.steps.inverse import inverted
-from skds.steps.labels import Encode, Impute
-from skds.steps.numbers import Clip, Log, Standardize
-from skds.steps.plan import Input, Plan, raw_names
-from skds.steps.shapes import Pad, Stack
-from skds.storage.paths import as_path, replacing
+from skds.steps.encode import Encode
+from skds.steps.impute import Impute
+from skds.steps.log import Log
+from skds.steps.pad import Pad, Side, mask_name
+from skds.steps.stack import Stack
+from skds.steps.standardize import Standardize
 from skds.values import Array
 
 if TYPE_CHECKING:
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 _Set = TypeVar("_Set", bound=DSS)
 
 
+@public
 class Recipe:
     """A list of steps that learns from the training rows, and then prepares any others alike.
 
@@ -53,12 +57,12 @@ class Recipe:
     """
 
     def __init__(self) -> None:
-        self._plan = Plan()
+        self._chain = Chain()
 
     @classmethod
-    def _of(cls, plan: Plan) -> "Recipe":
+    def _of(cls, chain: Chain) -> "Recipe":
         recipe = cls()
-        recipe._plan = plan
+        recipe._chain = chain
         return recipe
 
     def _each(self, names: Keys, make: Callable[[Key], Step]) -> "Recipe":
@@ -66,7 +70,7 @@ class Recipe:
         if not keys or len(set(keys)) < len(keys):
             raise ValueError(f"Name at least one column, and each once; got {names!r}.")
         ordered = sorted(keys, key=name_of) if isinstance(names, set | frozenset) else keys
-        return self._of(Plan((*self._plan.steps, *map(make, ordered))))
+        return self._of(Chain((*self._chain.steps, *map(make, ordered))))
 
     def impute(self, names: Keys, fill: object = "median", flag: bool = False) -> "Recipe":
         """Fill missing values.
@@ -203,22 +207,22 @@ class Recipe:
         array([98.])
         """
         source = Tables(_as_set(data))
-        steps = fit_steps(source, self._plan.steps, ref, executor)
+        steps = fit_steps(source, self._chain.steps, ref, executor)
         inputs = {}
         for name in raw_names(steps):
             keys = [place | name for place in source.places(name)]
             own = [key for key in keys if keyify(ref) <= key] or keys
             inputs[name] = Input.of([as_column(key, source.data[key]) for key in own])
         # Through its stored form, so that a loaded recipe is the same in every way.
-        return self._of(stored.from_json(stored.to_json(Plan(tuple(steps), inputs))))
+        return self._of(stored.from_json(stored.to_json(Chain(tuple(steps), inputs))))
 
     @property
-    def _fitted(self) -> Plan:
-        if self._plan.inputs is None:
+    def _fitted(self) -> Chain:
+        if self._chain.inputs is None:
             raise ValueError(
                 "This recipe is not fitted. Use the one that recipe.fit(data) returns."
             )
-        return self._plan
+        return self._chain
 
     @overload
     def __call__(self, data: _Set) -> _Set: ...
@@ -232,17 +236,17 @@ class Recipe:
         A set gives a set of its kind, and a frame or a dict of columns a `DSS`. A dict of single
         values gives a dict of arrays that have one row. A label may be absent.
         """
-        plan = self._fitted
+        chain = self._fitted
         if isinstance(data, Mapping) and not isinstance(data, SKDict):
             values = dict(SKDict(data).items())
-            if plan.is_record(values):
-                return {_plain(key): block for key, block in plan.on_record(values).items()}
+            if chain.is_record(values):
+                return {_plain(key): block for key, block in chain.on_record(values).items()}
         data = _as_set(data)
         source = Tables(data)
-        entries, earlier = plan.on_set(source), data.recipe
-        whole = plan if earlier is None else earlier._fitted.then(plan)
-        schema = replace(with_features(source.schema, plan.steps), recipe=stored.to_json(whole))
-        return remade(data, schema, entries.items())
+        entries, earlier = chain.on_set(source), data.recipe
+        whole = chain if earlier is None else earlier._fitted.then(chain)
+        schema = replace(with_features(source.schema, chain.steps), recipe=stored.to_json(whole))
+        return with_schema(data, schema, entries.items())
 
     def classes(self, name: KeyLike) -> Array:
         """Return the values of an encoded column, in the order of their codes.
@@ -283,11 +287,9 @@ class Recipe:
         >>> recipe.inverse("y", [[0.1, 0.7, 0.2]]).tolist()
         ['dog']
         """
-        steps = self._fitted.steps
-        _among({step.name: step for step in steps}, name, "prepared")
-        return inverted(
-            steps, keyify(name), np.asarray(values), None if by is None else np.asarray(by)
-        )
+        _among({step.name: step for step in self._fitted.steps}, name, "prepared")
+        series = None if by is None else np.asarray(by)
+        return self._fitted.inverse(keyify(name), np.asarray(values), series)
 
     def keras_model(self, outputs: Keys) -> "Model":
         """Return a Keras model from a dict of raw columns to a dict of these entries.
@@ -310,7 +312,7 @@ class Recipe:
         --------
         >>> Recipe().log("v").save("recipe.json")
         """
-        text = json.dumps(stored.to_json(self._plan), indent=1)
+        text = json.dumps(stored.to_json(self._chain), indent=1)
         with replacing(as_path(path)) as temporary:
             temporary.write_text(text + "\n")
 
@@ -330,16 +332,23 @@ class Recipe:
         except (ValueError, RecursionError) as error:
             raise StorageError(f"Cannot load the recipe {path}: {error}.") from error
 
+    def __getstate__(self) -> dict[str, object]:
+        return {"json": stored.to_json(self._chain)}
+
+    def __setstate__(self, state: dict[str, Value]) -> None:
+        # The second release pickled the steps themselves.
+        self._chain = stored.from_json(state["json"]) if "json" in state else state["_plan"]
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Recipe):
             return NotImplemented
-        return stored.to_json(self._plan) == stored.to_json(other._plan)
+        return stored.to_json(self._chain) == stored.to_json(other._chain)
 
     def __repr__(self) -> str:
-        return steps_grid(self._plan).text()
+        return steps_grid(self._chain).text()
 
     def _repr_html_(self) -> str:
-        return steps_grid(self._plan).html()
+        return steps_grid(self._chain).html()
 
 
 def recipe_in(schema: Schema) -> Recipe | None:

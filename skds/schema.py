@@ -10,18 +10,21 @@ from typing import Any, NamedTuple, Self, TypeVar
 from skds.arguments import Json
 from skds.errors import warn
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, renamed, show, sorted_tags
+from skds.moved import old_names
 from skds.skdict import Entries, SKDict, Value
 from skds.values import same_value
+
+__getattr__ = old_names(__name__)
 
 USUAL_PARTS: Key = frozenset({"train", "valid", "validation", "val", "test"})
 
 _Fact = TypeVar("_Fact")
 _Kind = TypeVar("_Kind", bound=SKDict)
-_Described = TypeVar("_Described", bound="Described")
+_WithSchema = TypeVar("_WithSchema", bound="SchemaDict")
 
 
-class Seams(NamedTuple):
-    """The first few rows of a part that did not follow the row before them in the source."""
+class RowGaps(NamedTuple):
+    """Where a split took rows out: the first few rows of a part that follow such a gap."""
 
     rows: int  # of the part, when it was made
     places: list[int]
@@ -34,7 +37,7 @@ class Schema:
     declared: Key = EVERYTHING
     # Declared parts whose tags were selected away. Like the usual names, they may come back.
     former: Key = EVERYTHING
-    seams: Mapping[Key, Seams] = field(default_factory=dict)
+    seams: Mapping[Key, RowGaps] = field(default_factory=dict)  # Stored sets use this name.
     attrs: dict[str, Value] = field(default_factory=dict)
     # The names of the columns that were stacked into the entries with these tags.
     features: Mapping[Key, list[str]] = field(default_factory=dict)
@@ -50,7 +53,7 @@ class Schema:
     def part_names(self) -> Key:
         return USUAL_PARTS | self.former | self.declared
 
-    def declaring(self, tags: Key, seams: Mapping[Key, Seams] | None = None) -> "Schema":
+    def declaring(self, tags: Key, seams: Mapping[Key, RowGaps] | None = None) -> "Schema":
         return replace(self, declared=self.declared | tags, seams={**self.seams, **(seams or {})})
 
     def derived(self, keys: Iterable[Key], selected: Key = EVERYTHING) -> "Schema":
@@ -89,7 +92,7 @@ class Schema:
                 f"The sets differ in the attrs {listing(map(repr, clashes))}; the first one's stay."
             )
         added = {name: value for name, value in other.attrs.items() if name not in self.attrs}
-        # Seams are kept by part, so those of an unsplit set need a part to come under.
+        # Gaps are kept by part, so those of an unsplit set need a part to come under.
         seams = {part or under & self.part_names: found for part, found in other.seams.items()}
         return replace(
             self,
@@ -122,7 +125,7 @@ class Schema:
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Schema":
         seams = {
-            frozenset(part): Seams(int(rows), list(map(int, places)))
+            frozenset(part): RowGaps(int(rows), list(map(int, places)))
             for part, rows, places in content.get("seams", [])
         }
         declared = frozenset(content.get("parts", []))
@@ -178,7 +181,7 @@ def _has_text_keys(value: object) -> bool:
     return not isinstance(value, list | tuple) or all(map(_has_text_keys, value))
 
 
-class Described(SKDict):
+class SchemaDict(SKDict):
     """An `SKDict` with a schema."""
 
     _schema: Schema | None = None  # a batch has none until it is asked for one
@@ -203,12 +206,12 @@ class Described(SKDict):
 
     def _recast(self, kind: type[_Kind], entries: Entries, selected: Key = EVERYTHING) -> _Kind:
         new = super()._recast(kind, entries, selected)
-        if isinstance(new, Described) and new._schema is not None:
+        if isinstance(new, SchemaDict) and new._schema is not None:
             new._schema = new._schema.derived(new, selected)
         return new
 
     def _inherit(self, source: SKDict, under: Key) -> SKDict:
-        if isinstance(source, Described) and source._schema is not None:
+        if isinstance(source, SchemaDict) and source._schema is not None:
             self._schema = schema_of(self).merged(schema_of(source), under)
         return source
 
@@ -224,18 +227,28 @@ class Described(SKDict):
         new._schema = schema
         return new._like(entries)
 
+    def __getstate__(self) -> dict[str, Value]:
+        """The schema is pickled as plain values, so that no private class is named."""
+        if self._schema is None:
+            return vars(self)
+        gaps = {part: tuple(found) for part, found in self._schema.seams.items()}
+        return vars(self) | {"_schema": vars(self._schema) | {"seams": gaps}}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_parts" in state:  # as the first release pickled it
             self._schema = Schema(vars(self).pop("_parts") - USUAL_PARTS)
+        if isinstance(plain := state.get("_schema"), dict):
+            gaps = {part: RowGaps(*found) for part, found in plain["seams"].items()}
+            self._schema = replace(Schema(**plain), seams=gaps)
         if self._schema is not None:
             self._schema = self._schema.derived(self)
 
 
 def schema_of(data: object) -> Schema:
-    return (data._schema if isinstance(data, Described) else None) or Schema()
+    return (data._schema if isinstance(data, SchemaDict) else None) or Schema()
 
 
-def remade(data: _Described, schema: Schema, entries: Entries) -> _Described:
+def with_schema(data: _WithSchema, schema: Schema, entries: Entries) -> _WithSchema:
     """A set of the same kind as `data`, with other entries and another schema."""
     return data._with(schema, entries)

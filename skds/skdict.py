@@ -8,6 +8,7 @@ import numpy as np
 from skds import keys
 from skds.arguments import library_of
 from skds.keys import ByKey, Key, KeyLike, Keys, TagIndex, show
+from skds.moved import public
 from skds.progress import BarOption, with_bar
 from skds.values import joined, same_value
 
@@ -20,6 +21,7 @@ _FEWEST_INDEXED = 32
 _Kind = TypeVar("_Kind", bound="SKDict")
 
 
+@public
 class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in data`
     """A dictionary whose keys are sets of tags.
 
@@ -241,8 +243,11 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
     def _same(cls, a: Value, b: Value) -> bool:
         return same_value(a, b)
 
+    def __getstate__(self) -> dict[str, Value]:
+        return vars(self)
+
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (), vars(self) or None, None, iter(self.items())
+        return type(self), (), self.__getstate__() or None, None, iter(self.items())
 
     def __repr__(self) -> str:
         def literal(key: Key) -> str:
@@ -480,7 +485,7 @@ def subkeys(data: SKDict, groups: Keys) -> list[Key]:
     )
 
 
-def adopting(kind: type[_Kind], entries: Value) -> _Kind:
+def from_flat(kind: type[_Kind], entries: Value) -> _Kind:
     """A dictionary of entries that are flat and in their stored form already."""
     new = dict.__new__(kind)
     dict.update(new, entries)

@@ -2,24 +2,27 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, count, islice
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from skds.arguments import whole_number
-from skds.engine.bundles import Batch
 from skds.engine.collating import Collation, collated, float_type
+from skds.engine.pipeline import Batch, BatchBlock, Pipeline
+from skds.engine.plans import BatchPlan
 from skds.engine.processing import ProcessingError
+from skds.engine.state import Position
 from skds.export import tfdata
-from skds.export.elements import Elements, Typing
-from skds.export.fitting import Arguments, StreamOptions, check_backend, typing_for_fit
+from skds.export.blocks import TensorBlock
+from skds.export.elements import ElementBuilder, TensorTypes
+from skds.export.kfeed import Arguments, StreamOptions, check_backend, typing_for_fit
 from skds.export.layout import Layout, Selector
-from skds.export.packs import Pack
 from skds.keys import ByKey, Key, T, shared_keys
+from skds.moved import public
 from skds.randomness import Purpose, RngLike, draw_seed, stream
 from skds.sets.kinds import DSS
-from skds.skdict import SKDict, Value, adopting
+from skds.skdict import SKDict, Value, from_flat
 
 if TYPE_CHECKING:
     from keras import Model
@@ -28,7 +31,10 @@ if TYPE_CHECKING:
 
 _DRAWS_AT_ONCE = 1024
 
+_Record: TypeAlias = dict[Key, Value]
 
+
+@public
 class Stream:
     """Batches from records that cannot be indexed, such as the lines of a file.
 
@@ -84,38 +90,51 @@ class Stream:
         self._smallest = self._batch_size if drop_remainder and training else 1
         self._floats = float_type(cast_floats)
         self._seed = draw_seed(rng)
-        self._started = 0
+        self._position = Position()
         self._peeked: list[Iterator[Batch]] = []
 
+    def __getstate__(self) -> dict[str, object]:
+        state = dict(vars(self), _started=self._position.epoch)
+        del state["_position"]
+        return state
+
+    def __setstate__(self, state: dict[str, Value]) -> None:
+        vars(self).update(state)
+        self._position = Position(epoch=vars(self).pop("_started"))
+
     def __iter__(self) -> Iterator[DSS]:
-        return (adopting(DSS, batch) for batch in self._loop())
+        return (from_flat(DSS, batch) for batch in self._loop())
 
     def _loop(self) -> Iterator[Batch]:
         return self._peeked.pop() if self._peeked else self._batches()
 
     def _batches(self) -> Iterator[Batch]:
+        return Pipeline(_read, collate=Collation(self._floats, {})).batches(self._plans())
+
+    def _plans(self) -> Iterator[list[_Record]]:
+        """The records of each batch."""
         for _ in islice(count(), self._passes if self._training else 1):
+            epoch = self._position.epoch
             records = self._records()
             if self._training:
-                rng = stream(self._seed, Purpose.ORDER, self._started)
-                records = _shuffled(records, self._buffer, rng)
+                records = _shuffled(records, self._buffer, stream(self._seed, Purpose.ORDER, epoch))
             is_empty = True
             while len(group := list(islice(records, self._batch_size))) >= self._smallest:
                 is_empty = False
-                yield self._batch(group)
+                yield group
             if is_empty and self._training and self._passes is None:
                 raise ValueError(
                     "A pass over the source gave no batch, so going round never would."
                 )
 
-    def _records(self) -> Iterator[dict[Key, Value]]:
+    def _records(self) -> Iterator[_Record]:
         source = self._source if isinstance(self._source, Iterable) else self._source()
-        if self._started and isinstance(self._source, Iterator):
+        if self._position.epoch and isinstance(self._source, Iterator):
             raise RuntimeError(
                 "The source is an iterator, and is used up after one pass. Give a list, or a "
                 "function that returns a new iterator, or pass passes=1."
             )
-        self._started += 1
+        self._position.end_epoch()
         for number, record in enumerate(source):
             yield from map(_flat, self._transformed(number, record))
 
@@ -124,18 +143,14 @@ class Stream:
             result = (
                 [record] if self._transform is None else self._transform(record, self._training)
             )
-            yield from [result] if isinstance(result, Mapping) else () if result is None else result
+            if isinstance(result, Mapping):
+                yield result
+            elif result is not None:
+                yield from result
         except Exception as error:
             raise ProcessingError(
                 f"transform failed on record {number}: {type(error).__name__}: {error}"
             ) from error
-
-    def _batch(self, records: list[dict[Key, Value]]) -> Batch:
-        for record in records:
-            if record.keys() != records[0].keys():
-                shared_keys({"one record": records[0], "another": record})
-        columns = {key: collated([record[key] for record in records]) for key in records[0]}
-        return Collation(self._floats, {})(columns)
 
     def dataset(
         self,
@@ -159,19 +174,19 @@ class Stream:
         >>> next(iter(Stream(records, 2, training=False).dataset(x="x"))).numpy()
         array([1., 2.])
         """
-        return self._dataset(self._elements(Layout(x, y, w, model), Typing(specs)))
+        return self._dataset(self._elements(Layout(x, y, w, model), TensorTypes(specs)))
 
-    def _elements(self, layout: Layout, typing: Typing) -> Elements:
+    def _elements(self, layout: Layout, typing: TensorTypes) -> ElementBuilder:
         batches = self._loop()
         if (first := next(batches, None)) is None:
             raise ValueError("The stream has no batch from which to learn the shapes.")
         self._peeked.append(chain([first], batches))  # so that no record is lost or doubled
-        return Elements(first, layout, typing)
+        return ElementBuilder(first, layout, typing)
 
-    def _dataset(self, elements: Elements) -> "Dataset":
-        def one_pass() -> Iterator[Pack]:
-            # A batch to a pack, since a record that was read ahead could not be put back.
-            return (Pack.of(elements.arrays(batch)) for batch in self._loop())
+    def _dataset(self, elements: ElementBuilder) -> "Dataset":
+        def one_pass() -> Iterator[TensorBlock]:
+            # A batch to a block, since a record that was read ahead could not be put back.
+            return (TensorBlock.of(elements.arrays(batch)) for batch in self._loop())
 
         return tfdata.finished(tfdata.of_any_batches(one_pass, elements), False, is_shard=False)
 
@@ -218,7 +233,17 @@ class Stream:
         return result | dict(fit_kwargs)
 
 
-def _flat(record: Value) -> dict[Key, Value]:
+def _read(groups: Iterable[list[_Record]]) -> Iterator[BatchBlock]:
+    """The stage "read" of a stream, which turns the records of each batch into columns."""
+    for records in groups:
+        for record in records:
+            if record.keys() != records[0].keys():
+                shared_keys({"one record": records[0], "another": record})
+        columns = {key: collated([record[key] for record in records]) for key in records[0]}
+        yield BatchBlock(BatchPlan(range(len(records))), columns)
+
+
+def _flat(record: Value) -> _Record:
     if not isinstance(record, Mapping | tuple) or not record:
         raise TypeError(
             f"A record must be a mapping or a tuple of values, got {record!r:.80}. "

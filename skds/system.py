@@ -61,7 +61,7 @@ def is_in_use(path: Path) -> bool:
         return False
 
 
-def patiently(action: Callable[[], T]) -> T:
+def retry_if_locked(action: Callable[[], T]) -> T:
     """On Windows, even a brief reader such as a virus scanner keeps others from a file."""
     for _ in range(_TRIES if sys.platform == "win32" else 0):
         with suppress(PermissionError):
@@ -80,7 +80,7 @@ def remove_when_closed(path: Path) -> None:
 
 def _remove_soon(path: Path) -> None:
     with suppress(PermissionError):
-        patiently(lambda: path.unlink(missing_ok=True))
+        retry_if_locked(lambda: path.unlink(missing_ok=True))
 
 
 def disk_faults() -> int:
@@ -141,7 +141,7 @@ def inherited_pipe(handle: int) -> "connection._ConnectionBase":
         return connection.Connection(handle)
 
 
-def start_apart(
+def start_detached(
     command: list[str], handles: list[int], env: dict[str, str]
 ) -> subprocess.Popen[bytes]:
     """Start a process that inherits `handles`, and that Ctrl-C does not reach."""
@@ -161,8 +161,8 @@ def start_apart(
         )
 
 
-def kill_apart(pid: int) -> None:
-    """End a process that `start_apart` started, and on POSIX its own children too."""
+def kill_detached(pid: int) -> None:
+    """End a process that `start_detached` started, and on POSIX its own children too."""
     with suppress(ProcessLookupError, PermissionError):
         if sys.platform == "win32":
             os.kill(pid, signal.SIGTERM)

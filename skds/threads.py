@@ -49,8 +49,9 @@ def on_executor(
             refuse_fork(owner)
             yield pending.popleft().result()
     finally:
-        for future in pending if os.getpid() == owner else ():
-            future.cancel()
+        if os.getpid() == owner:
+            for future in pending:
+                future.cancel()
 
 
 def on_threads(
@@ -63,3 +64,12 @@ def on_threads(
         # No waiting: the garbage collector may run this on one of those very threads.
         if os.getpid() == owner:
             threads.shutdown(wait=False)
+
+
+def in_background(func: Callable[[A], B], item: A) -> Future[B]:
+    """Start one call on a thread that ends with it."""
+    thread = ThreadPoolExecutor(1, "skds")
+    try:
+        return thread.submit(func, item)
+    finally:
+        thread.shutdown(wait=False)

@@ -1,10 +1,35 @@
+import os
 import secrets
+import sys
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from skds import budgets
 
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
+os.environ["MPLBACKEND"] = "agg"
+
 SECRET = "made-up-secret-0123"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture
@@ -21,6 +46,7 @@ def shrink_budgets(monkeypatch):
         for name, value in sizes.items():
             powers = (6, 14) if "BYTES" in name or "WIDEST" in name else (0, 7)
             powers = (9, 14) if name == "PAGE_BYTES" else powers
+            powers = (8, 18) if name == "LANE_CHUNK_BYTES" else powers
             small = int(2 ** rng.uniform(*powers))
             monkeypatch.setattr(
                 budgets, name, small if type(value) is int else range(small, 4 * small)

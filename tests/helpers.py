@@ -64,7 +64,7 @@ def run_python(code, *arguments, **environment):
 
 def workers_of(pid=None):
     children = psutil.Process(pid).children()
-    return [child for child in children if "skds.engine.worker_main" in " ".join(child.cmdline())]
+    return [child for child in children if "skds.engine.worker" in " ".join(child.cmdline())]
 
 
 def eventually(condition, seconds=5):

@@ -1,13 +1,19 @@
 """The manual's examples and the notebooks run, and its links and reference are current."""
 
+import doctest
+import pkgutil
 import re
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 from helpers import run_python
 from nbclient import NotebookClient
+
+import skds
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -50,3 +56,23 @@ def test_notebooks_run(path, monkeypatch, tmp_path):
     notebook = NotebookClient(nbformat.read(path, as_version=4), timeout=240).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert {"image/png", "text/html"} <= {kind for out in outputs for kind in out.get("data", {})}
+
+
+def docstring_examples():
+    """Public classes name `skds` as their module, so doctest would not find them in their own."""
+    modules = [import_module(m.name) for m in pkgutil.walk_packages(skds.__path__, "skds.")]
+    finder = doctest.DocTestFinder()
+    found = [test for module in modules for test in finder.find(module)]
+    found += [
+        test for name in skds.__all__ for test in finder.find(getattr(skds, name), name, False)
+    ]
+    return [test for test in found if test.examples]
+
+
+@pytest.mark.parametrize("example", docstring_examples(), ids=lambda example: example.name)
+def test_docstring_examples_run(example):
+    if example.name == "Loader.torch":
+        pytest.importorskip("torch")
+    example.globs = {name: getattr(skds, name) for name in skds.__all__} | {"np": np}
+    runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    assert runner.run(example).failed == 0

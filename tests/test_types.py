@@ -2,6 +2,7 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -89,3 +90,18 @@ def test_no_layer_uses_the_private_names_of_another():
         if not owners[name] & (family if layer_of(path) in family else {layer_of(path)})
     ]
     assert trespasses == []
+
+
+def test_only_the_public_classes_import_each_other():
+    imports = {}
+    for path in PACKAGE.rglob("*.py"):
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        if not name.startswith(("skds.__init__", "skds.recipe", "skds.sets")):
+            nodes = ast.walk(ast.parse(path.read_text("utf-8")))
+            imports[name.removesuffix(".__init__")] = {
+                target
+                for node in nodes
+                if isinstance(node, ast.ImportFrom)
+                for target in (node.module, *(f"{node.module}.{own.name}" for own in node.names))
+            }
+    assert set(TopologicalSorter(imports).static_order()) >= set(imports)  # It raises on a circle.

@@ -53,12 +53,12 @@ class VirtualColumn(ABC):
         """The arrays that hold the rows, if this is no view of other columns."""
         return []
 
-    def _outward(self) -> Block:
+    def _user_form(self) -> Block:
         """This block in the form that users know."""
         return self
 
     def _pieces(self, size: int) -> Iterator[Block]:
-        return (self._read(rows)._outward() for rows in run_slices(len(self), size))
+        return (self._read(rows)._user_form() for rows in run_slices(len(self), size))
 
     @property
     @abstractmethod
@@ -86,7 +86,7 @@ class VirtualColumn(ABC):
             return self._row(range(len(self))[index])
         if isinstance(index, VirtualColumn) and None in index.shape:
             return self[:][index]
-        return outward(self._read(row_numbers(index, len(self))))
+        return user_form(self._read(row_numbers(index, len(self))))
 
     def _row(self, row: int) -> Block:
         return self._read(slice(row, row + 1))[0]
@@ -97,8 +97,8 @@ class VirtualColumn(ABC):
             yield from (block[i] for i in range(len(block)))
 
 
-def outward(block: Block) -> Block:
-    return block._outward() if isinstance(block, VirtualColumn) else block
+def user_form(block: Block) -> Block:
+    return block._user_form() if isinstance(block, VirtualColumn) else block
 
 
 def pieces_of(block: Block, count: int) -> Iterable[Block]:
@@ -108,7 +108,7 @@ def pieces_of(block: Block, count: int) -> Iterable[Block]:
         return block.reshape(count, size, *block.shape[1:])
     if isinstance(block, VirtualColumn) and size:
         return block._pieces(size)
-    return (outward(read(block, slice(i * size, (i + 1) * size))) for i in range(count))
+    return (user_form(read(block, slice(i * size, (i + 1) * size))) for i in range(count))
 
 
 def is_scipy(value: object) -> bool:

@@ -38,12 +38,12 @@ def chunking_of(columns: Iterable[Column]) -> Chunking | None:
     heaviest = max(columns, key=chunked_bytes, default=None)
     if heaviest is None or not chunked_bytes(heaviest) or not len(heaviest):
         return None
-    tracer = _Tracer()
-    borders, numbers = tracer.runs(heaviest)
+    finder = _ChunkFinder()
+    borders, numbers = finder.runs(heaviest)
     lengths = np.diff(borders)
     starts, numbers, lengths = (values[lengths > 0] for values in (borders[:-1], numbers, lengths))
     distinct, which = np.unique(numbers, return_inverse=True)
-    stored = int(np.concatenate(tracer.sizes)[distinct].sum())
+    stored = int(np.concatenate(finder.sizes)[distinct].sum())
     if len(distinct) == len(numbers):
         return Chunking(offsets_of(lengths), None, stored)
     order = np.argsort(which, kind="stable")
@@ -51,7 +51,7 @@ def chunking_of(columns: Iterable[Column]) -> Chunking | None:
     return Chunking(offsets_of(sizes), spans(starts[order], lengths[order]), stored)
 
 
-class _Tracer:
+class _ChunkFinder:
     """Follows a view down to its files, and numbers the chunks that it meets."""
 
     def __init__(self) -> None:
@@ -108,7 +108,7 @@ def _through(view: LazyColumn, runs: _Runs) -> _Runs:
     return _Runs(np.append(starts, len(each)), each[starts])
 
 
-def detour(column: Column) -> tuple[Selected, Array] | None:
+def sorted_by_chunk(column: Column) -> tuple[Selected, Array] | None:
     """For rows that are out of their stored order: them in that order, and the way back."""
     chunking = chunking_of([column])
     if chunking is None or chunking.rows is None:

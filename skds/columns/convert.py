@@ -7,7 +7,7 @@ import numpy as np
 from skds.arguments import library_of, optional_module
 from skds.columns.arrow import from_arrow
 from skds.columns.base import Block, Column, VirtualColumn, buffers_of, is_scipy, no_rows, read
-from skds.columns.chunking import detour
+from skds.columns.chunking import sorted_by_chunk
 from skds.columns.items import from_awkward_items, stacked
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.mapped import is_mapped
@@ -119,7 +119,7 @@ def _from_awkward(array: Value) -> Column:
 def in_memory(column: Column) -> Block:
     """All rows in RAM, copied only if they are not there yet."""
     if isinstance(column, LazyColumn) and len(runs := list(chunk_slices(column))) > 1:
-        if found := detour(column):
+        if found := sorted_by_chunk(column):
             return read(_filled(found[0], runs), found[1])
         return _filled(column, runs)
     block = read(column)

@@ -9,7 +9,7 @@ import numpy as np
 from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes
 from skds.columns.buffers import aligned_empty
 from skds.columns.lazy import Joined, Selected
-from skds.columns.reading import LazyColumn, Plan, Shared, chunked_bytes
+from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, chunked_bytes
 from skds.columns.stored import Stored
 from skds.columns.watched import Watched
 from skds.values import Array
@@ -22,8 +22,8 @@ class Repeated(LazyColumn):
         self._repeats = repeats
         super().__init__(len(source) * repeats, [source])
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
-        return Plan([(self._sources[0], numbers_of(rows, len(self)) // self._repeats)], read)
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return ReadPlan([(self._sources[0], numbers_of(rows, len(self)) // self._repeats)], read)
 
 
 class Crops(LazyColumn):
@@ -45,14 +45,14 @@ class Crops(LazyColumn):
     def _chunked_bytes(self) -> int:
         return 0 if self._is_direct else chunked_bytes(self._sources[0])
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         owners, places = np.divmod(numbers_of(rows, len(self)), self._repeats)
         corners = np.column_stack(np.unravel_index(places, self._grid)) * self._stride
         crop = partial(_cropped, self._empty, corners)
         if self._is_direct:
-            return Plan([], partial(crop, owners, self._sources[0]))
+            return ReadPlan([], partial(crop, owners, self._sources[0]))
         distinct, which = np.unique(owners, return_inverse=True)
-        return Plan([(self._sources[0], distinct)], partial(crop, which))
+        return ReadPlan([(self._sources[0], distinct)], partial(crop, which))
 
 
 def _can_crop(column: Column) -> bool:

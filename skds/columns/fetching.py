@@ -1,18 +1,15 @@
 """Fetching stored chunks ahead of use, and holding each for as long as reads go on needing it."""
 
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 from skds import budgets
 from skds.columns.base import Block
 from skds.errors import warn
 from skds.threads import cores
-
-if TYPE_CHECKING:
-    from skds.columns.source import Source
 
 _FEWEST_HELD = 2  # however large they are, since one read may straddle two chunks
 _REMOTE_THREADS = 24
@@ -22,11 +19,21 @@ Names: TypeAlias = tuple[Hashable, ...]
 SINGLE_ROWS_REMEDY = "load() the set, or save it with to_npy() and map that with DSSDisk.from_npy()"
 
 
+class ChunkSource(Protocol):
+    """What fetching needs of a `Source`."""
+
+    is_remote: bool
+
+    def row_bytes(self, name: Hashable) -> int: ...
+
+    def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]: ...
+
+
 @dataclass(eq=False)
 class Fetch:
     """The reading of neighbouring chunks. Unless it was started ahead, it happens on demand."""
 
-    source: "Source"
+    source: ChunkSource
     names: Names
     start: int
     stop: int
@@ -43,12 +50,12 @@ class Fetch:
         return self.future.result()
 
 
-def threads_for(source: "Source") -> int:
+def threads_for(source: ChunkSource) -> int:
     return _REMOTE_THREADS if source.is_remote else min(cores(), _LOCAL_THREADS)
 
 
 def fetches_of(
-    source: "Source", names: Names, chunks: Iterable[tuple[int, int]], known: Mapping[int, Fetch]
+    source: ChunkSource, names: Names, chunks: Iterable[tuple[int, int]], known: Mapping[int, Fetch]
 ) -> dict[int, Fetch]:
     """The fetch of each of the sorted chunks, by its first row. Small neighbours share one."""
     found = {}
@@ -68,8 +75,8 @@ def fetches_of(
     return found
 
 
-class Holder:
-    """The chunks of one pass. Those that a read leaves untouched are let go."""
+class ChunkPrefetcher:
+    """Decodes the chunks of one pass on threads. It drops each that the next read does not need."""
 
     def __init__(self) -> None:
         self._earlier: dict[tuple[int, Names], dict[int, Fetch]] = {}
@@ -81,12 +88,11 @@ class Holder:
         self._pools: dict[int, ThreadPoolExecutor] = {}
         self._owner = os.getpid()
 
-    def turn(self) -> None:
-        """Begin the next read."""
+    def begin_read(self) -> None:
         self._earlier, self._current, self._held, self._bytes = self._current, {}, set(), 0
 
     def fetches(
-        self, source: "Source", names: Names, chunks: Iterable[tuple[int, int]]
+        self, source: ChunkSource, names: Names, chunks: Iterable[tuple[int, int]]
     ) -> dict[int, Fetch]:
         """As `fetches_of`, with as many under way as memory allows."""
         key = id(source), names
@@ -94,7 +100,7 @@ class Holder:
         found = fetches_of(source, names, chunks, self._earlier.get(key, {}) | current)
         for fetch in dict.fromkeys(found.values()):
             if fetch.future is None:
-                self._count(fetch)
+                self._warn_of_repeats(fetch)
             if self._bytes < budgets.HELD_CHUNK_BYTES or len(self._held) < _FEWEST_HELD:
                 self._hold(fetch)
         current |= {start: fetch for start, fetch in found.items() if fetch in self._held}
@@ -110,7 +116,7 @@ class Holder:
         self._bytes += 0 if fetch in self._held else fetch.size
         self._held.add(fetch)
 
-    def _count(self, fetch: Fetch) -> None:
+    def _warn_of_repeats(self, fetch: Fetch) -> None:
         key, before = (id(fetch.source), fetch.names, fetch.start), self._repeated_bytes
         self._repeated_bytes += fetch.size if key in self._seen else 0
         self._seen.add(key)
@@ -121,5 +127,6 @@ class Holder:
             )
 
     def close(self) -> None:
-        for pool in self._pools.values() if os.getpid() == self._owner else ():
-            pool.shutdown(wait=False, cancel_futures=True)
+        if os.getpid() == self._owner:
+            for pool in self._pools.values():
+                pool.shutdown(wait=False, cancel_futures=True)

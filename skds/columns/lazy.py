@@ -20,7 +20,7 @@ from skds.columns.base import (
     row_bytes,
 )
 from skds.columns.kinds import kind_of
-from skds.columns.reading import LazyColumn, Plan, Shared, chunked_bytes
+from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, chunked_bytes
 from skds.keys import Key
 from skds.values import Array, DType
 
@@ -49,8 +49,8 @@ def _picked(index: Array | range, rows: Rows) -> Rows:
     return _as_rows(_compose(index, rows))
 
 
-def _picked_once(index: Array | range, rows: Rows, shared: Shared) -> Rows:
-    return shared.once(index if isinstance(index, range) else id(index), rows, _picked, index, rows)
+def _picked_once(index: Array | range, rows: Rows, memo: ReadMemo) -> Rows:
+    return memo.once(index if isinstance(index, range) else id(index), rows, _picked, index, rows)
 
 
 def _as_it_is(block: Block) -> Block:
@@ -65,8 +65,8 @@ class Selected(LazyColumn):
         self.index = index
         super().__init__(len(index), [source])
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
-        return Plan([(self.source, _picked_once(self.index, rows, shared))], _as_it_is)
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return ReadPlan([(self.source, _picked_once(self.index, rows, memo))], _as_it_is)
 
     def in_source(self, rows: Array) -> Array:
         return np.asarray(_compose(self.index, rows))
@@ -138,18 +138,18 @@ class Joined(LazyColumn):
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in super().__getstate__().items() if name != "_routing"}
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         columns, indices = self._within
-        owned, places = shared.once(self._offsets.tobytes(), rows, _routed, self._offsets, rows)
-        picked = shared.once(self._routing, rows, _picked_in, indices, owned, shared)
+        owned, places = memo.once(self._offsets.tobytes(), rows, _routed, self._offsets, rows)
+        picked = memo.once(self._routing, rows, _picked_in, indices, owned, memo)
         needs = [(columns[owner], own) for owner, own in picked]
-        return Plan(needs, partial(_arranged, self._what, places, self._empty))
+        return ReadPlan(needs, partial(_arranged, self._what, places, self._empty))
 
 
 def _picked_in(
-    indices: list[Array | range], owned: list[tuple[int, Rows]], shared: Shared
+    indices: list[Array | range], owned: list[tuple[int, Rows]], memo: ReadMemo
 ) -> list[tuple[int, Rows]]:
-    return [(owner, _picked_once(indices[owner], own, shared)) for owner, own in owned]
+    return [(owner, _picked_once(indices[owner], own, memo)) for owner, own in owned]
 
 
 def _arranged(what: str, places: Array | None, empty: Block, *pieces: Block) -> Block:
@@ -184,8 +184,8 @@ class Computed(LazyColumn):
             self._empty = empty
         super().__init__(len(sources[0]), sources)
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
-        return Plan([(source, rows) for source in self._sources], self._func)
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return ReadPlan([(source, rows) for source in self._sources], self._func)
 
     @cached_property
     def _row_bytes(self) -> int:
@@ -199,8 +199,8 @@ class Progression(LazyColumn):
         self._first, self._step = first, step
         super().__init__(count, [])
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
-        return Plan([], lambda: self._first + numbers_of(rows, len(self)) * self._step)
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return ReadPlan([], lambda: self._first + numbers_of(rows, len(self)) * self._step)
 
 
 class Windows(LazyColumn):
@@ -210,12 +210,14 @@ class Windows(LazyColumn):
         self._offsets = offsets
         super().__init__(max(0, len(source) - int(offsets.max())), [source])
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         starts = numbers_of(rows, len(self))
         name = "windows", len(self), self._offsets.tobytes()
-        places = shared.once(name, rows, lambda: np.add.outer(starts, self._offsets).ravel())
+        places = memo.once(name, rows, lambda: np.add.outer(starts, self._offsets).ravel())
         shape = (len(starts), *self._offsets.shape)
-        return Plan([(self._sources[0], places)], lambda flat: flat.reshape(shape + flat.shape[1:]))
+        return ReadPlan(
+            [(self._sources[0], places)], lambda flat: flat.reshape(shape + flat.shape[1:])
+        )
 
     @cached_property
     def _row_bytes(self) -> int:

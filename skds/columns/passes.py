@@ -12,8 +12,8 @@ import numpy as np
 
 from skds.columns.base import Column
 from skds.columns.chunking import chunking_of
-from skds.columns.fetching import Holder
-from skds.columns.reading import Reading, chunk_slices, read_runs
+from skds.columns.fetching import ChunkPrefetcher
+from skds.columns.reading import PlannedRead, chunk_slices, read_runs
 from skds.progress import Advance
 from skds.threads import cores, on_executor
 
@@ -57,12 +57,12 @@ def _by_chunk(columns: Sequence[Column], runs: list[slice]) -> list[list[slice]]
 
 def _packed(func: Callable[..., object], columns: Sequence[Column], runs: list[slice]) -> bytes:
     """With cloudpickle, since most executors cannot send a lambda or a notebook's function."""
-    return cloudpickle.dumps((func, [Reading(columns, run).detached() for run in runs]))
+    return cloudpickle.dumps((func, [PlannedRead(columns, run).detached() for run in runs]))
 
 
 def _carried_out(task: bytes) -> bytes:
     func, readings = pickle.loads(task)
-    with closing(Holder()) as holder:
+    with closing(ChunkPrefetcher()) as prefetcher:
         return cloudpickle.dumps(
-            [func(*readings.pop(0).start(holder)()) for _ in range(len(readings))]
+            [func(*readings.pop(0).start(prefetcher)()) for _ in range(len(readings))]
         )

@@ -24,6 +24,7 @@ from skds.columns.base import (
 )
 from skds.columns.items import filled_with, from_awkward_items, is_text, joined_items, with_gaps
 from skds.columns.runs import checked_offsets, item_count, located
+from skds.moved import public
 from skds.values import Array, DType
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _PLACE_BYTES = 16  # gathering also builds a few 8-byte positions for each item
 
 
+@public
 class Ragged(VirtualColumn, NDArrayOperatorsMixin):
     """An entry whose rows differ in length, such as the jets of each event.
 

@@ -9,10 +9,10 @@ import heapq
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import cached_property, partial
-from itertools import pairwise
-from operator import attrgetter, call
+from itertools import islice, pairwise
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -31,14 +31,14 @@ from skds.columns.base import (
     is_even,
     numbers_of,
     offsets_of,
-    outward,
     read,
     row_bytes,
     run_slices,
+    user_form,
 )
-from skds.columns.fetching import Holder
+from skds.columns.fetching import ChunkPrefetcher
 from skds.columns.mapped import is_mapped
-from skds.threads import ahead_of_use
+from skds.threads import ahead_of_use, on_threads
 from skds.values import Array, DType
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ _READING_METHODS = frozenset(
 )
 
 
-class Plan(NamedTuple):
+class ReadPlan(NamedTuple):
     """The rows that a view needs of other columns, and how it makes its block of theirs.
 
     `combine` must not refer to the view, whose indices would then be sent along with it.
@@ -63,12 +63,12 @@ class Plan(NamedTuple):
     combine: Callable[..., Block]
 
 
-class Shared:
+class ReadMemo:
     """What the views of one read have worked out, such as an index that all of them have."""
 
     def __init__(self) -> None:
         self._found: dict[Hashable, tuple[Any, Rows]] = {}
-        self.starters: list[Callable[[Holder], None]] = []  # of what can be fetched ahead
+        self.starters: list[Callable[[ChunkPrefetcher], None]] = []  # of what can be fetched ahead
 
     def once(self, name: Hashable, rows: Rows, compute: Callable[..., T], *given: object) -> T:
         key = name, _identity(rows)
@@ -98,12 +98,12 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
         _ = self._height, self._is_even, self._row_bytes, self._chunked_bytes
 
     @abstractmethod
-    def _plan(self, rows: Rows, shared: Shared) -> Plan: ...
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan: ...
 
     def _read(self, rows: Rows) -> Block:
         if not count_of(rows, self._count):
             return self._empty
-        return Reading([self], rows)()[0]
+        return PlannedRead([self], rows)()[0]
 
     def __len__(self) -> int:
         return self._count
@@ -118,7 +118,7 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
 
     @cached_property
     def _empty(self) -> Block:
-        needs, combine = self._plan(slice(0, 0), Shared())
+        needs, combine = self._plan(slice(0, 0), ReadMemo())
         return combine(*(read(source, rows) for source, rows in needs))
 
     @property
@@ -155,7 +155,7 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
         def __getattr__(self, name: str) -> object:
             if name not in _READING_METHODS:
                 raise AttributeError(f"A lazy entry has no {name!r}. Read it with [:] or load().")
-            return getattr(outward(read(self)), name)
+            return getattr(user_form(read(self)), name)
 
     def __iter__(self) -> Iterator[Block]:
         return (block[i] for (block,) in chunks(self) for i in range(len(block)))
@@ -210,16 +210,16 @@ def roots(column: Column) -> list[Column]:
     return [c for c in views_in(column) if not (isinstance(c, LazyColumn) and c._sources)]
 
 
-class _Step(NamedTuple):
+class _ViewRead(NamedTuple):
     """One view, with all that is asked of it as one request."""
 
     view: LazyColumn
     requests: list[Rows]
     rows: Rows
-    plan: Plan
+    plan: ReadPlan
 
 
-def _steps(columns: Sequence[Column], rows: Rows, shared: Shared) -> list[_Step]:
+def _steps(columns: Sequence[Column], rows: Rows, memo: ReadMemo) -> list[_ViewRead]:
     """The views that a read touches, each before those that it needs."""
     steps = []
     asked: dict[int, dict[Hashable, Rows]] = {}
@@ -237,31 +237,31 @@ def _steps(columns: Sequence[Column], rows: Rows, shared: Shared) -> list[_Step]
     while waiting:
         view = heapq.heappop(waiting)[2]
         requests = list(asked[id(view)].values())
-        wanted = requests[0] if len(requests) == 1 else _merged(requests, len(view), shared)
+        wanted = requests[0] if len(requests) == 1 else _merged(requests, len(view), memo)
         if count_of(wanted, len(view)):
-            plan = view._plan(wanted, shared)
+            plan = view._plan(wanted, memo)
         else:
-            plan = Plan([], partial(read, view._empty, np.arange(0)))
-        steps.append(_Step(view, requests, wanted, plan))
+            plan = ReadPlan([], partial(read, view._empty, np.arange(0)))
+        steps.append(_ViewRead(view, requests, wanted, plan))
         ask(plan.needs)
     return steps
 
 
-def _merged(requests: list[Rows], count: int, shared: Shared) -> Array:
+def _merged(requests: list[Rows], count: int, memo: ReadMemo) -> Array:
     def merge() -> Array:
         return np.concatenate([numbers_of(rows, count) for rows in requests])
 
-    return shared.once((count, *map(_identity, requests)), requests[0], merge)
+    return memo.once((count, *map(_identity, requests)), requests[0], merge)
 
 
-class Reading:
+class PlannedRead:
     """A planned read of the same rows of some columns, to be carried out once.
 
     It holds no view and no index, so that it is cheap to send to another process.
     """
 
     def __init__(self, columns: Sequence[Column], rows: Rows) -> None:
-        shared = Shared()
+        memo = ReadMemo()
         slots: dict[tuple[int, Hashable], int] = {}
 
         def inputs(needs: Sequence[Need]) -> list[Need | int]:
@@ -271,25 +271,25 @@ class Reading:
 
         # Each step: its inputs, its function, and the row counts of the slots that it then fills.
         self._steps: list[tuple[list[Need | int], Callable[..., Block], list[int]]] = []
-        for view, requests, _, plan in reversed(_steps(columns, rows, shared)):
+        for view, requests, _, plan in reversed(_steps(columns, rows, memo)):
             counts = [count_of(request, len(view)) for request in requests]
             self._steps.append((inputs(plan.needs), plan.combine, counts))
             for request in requests:
                 slots[id(view), _identity(request)] = len(slots)
         self._results = inputs([(column, rows) for column in columns])
-        self._starters = shared.starters
+        self._starters = memo.starters
 
-    def start(self, holder: Holder) -> "Reading":
+    def start(self, prefetcher: ChunkPrefetcher) -> "PlannedRead":
         """Begin to fetch the stored chunks that it needs."""
-        holder.turn()
+        prefetcher.begin_read()
         for start in self._starters:
-            start(holder)
+            start(prefetcher)
         return self
 
     def _inputs(self) -> list[list[Need | int]]:
         return [self._results, *(inputs for inputs, _, _ in self._steps)]
 
-    def detached(self) -> "Reading":
+    def detached(self) -> "PlannedRead":
         """With only the wanted rows of what lies in this process's memory."""
         for inputs in self._inputs():
             for i, need in enumerate(inputs):
@@ -317,7 +317,7 @@ class Reading:
                 slots.append(block)
             else:
                 slots += [read(block, slice(*ends)) for ends in pairwise(offsets_of(counts))]
-        return _apart(blocks_of(self._results))
+        return _without_aliases(blocks_of(self._results))
 
 
 def misread(found: str) -> RuntimeError:
@@ -327,11 +327,11 @@ def misread(found: str) -> RuntimeError:
 def read_together(columns: Sequence[Column], rows: Rows) -> list[Block]:
     """The same `rows` of each column, as `read` gives them."""
     if any(type(column) in _LAZY_TYPES for column in columns):
-        return Reading(columns, rows)()
+        return PlannedRead(columns, rows)()
     return [read(column, rows) for column in columns]
 
 
-def _apart(blocks: list[Block]) -> list[Block]:
+def _without_aliases(blocks: list[Block]) -> list[Block]:
     """Copy a block that stands twice, since its reader may change either."""
     firsts: dict[int, int] = {}
     return [
@@ -343,7 +343,7 @@ def _apart(blocks: list[Block]) -> list[Block]:
 def bytes_together(columns: Sequence[Column], rows: Rows) -> int:
     """About how much memory the reading of `rows` takes, by the sizes of those very rows."""
     uneven = [column for column in columns if not is_even(column)]
-    steps = _steps(uneven, rows, Shared())
+    steps = _steps(uneven, rows, ReadMemo())
     needs = [*((c, rows) for c in uneven), *(need for step in steps for need in step.plan.needs)]
     return (
         sum(count_of(rows, len(c)) * row_bytes(c) for c in columns if is_even(c))
@@ -381,17 +381,23 @@ def chunks(*columns: Column, widen: int = 1) -> Iterator[list[Block]]:
     return read_runs(columns, chunk_slices(*columns, widen=widen))
 
 
-@contextmanager
-def started(columns: Sequence[Column]) -> Iterator[Callable[[Rows], Reading]]:
-    """Give a function that plans the next read of a pass, and begins to fetch its chunks."""
-    with closing(Holder()) as holder:
-        yield lambda rows: Reading(columns, rows).start(holder)
+def read_runs(
+    columns: Sequence[Column], runs: Iterable[Rows], threads: int = 0
+) -> Iterator[list[Block]]:
+    """One read after another. A stored chunk that several in a row need is fetched once.
+
+    With `threads`, so many reads are carried out ahead of their use.
+    """
+    with closing(ChunkPrefetcher()) as prefetcher:
+        reads: Iterator[Callable[[], list[Block]]]
+        if any(map(chunked_bytes, columns)):
+            reads = (PlannedRead(columns, rows).start(prefetcher) for rows in runs)
+            reads = reads if threads else ahead_of_use(reads, _READS_AHEAD)
+        else:
+            reads = (partial(read_together, columns, rows) for rows in runs)
+            yield from map(_run, islice(reads, 1))  # A single read needs no threads.
+        yield from on_threads(_run, reads, threads, threads) if threads else map(_run, reads)
 
 
-def read_runs(columns: Sequence[Column], runs: Iterable[Rows]) -> Iterator[list[Block]]:
-    """One read after another. A stored chunk that several in a row need is fetched once."""
-    if not any(map(chunked_bytes, columns)):
-        yield from (read_together(columns, rows) for rows in runs)
-        return
-    with started(columns) as start:
-        yield from map(call, ahead_of_use(map(start, runs), _READS_AHEAD))
+def _run(read: Callable[[], list[Block]]) -> list[Block]:
+    return read()

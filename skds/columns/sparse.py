@@ -81,16 +81,16 @@ class SparseRows(VirtualColumn):
         """scipy gathers five times as fast, if it need not first convert all the indices."""
         if not isinstance(self.values, np.ndarray):
             return None
-        matrix = self._outward()
+        matrix = self._user_form()
         return matrix if matrix.indices.dtype == matrix.indptr.dtype else None
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_gatherer"}
 
     def _row(self, row: int) -> Block:
-        return self._read(slice(row, row + 1))._outward()
+        return self._read(slice(row, row + 1))._user_form()
 
-    def _outward(self) -> "csr_array":
+    def _user_form(self) -> "csr_array":
         """Over the same memory, which scipy's constructor would not promise."""
         sparse = optional_module("scipy.sparse", "sparse")
         matrix = (sparse.csr_matrix if self.is_matrix else sparse.csr_array)(self.shape)
@@ -106,7 +106,7 @@ class SparseRows(VirtualColumn):
 
     def _pieces(self, size: int) -> "Iterator[csr_array]":
         """Copies of one matrix with other arrays take a tenth of the time that new ones do."""
-        first, whole = self._read(slice(0, size))._outward(), self._outward()
+        first, whole = self._read(slice(0, size))._user_form(), self._user_form()
         ends = whole.indptr[::size].tolist()
         for i, (start, stop) in enumerate(pairwise(ends)):
             piece = copy(first)

@@ -13,8 +13,8 @@ from skds import budgets
 from skds.arguments import library_of, optional_module
 from skds.columns.base import Block, Rows, Shape, count_of, in_order, numbers_of, offsets_of, read
 from skds.columns.buffers import aligned_empty
-from skds.columns.fetching import Fetch, Holder, fetches_of, threads_for
-from skds.columns.reading import LazyColumn, Plan, Shared, misread
+from skds.columns.fetching import ChunkPrefetcher, Fetch, fetches_of, threads_for
+from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, misread
 from skds.columns.source import Source, regular_borders
 from skds.threads import on_threads
 from skds.values import Array, DType, converted
@@ -36,16 +36,16 @@ class Stored(LazyColumn):
     def _chunked_bytes(self) -> int:
         return 0 if self.source.borders is None else self._row_bytes
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         def begin() -> _Request:
             request = _Request(self.source, rows)
-            shared.starters.append(request.start)
+            memo.starters.append(request.start)
             return request
 
         # All plans are made before any is carried out, so the first to read reads for all.
-        request, name = shared.once(("source", id(self.source)), rows, begin), self.name
+        request, name = memo.once(("source", id(self.source)), rows, begin), self.name
         request.names[name] = None
-        return Plan([], lambda: request.block(name))
+        return ReadPlan([], lambda: request.block(name))
 
 
 class _Request:
@@ -60,8 +60,8 @@ class _Request:
         self._places: Array | None = None
         self._blocks: dict[Hashable, Block] | None = None
 
-    def start(self, holder: Holder | None) -> None:
-        """Find the chunks, and have `holder` begin to fetch them."""
+    def start(self, prefetcher: ChunkPrefetcher | None) -> None:
+        """Find the chunks, and have `prefetcher` begin to fetch them."""
         source, borders = self._source, self._source.borders
         if borders is None:
             return
@@ -71,8 +71,8 @@ class _Request:
         chunks = zip(borders[touched].tolist(), borders[touched + 1].tolist(), strict=True)
         names = tuple(self.names)
         found = (
-            holder.fetches(source, names, chunks)
-            if holder
+            prefetcher.fetches(source, names, chunks)
+            if prefetcher
             else fetches_of(source, names, chunks, {})
         )
         # Rows go to the fetch of their own chunk, since the ranges of two fetches may overlap.
@@ -163,7 +163,7 @@ class Refused(LazyColumn):
         self.message, self._empty = message, np.zeros(0)
         super().__init__(count, [])
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         raise TypeError(self.message)
 
     def __repr__(self) -> str:

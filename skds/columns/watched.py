@@ -5,9 +5,9 @@ from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING
 
-from skds.columns.base import Block, Column, Rows, buffers_of, outward
+from skds.columns.base import Block, Column, Rows, buffers_of, user_form
 from skds.columns.mapped import MappedFile, is_mapped, mapped_file
-from skds.columns.reading import LazyColumn, Plan, Shared
+from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
 from skds.errors import changed_file
 
 
@@ -21,9 +21,9 @@ class Watched(LazyColumn):
     def check(self) -> None:
         _check(self._files)
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         self.check()  # Reading a mapping of a file that has shrunk would end the process.
-        return Plan([(self._sources[0], rows)], partial(_copied_and_checked, self._files))
+        return ReadPlan([(self._sources[0], rows)], partial(_copied_and_checked, self._files))
 
     if not TYPE_CHECKING:
 
@@ -32,7 +32,7 @@ class Watched(LazyColumn):
             if name.startswith("_"):
                 raise AttributeError(name)
             self.check()
-            return getattr(outward(self._sources[0]), name)
+            return getattr(user_form(self._sources[0]), name)
 
 
 def _check(files: Sequence[MappedFile]) -> None:

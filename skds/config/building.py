@@ -7,14 +7,17 @@ from pathlib import Path
 import skds.config.builtins  # noqa: F401  (registers them)
 from skds.arguments import PathLike
 from skds.config.registry import Bound, refuse_unknown
+from skds.config.registry import register as register
 from skds.engine.options import Options
+from skds.io.paths import as_path, is_url
+from skds.moved import public
 from skds.sets.kinds import DSS
 from skds.skdict import Value
-from skds.storage.paths import as_path, is_url
 
 _SECTIONS = ("source", "steps", "load", "transform", "loader", "format")
 
 
+@public
 def from_config(config: Mapping[str, Value] | PathLike) -> Value:
     """Build a loader from a mapping or a TOML file. It names registered functions, never code.
 

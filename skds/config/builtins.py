@@ -8,19 +8,19 @@ import numpy as np
 
 from skds.arguments import whole_number
 from skds.config.registry import Bound, register
-from skds.engine.samplers import Buckets, ByLength, Proportional, Quotas
+from skds.engine.orders.samplers import Buckets, ByLength, Proportional, Quotas
 from skds.engine.transforms import RandomFlip, training_only
 from skds.export.layout import Selector
 from skds.export.pytorch import TorchBatches
+from skds.formats.finding import FormatName
+from skds.formats.opening import Locations
+from skds.io.npy_file import load_npy_file
+from skds.io.paths import as_path
 from skds.keys import KeyLike, Keys, key_list
 from skds.loader import Loader
 from skds.recipe import Recipe
 from skds.sets.kinds import DSS, DSSDisk
 from skds.skdict import Value
-from skds.sources.finding import FormatName
-from skds.sources.opening import Places
-from skds.storage.npy import open_npy
-from skds.storage.paths import as_path
 from skds.values import Array
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _MOST_REPEATED = 2_000_000_000  # rows
 
 @register("source", "open")
 def _open(
-    path: Places,
+    path: Locations,
     columns: Keys = None,
     format: FormatName | None = None,
     origin: bool = False,
@@ -112,7 +112,7 @@ def _repeat(data: DSS, times: int) -> DSS:
 
 @register("load", "npy")
 def _npy_file(path: str) -> Array:
-    return open_npy(as_path(path), {})
+    return load_npy_file(as_path(path), {})
 
 
 def _flip(
@@ -138,14 +138,18 @@ def _quotas(by: KeyLike, counts: Value) -> Quotas:
 
 @register("format", "dataset")
 def _dataset(
-    loader: Loader, x: Selector = None, y: Selector = None, w: Selector = None, repeat: bool = False
+    loader: Loader[DSS],
+    x: Selector = None,
+    y: Selector = None,
+    w: Selector = None,
+    repeat: bool = False,
 ) -> "Dataset":
     return loader.dataset(x=x, y=y, w=w, repeat=repeat)
 
 
 @register("format", "torch")
 def _torch(
-    loader: Loader,
+    loader: Loader[DSS],
     device: str | None = None,
     x: Selector = None,
     y: Selector = None,

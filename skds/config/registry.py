@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Literal, TypeVar
 
 from skds.keys import suggestion
+from skds.moved import public
 from skds.skdict import Value
 
 F = TypeVar("F", bound=Callable[..., Value])
@@ -32,6 +33,7 @@ def refuse_unknown(what: str, given: Iterable[str], known: Collection[str]) -> N
             )
 
 
+@public
 def register(kind: _Role, name: str | None = None) -> Callable[[F], F]:
     """Make a function available to `from_config`. A later one of the same name replaces it.
 

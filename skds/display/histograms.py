@@ -9,19 +9,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.arguments import MOST_BINS, whole_number
-from skds.columns.checks import numeric
+from skds.columns.base import Block, Column
+from skds.columns.checks import numeric, weight_column
 from skds.columns.convert import as_column, has_rows
+from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks
 from skds.display.grouping import facts_of, grouped
 from skds.keys import Key, KeyLike, Keys, key_list, keyify, listing, name_of, show, suggestion
+from skds.ops.accumulators import Quantiles
 from skds.ops.labels import class_columns
-from skds.ops.scaling import weighted_items, weights_beside
 from skds.ops.tables import Tables, members
 from skds.values import Array, is_real
 
 _MOST_CURVES = 20
 _MOST_PANELS = 100
-_SAMPLED = 1 << 16
 _FENCE = 2  # how far an outlier lies from the central 90%, in units of their span
 
 
@@ -159,21 +160,14 @@ class Histograms(NamedTuple):
 
 def _edges_for(pieces: Iterator[Array], bins: int) -> Array:
     """Bins over all values but far outliers; for whole numbers, equally many in each."""
-    sample = np.zeros(0)
-    stride = 1
-    ends = []
-    is_whole = True
-    for values in filter(len, pieces):
-        ends += [values.min(), values.max()]
+    quantiles, is_whole = Quantiles(np.zeros(0)), True
+    for values in pieces:
+        quantiles.merge(Quantiles(values))
         is_whole = is_whole and bool((values == np.floor(values)).all())
-        sample = np.concatenate([sample, values[::stride]])
-        while len(sample) > _SAMPLED:
-            sample, stride = sample[::2], 2 * stride
-    if not ends:
+    if not len(seen := quantiles.kept()):
         return np.histogram_bin_edges([], bins)
-    low, high = np.quantile(sample, [0.05, 0.95], method="nearest")
+    low, high = (seen[abs(seen - point).argmin()] for point in quantiles.at([0.05, 0.95]))
     reach = _FENCE * (high - low) or np.inf
-    seen = np.concatenate([sample, ends])
     inside = seen[(low - reach <= seen) & (seen <= high + reach)]
     low, high = inside.min(), inside.max()
     if not is_whole or max(-low, high) > 2**52:
@@ -202,3 +196,22 @@ def histograms(
         found.sums[curve] = found.sums.get(curve, 0) + filled
     refuse_crowding(len({curve.title for curve in found.sums}))
     return found
+
+
+def weights_beside(source: Tables, key: Key, name: KeyLike, weight: KeyLike) -> list[Column]:
+    """The weights of the rows of `key`, which is a column `name`, if any are asked for."""
+    if weight is None:
+        return []
+    found, weights = source.column_beside(key, name, weight)
+    if weight_column(found, weights).ndim != 1:
+        raise ValueError(f"{show(found)} has shape {weights.shape}; give one weight a row.")
+    return [weights]
+
+
+def weighted_items(block: Block, weights: Array | None = None) -> tuple[Array, Array]:
+    """A block's items, each with the weight of its row."""
+    if weights is None:
+        weights = np.ones(len(block))
+    if isinstance(block, Ragged):
+        return block.values, weights.repeat(block.lengths)
+    return block, weights

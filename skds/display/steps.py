@@ -1,17 +1,15 @@
 """A recipe as a table of its steps and what they learnt."""
 
-from dataclasses import fields
+from collections.abc import Sequence
 
 import numpy as np
 
 from skds.display.grid import Grid, Line
-from skds.keys import listing, name_of
+from skds.keys import name_of
 from skds.skdict import Value
 from skds.steps.base import Step
-from skds.steps.plan import Plan
+from skds.steps.chain import Chain
 
-_LEARNT = ("value", "classes", "low", "high", "series", "center", "spread", "length")
-_UNSHOWN = ("name", "names", "allows_gaps", "dtype", "widths", "is_exact", "keep")
 _MOST_LINES = 200
 
 
@@ -26,24 +24,25 @@ def _text(value: Value) -> str:
     return f"{value:.5g}" if isinstance(value, float) else str(value)
 
 
-def _cells(step: Step) -> list[str]:
-    given = {f.name: getattr(step, f.name) for f in fields(step) if f.name not in _UNSHOWN}
-    shown = {
-        name: name if value is True else f"{name} {_text(value)}"
-        for name, value in given.items()
+def _fields(step: Step, names: Sequence[str]) -> list[str]:
+    values = {name: getattr(step, name) for name in names}
+    return [
+        name if value is True else f"{name} {_text(value)}".removeprefix("names ")
+        for name, value in values.items()
         if value is not None and value is not False and np.size(value)
-    }
-    options = [text for name, text in shown.items() if name not in _LEARNT]
-    learnt = [text for name, text in shown.items() if name in _LEARNT]
-    sources = [listing(map(name_of, step.inputs), 5)] if step.verb == "stack" else []
-    return [step.verb, name_of(step.name), ", ".join(sources + options), *learnt]
+    ]
 
 
-def steps_grid(plan: Plan) -> Grid:
-    title = f"Recipe, {'not fitted' if plan.inputs is None else 'fitted'}"
+def _cells(step: Step) -> list[str]:
+    options = ", ".join(_fields(step, step.shown_options))
+    return [step.verb, name_of(step.name), options, *_fields(step, step.shown_values)]
+
+
+def steps_grid(chain: Chain) -> Grid:
+    title = f"Recipe, {'not fitted' if chain.inputs is None else 'fitted'}"
     grid = Grid(title, ["step", "column", "options", "values", "", ""], [])
-    for before, step in zip((None, *plan.steps), plan.steps[:_MOST_LINES], strict=False):
+    for before, step in zip((None, *chain.steps), chain.steps[:_MOST_LINES], strict=False):
         grid.lines.append(Line(_cells(step), type(before) is not type(step)))
-    if len(plan.steps) > _MOST_LINES:
-        grid.lines.append(Line([f"{len(plan.steps) - _MOST_LINES:,} more"], True))
+    if len(chain.steps) > _MOST_LINES:
+        grid.lines.append(Line([f"{len(chain.steps) - _MOST_LINES:,} more"], True))
     return grid

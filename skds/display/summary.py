@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.columns.base import Column
+from skds.columns.base import Block, Column, no_rows
 from skds.columns.checks import weight_column
 from skds.columns.convert import as_column, has_rows, is_sparse
 from skds.columns.kinds import items_of
@@ -16,7 +16,8 @@ from skds.columns.stored import Refused
 from skds.display.grid import Grid, Line
 from skds.display.grouping import facts_of, group_name, grouped
 from skds.keys import Key, KeyLike, keyify, name_of, unique_names
-from skds.ops.moments import Moments
+from skds.moved import public
+from skds.ops.accumulators import Moments, PerKey, accumulate
 from skds.ops.tables import Tables
 from skds.progress import Advance, progress
 from skds.skdict import SKDict, Value, selected_keys
@@ -35,44 +36,37 @@ _Figures = dict[str, float]
 
 
 class _Numbers:
-    """The figures of some real values, gathered in chunks."""
+    """Accumulates the figures of some real values."""
 
-    def __init__(self, is_weight: bool = False) -> None:
-        self._is_weight = is_weight
-        self._moments = Moments()
-        self._sums = np.zeros(3)
-        self._ends: list[float] = []
-        self._nan = self._infinite = self._origin = 0
-
-    def add(self, items: Array) -> None:
+    def __init__(self, items: Array, zeros: int = 0, is_weight: bool = False) -> None:
+        """`zeros` counts the further values that sparse rows leave out."""
         values = np.ma.compressed(items)
-        self._nan += int(np.ma.count_masked(items))
+        self._nan, self._infinite = int(np.ma.count_masked(items)), 0
         if not (is_finite := np.isfinite(values)).all():
             self._nan += int(np.isnan(values).sum())
-            self._infinite += int(np.isinf(values).sum())
+            self._infinite = int(np.isinf(values).sum())
             values = values[is_finite]
-        if len(values):
-            self._ends += [values.min().item(), values.max().item()]
-            self._moments.add(self._from_origin(values))
-        if self._is_weight:
+        self._ends: list[float] = [values.min().item(), values.max().item()] if len(values) else []
+        # Large integers are measured from the smallest, since floats would round them.
+        is_large = values.dtype.kind in "iu" and max(map(abs, [0, *self._ends])) > _EXACT_INTEGERS
+        self._origin = int(self._ends[0]) if is_large else 0
+        self._moments = Moments.of(
+            (values - values.min()).astype(np.uint64) if is_large else values
+        )
+        if zeros:
+            self._ends.append(0)
+            self._moments.add(np.array([-float(self._origin)]), np.array([zeros]))
+        self._is_weight, self._sums = is_weight, np.zeros(3)
+        if is_weight:
             wide = values.astype(np.float64)
             self._sums += wide.sum(), wide @ wide, (wide < 0).sum()
 
-    def _from_origin(self, values: Array) -> Array:
-        """Large integers as their distances from the first one, since floats would round them."""
-        if values.dtype.kind not in "iu" or values.itemsize < 8:
-            return values
-        if len(self._ends) == 2 and abs(int(values[0])) > _EXACT_INTEGERS:
-            self._origin = int(values[0])
-        if not self._origin:
-            return values
-        origin = values.dtype.type(self._origin)
-        distances = (np.maximum(values, origin) - np.minimum(values, origin)).astype(np.uint64)
-        return np.where(values < origin, -1.0, 1.0) * distances
-
-    def add_zeros(self, count: int) -> None:
-        self._ends += [0] if count else []
-        self._moments.add(np.array([-float(self._origin)]), np.array([count]))
+    def merge(self, other: Self) -> None:
+        self._origin = self._origin if self._ends else other._origin
+        self._moments.merge(other._moments, offset=other._origin - self._origin)
+        self._ends += other._ends
+        self._sums += other._sums
+        self._nan, self._infinite = self._nan + other._nan, self._infinite + other._infinite
 
     def figures(self, rows: int) -> _Figures:
         found: _Figures = {"rows": rows}
@@ -100,16 +94,17 @@ def _statistics(
             found["nan"] = sum(int(is_missing(items_of(b)).sum()) for (b,) in chunks(column))
         advance(len(column))
         return found, {}
-    whole, features = _Numbers(is_weight), [_Numbers() for _ in names]
-    for (block,) in chunks(column, widen=max(1, 16 // column.dtype.itemsize)):
-        whole.add(items_of(block))
-        if is_sparse(block):
-            whole.add_zeros(math.prod(block.shape) - len(items_of(block)))
-        for i, feature in enumerate(features):
-            feature.add(items_of(block)[..., i])
-        advance(len(block))
-    each = zip(names, features, strict=True)
-    return whole.figures(len(column)), {name: own.figures(len(column)) for name, own in each}
+
+    def of_block(block: Block) -> PerKey[_Numbers]:
+        items = items_of(block)
+        zeros = math.prod(block.shape) - len(items) if is_sparse(block) else 0
+        features = ((i, _Numbers(items[..., i])) for i in range(len(names)))
+        return PerKey([(None, _Numbers(items, zeros, is_weight)), *features])
+
+    widen = max(1, 16 // column.dtype.itemsize)
+    total = accumulate(of_block, [column], of_block(no_rows(column)), None, advance, widen)
+    figures = {place: numbers.figures(len(column)) for place, numbers in total.each.items()}
+    return figures[None], {name: figures[i] for i, name in enumerate(names)}
 
 
 def _is_refused(value: Value) -> bool:
@@ -141,6 +136,7 @@ def _formatted(name: str, value: float) -> str:
     return f"{value:,}" if isinstance(value, int) and name in _COUNTS else f"{value:.5g}"
 
 
+@public
 class Summary:
     """What `DSS.describe` found. It shows as a table, and a key gives one entry's figures.
 

@@ -1,5 +1,6 @@
 """Keeping the results of ``process``, in memory or in files."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -13,22 +14,23 @@ from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks, read_runs
 from skds.engine.fingerprints import digest, source_digest
-from skds.engine.options import Options, Process
+from skds.engine.options import Options
 from skds.engine.pool import Pool
-from skds.engine.processing import process_rows
+from skds.engine.processing import Process, process_rows
+from skds.formats import hdf5
+from skds.formats.npy import reading, saving
+from skds.io.paths import as_path, workspace
+from skds.io.scratch import spill_batches
 from skds.keys import Key, key_order, show
 from skds.progress import progress
 from skds.skdict import Value
-from skds.storage import hdf5, reading, saving
-from skds.storage.paths import as_path, workspace
-from skds.storage.scratch import spill_batches
 from skds.values import Array, holding_all, no_common_type, object_array
 
 _FOLDER = "skds-cache"
 _HDF5 = (".h5", ".hdf5")
 _FINGERPRINTS: Key = frozenset({"skds-cache-fingerprints"})
 
-Functions = Mapping[Key, Process]
+_ByEntry = Mapping[Key, Process]
 Results = Iterator[dict[Key, list[Block]]]
 
 
@@ -40,9 +42,7 @@ def cache_for_part(cache: bool | PathLike | None, part: str) -> bool | PathLike 
     return path.with_stem(f"{path.stem}-{part}") if path.suffix in _HDF5 else path / part
 
 
-def cached(
-    columns: Mapping[Key, Column], process: Functions, options: Options
-) -> dict[Key, Column]:
+def cached(columns: Mapping[Key, Column], process: _ByEntry, options: Options) -> dict[Key, Column]:
     """For each processed entry, the results of its first rows."""
     keys = sorted(process, key=key_order)
     count = round(len(columns[keys[0]]) * options.cache_fraction)
@@ -64,6 +64,16 @@ def cached(
     }
 
 
+def cached_rows(cache: Mapping[Key, Column], rows: Array) -> dict[Key, dict[int, object]]:
+    """The results that a cache has for a batch, by entry and by place in the batch."""
+    known = {}
+    for key, column in cache.items():
+        places = np.flatnonzero(rows < len(column))
+        items = map(copy.deepcopy, read(column, rows[places]))  # A caller may change its batch.
+        known[key] = dict(zip(places.tolist(), items, strict=True))
+    return known
+
+
 def _version(functions: list[Process], options: Options) -> str | int:
     if options.cache_version is not None:
         return options.cache_version
@@ -77,7 +87,7 @@ def _version(functions: list[Process], options: Options) -> str | int:
 
 
 def _results(
-    columns: Mapping[Key, Column], process: Functions, count: int, options: Options
+    columns: Mapping[Key, Column], process: _ByEntry, count: int, options: Options
 ) -> Results:
     def work(task: tuple[Array, dict[Key, Value]]) -> dict[Key, list[Block]]:
         rows, values = task
@@ -168,7 +178,7 @@ def _on_disk(
 
 def _opened(path: Path) -> dict[Key, Value]:
     if path.suffix in _HDF5:
-        return hdf5.map_hdf5(path)
+        return dict(hdf5.read_hdf5(path, is_mapped=True)[1])
     return reading.load(path, "_", verify=False, options={"mmap_mode": "r"})[1]
 
 

@@ -1,4 +1,4 @@
-"""The stage that gives batches their final form."""
+"""The stage "collate": padding and casting each batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -6,23 +6,25 @@ from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from skds.arguments import MOST_PLACES, optional_module, whole_number
-from skds.columns.base import Block, Shape, VirtualColumn, is_scipy, outward, read
+from skds.columns.base import Block, Shape, VirtualColumn, is_scipy, read, user_form
 from skds.columns.convert import as_column
 from skds.columns.items import stacked
 from skds.columns.kinds import map_items
 from skds.columns.ragged import Ragged
-from skds.engine.bundles import Batch
-from skds.engine.options import Widths
+from skds.engine.pipeline import Batch
 from skds.keys import ByKey, Key, keyify, show
-from skds.ops.features import mask_name, uneven
 from skds.ops.tables import refuse_existing
 from skds.skdict import SKDict, selected_keys
+from skds.steps.pad import mask_name, uneven
 from skds.values import Array, DType, is_float, may_be_text, rounded
+
+Widths: TypeAlias = bool | int | Sequence[int]
 
 
 class Unstacked(list[Block]):
@@ -81,7 +83,7 @@ def with_floats(values: Block, key: Key, dtype: DType) -> Block:
         values[:] = [with_floats(item, key, dtype) for item in values]
         return values
     if is_scipy(values):
-        return outward(with_floats(as_column(key, values), key, dtype))
+        return user_form(with_floats(as_column(key, values), key, dtype))
     if not isinstance(values, np.ndarray | VirtualColumn):
         return values
     if values.dtype == dtype or not is_float(values.dtype):
@@ -109,6 +111,10 @@ def widths_by_key(data: SKDict, pad: ByKey[Widths] | None) -> dict[Key, list[int
 class Collation:
     floats: DType | None
     widths: Mapping[Key, list[int]]
+
+    @property
+    def has_work(self) -> bool:
+        return self.floats is not None or bool(self.widths)
 
     @property
     def padded(self) -> list[Key]:

@@ -1,54 +1,43 @@
 """A set's batches for any epoch and step. It keeps no position; its users do."""
 
-import copy
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skds.columns.base import Block, Column, is_even, read
+from skds.columns.base import Column, is_even
 from skds.columns.convert import as_column
 from skds.columns.lazy import Computed, Progression
-from skds.engine.bundles import (
-    Batch,
-    Bundle,
-    batches_in,
-    block_batches,
-    bounded,
-    gather,
-    gather_ahead,
-)
-from skds.engine.cache import cached
+from skds.engine.cache import cached, cached_rows
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
 from skds.engine.fingerprints import rows_digest, sampled_digest
-from skds.engine.options import Options, Process
+from skds.engine.options import Options
+from skds.engine.pipeline import Batch, BatchBlock, Pipeline, cut, read_blocks
+from skds.engine.plans import BatchPlan
 from skds.engine.pool import Pool
-from skds.engine.processing import Processing, Task
-from skds.engine.schedule import Job, Schedule
+from skds.engine.processing import Functions, Process, Task
+from skds.engine.schedule import Schedule
 from skds.engine.transforms import transforms_for
 from skds.keys import ByKey, Key, keyify
 from skds.ops.tables import common_length, refuse_existing
 from skds.randomness import Purpose, draw_seed
 from skds.skdict import SKDict, selected_keys
-from skds.values import Array, is_float
-
-if TYPE_CHECKING:
-    from skds.sets.kinds import DSS
-
-_MOST_BLOCKS_IN_WINDOW = 3  # a window of very wide rows is too large to read at once
+from skds.values import Array, DType, is_float
 
 
 class Feed:
-    """The stages of one set under one choice of options."""
+    """The schedule and the pipeline of one set under one choice of options."""
 
     def __init__(
-        self, data: SKDict, options: Options, batch_class: "type[DSS]", wanted: Collection[Key] = ()
+        self,
+        data: SKDict,
+        options: Options,
+        batch_class: type[SKDict],
+        wanted: Collection[Key] = (),
     ) -> None:
         """Naming the `wanted` entries spares the others from being checked and read."""
-        self.options, self.batch_class = options, batch_class
-        self._data = data
+        self.options, self._data = options, data
         keys = [key for key in data if key in wanted or options.sampler is not None] or list(data)
         self.sources = {key: as_column(key, data[key]) for key in keys}
         self.count = common_length(self.sources)
@@ -57,38 +46,59 @@ class Feed:
         if options.index is not None:
             refuse_existing(data, [keyify(options.index)])
             columns[keyify(options.index)] = Progression(self.count, 0, step=1)
-        columns = {key: column for key, column in columns.items() if key in wanted or not wanted}
-        process = {k: f for k, f in _by_entry(data, options.process).items() if k in columns}
-        self._cache = cached(columns, process, options) if options.cache and process else {}
-        for key, column in list(self._cache.items()):
-            if len(column) == self.count and not column.dtype.hasobject:
-                columns[key] = self._cache.pop(key)
-                del process[key]
-
+        self._columns = {key: own for key, own in columns.items() if key in wanted or not wanted}
+        process = {k: f for k, f in _by_entry(data, options.process).items() if k in self._columns}
+        process = self._use_cache(process)
         transforms = transforms_for(options.transform, options.training)
-        floats, widths = float_type(options.cast_floats), widths_by_key(data, options.pad)
-        for key in widths if not transforms else ():
-            selected_keys(data, key)  # which names a misspelt one
-        widths = {key: own for key, own in widths.items() if key in columns or not wanted}
+        widths = widths_by_key(data, options.pad)
+        if not transforms:  # which might add the entry
+            for key in widths:
+                selected_keys(data, key)  # This names a misspelt one.
+        widths = {key: own for key, own in widths.items() if key in self._columns or not wanted}
+
+        # A worker imports the class that it is sent, and only transforms need a whole set.
+        kind = batch_class if transforms else SKDict
+        self._functions = Functions(process, transforms, kind, list(widths))
+        self._pool: Pool[Task, Batch] = Pool(self._functions, options.workers, options.threads)
         self._is_processed = bool(process or transforms)
-        self.is_as_read = not (self._is_processed or widths)
+        floats = float_type(options.cast_floats)
+        if floats is not None and not self._is_processed:
+            self._cast_while_reading(floats)
         self.collation = Collation(floats if self._is_processed else None, widths)
-        if floats is not None and not self._is_processed:  # by the block, on other threads
-            for key, column in columns.items():
-                if is_float(column.dtype):
-                    columns[key] = Computed(partial(with_floats, key=key, dtype=floats), column)
-        self._columns: dict[Key, Column] = columns
-        self._processing = Processing(batch_class, process, transforms, list(widths))
-        self._pool: Pool[Task, Batch] = Pool(self._processing, options.workers, options.threads)
+        self.pipeline = self._pipeline(self._pool)
         self.use(self.schedule_for(draw_seed(options.rng)))
-        self.schedule.warn_of_costs()
+        self.schedule.ordering.warn_of_costs()
+
+    def _use_cache(self, process: dict[Key, Process]) -> dict[Key, Process]:
+        """Read wholly cached entries from the cache, and return the functions that must run."""
+        options = self.options
+        self._cache = cached(self._columns, process, options) if options.cache and process else {}
+        whole = [
+            k for k, c in self._cache.items() if len(c) == self.count and not c.dtype.hasobject
+        ]
+        self._columns |= {key: self._cache.pop(key) for key in whole}
+        return {key: func for key, func in process.items() if key not in whole}
+
+    def _cast_while_reading(self, floats: DType) -> None:
+        """That casts whole blocks, on the reading threads."""
+        for key, column in self._columns.items():
+            if is_float(column.dtype):
+                self._columns[key] = Computed(partial(with_floats, key=key, dtype=floats), column)
+
+    def _pipeline(self, pool: Pool[Task, Batch]) -> Pipeline[BatchPlan]:
+        process = partial(_processed, self._columns, self._cache, pool)
+        return Pipeline(
+            read=partial(read_blocks, self._columns),
+            process=process if self._is_processed else cut,
+            collate=self.collation if self.collation.has_work else None,
+        )
 
     def schedule_for(self, seed: int) -> Schedule:
         return Schedule(self._data, self._columns.values(), self.options, seed)
 
     def use(self, schedule: Schedule) -> None:
         self.schedule = schedule
-        self._processing.seed = schedule.seed
+        self._functions.seed = schedule.seed
 
     @cached_property
     def data_digest(self) -> str:
@@ -99,67 +109,18 @@ class Feed:
         return rows_digest(self.sources)
 
     @property
-    def share(self) -> int:
-        """This rank's rows in a full batch."""
-        return len(self.schedule.share(self.options.batch_size))
-
-    def _runs(self, step: int) -> Iterator[tuple[int, int]]:
-        first, largest = block_batches(self._columns, self.share)
-        if sizes := self.schedule.sizes:
-            first = largest = sizes.window
-        elif 0 < (mixed := self.schedule.mixed_batches) <= _MOST_BLOCKS_IN_WINDOW * largest:
-            # Part of a window would ask the disk for scattered rows, not for whole chunks.
-            first = largest = mixed
-        return self.schedule.runs(step, first, largest)
-
-    @property
-    def bundle_count(self) -> int | None:
-        """In a whole epoch, unless that depends on the sizes of the very rows."""
-        return len(list(self._runs(0))) if all(map(is_even, self._columns.values())) else None
-
-    def bundles(self, epoch: int, step: int = 0) -> Iterator[Bundle]:
-        """The batches from `step` on as they are read, whatever is done to them afterwards."""
-        jobs = self.schedule.jobs(epoch, self._runs(step))
-        return gather_ahead(self._columns, bounded(self._columns, jobs))
+    def block_count(self) -> int | None:
+        """How many blocks an epoch has, unless that depends on the sizes of its rows."""
+        is_fixed = all(map(is_even, self._columns.values()))
+        return len(list(self.schedule.blocks())) if is_fixed else None
 
     def batches(self, epoch: int, step: int = 0) -> Iterator[Batch]:
-        bundles = self.bundles(epoch, step)
-        if self.is_as_read:
-            return batches_in(bundles)
-        if not self._is_processed:
-            return map(self.collation, batches_in(bundles))
-        return map(self.collation, self._pool.map(chain.from_iterable(map(self._tasks, bundles))))
+        return self.pipeline.batches(self.schedule.plans(epoch, step))
 
-    def pairs(self, epoch: int, step: int) -> Iterator[Iterable[tuple[Key, Block]]]:
-        """As `batches`, for a consumer that makes its own dicts."""
-        if not self.is_as_read:
-            return (batch.items() for batch in self.batches(epoch, step))
-        return chain.from_iterable(map(Bundle.pairs, self.bundles(epoch, step)))
-
-    def _tasks(self, bundle: Bundle) -> Iterator[Task]:
-        job = bundle.job
-        # Functions never see an empty batch: a stand-in row gives the shapes and is then cut.
-        if is_stand_in := not len(job.rows):
-            job = job._replace(rows=np.zeros(1, np.intp))
-            bundle = gather(self._columns, job)
-        each = zip(job.rows.reshape(job.batches, -1), bundle.cut(), strict=True)
-        for i, (rows, values) in enumerate(each):
-            yield Task(rows, job.place_of(i), values, self._known(rows), is_stand_in)
-
-    def _known(self, rows: Array) -> dict[Key, dict[int, object]]:
-        known = {}
-        for key, column in self._cache.items():
-            places = np.flatnonzero(rows < len(column))
-            # Copied, since a caller may change its batch in place.
-            items = map(copy.deepcopy, read(column, rows[places]))
-            known[key] = dict(zip(places.tolist(), items, strict=True))
-        return known
-
-    def _batch(self, job: Job) -> Batch:
-        bundle = gather(self._columns, job)
-        if not self._is_processed:
-            return self.collation(next(bundle.cut()))
-        return self.collation(self._processing(next(self._tasks(bundle))))
+    def _batch(self, plan: BatchPlan) -> Batch:
+        """One batch, for which no workers are started."""
+        (batch,) = self._pipeline(Pool(self._functions, workers=0, threads=0)).batches([plan])
+        return batch
 
     def example(self) -> Batch:
         """A batch that shows the keys, dtypes and shapes."""
@@ -170,19 +131,38 @@ class Feed:
         if not self._is_processed:
             # Only the values show what an array of objects holds.
             has_objects = any(column.dtype.hasobject for column in self._columns.values())
-            return self._batch(Job(np.arange(min(has_objects, self.count))))
+            return self._batch(BatchPlan(np.arange(min(has_objects, self.count))))
         if not self.schedule.steps:
             raise ValueError("There is no batch from which to learn what processing returns.")
-        job = next(self.schedule.jobs(self.options.initial_epoch, [(0, 1)]))
-        if self.schedule.sizes:  # neighbours, which take one chunk and not one for each lane
-            job = job._replace(rows=(job.rows[:1] + np.arange(len(job.rows))) % self.count)
-        return self._batch(job)
+        plan = self.schedule.plan_of(self.options.initial_epoch, 0, 1)
+        if self.schedule.is_chunked:  # Neighbours take one chunk, and not one for each lane.
+            plan = plan._replace(rows=(plan.rows[:1] + np.arange(len(plan.rows))) % self.count)
+        return self._batch(plan)
 
     def replayed(self, rows: Array, global_step: int) -> Batch:
-        return self._batch(self.schedule.job(rows, 1, (Purpose.REPLAY,), global_step))
+        return self._batch(self.schedule.plan(rows, 1, (Purpose.REPLAY,), global_step))
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _processed(
+    columns: Mapping[Key, Column],
+    cache: Mapping[Key, Column],
+    pool: Pool[Task, Batch],
+    blocks: Iterable[BatchBlock],
+) -> Iterator[Batch]:
+    """The stage "process": each batch becomes a task for the pool."""
+
+    def tasks(block: BatchBlock) -> Iterator[Task]:
+        if is_placeholder := not len(block.plan.rows):
+            (block,) = read_blocks(columns, [block.plan._replace(rows=np.zeros(1, np.intp))])
+        plan = block.plan
+        each = zip(np.reshape(plan.rows, (plan.batches, -1)), block.batches(), strict=True)
+        for i, (rows, values) in enumerate(each):
+            yield Task(rows, plan.random_key(i), values, cached_rows(cache, rows), is_placeholder)
+
+    return pool.map(chain.from_iterable(map(tasks, blocks)))
 
 
 def _by_entry(data: SKDict, process: ByKey[Process] | None) -> dict[Key, Process]:

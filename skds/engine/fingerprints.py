@@ -30,7 +30,7 @@ _SAMPLED_RUN_BYTES = 64 << 10
 
 def digest(value: object) -> str:
     hashed = hashlib.sha256()
-    _Describer(SimpleNamespace(write=hashed.update)).dump(value)
+    _CodePickler(SimpleNamespace(write=hashed.update)).dump(value)
     return hashed.hexdigest()[:32]
 
 
@@ -57,7 +57,7 @@ def _counts(name: str, member: object) -> bool:
         return False
 
 
-class _Describer(pickle.Pickler):
+class _CodePickler(pickle.Pickler):
     """Writes what a function does and reads, where pickle would write just its name."""
 
     def __init__(self, file: Any) -> None:

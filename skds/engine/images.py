@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from skds.arguments import PathLike, optional_module, whole_number
+from skds.moved import public
 from skds.values import Array
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _ORIENTATION = 0x0112
 
 
+@public
 @dataclass(frozen=True)
 class DecodeImage:
     """A function for ``process=``: from a path or encoded bytes to a uint8 picture.

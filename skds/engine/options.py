@@ -1,35 +1,35 @@
 """The options that loaders, datasets and ``kfeed`` share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
-from typing import Literal, TypeAlias, TypedDict, get_args
+from typing import Generic, Literal, TypeAlias, TypedDict, get_args
 
 from numpy.typing import DTypeLike
 
 from skds.arguments import PathLike, whole_number
-from skds.engine.samplers import Sampler
-from skds.engine.transforms import Transform
+from skds.engine.collating import Widths
+from skds.engine.orders.samplers import Sampler
+from skds.engine.processing import Process
+from skds.engine.transforms import AnySet, Transform
 from skds.keys import ByKey, KeyLike, suggestion
 from skds.randomness import RngLike
 from skds.skdict import Value
 
 NamedOrder: TypeAlias = Literal["auto", "lanes", "chunks"]
 Shuffle: TypeAlias = bool | NamedOrder
-Widths: TypeAlias = bool | int | Sequence[int]
-Process: TypeAlias = Callable[[Value], object]
 
 _MOST_WORKERS = 1024
 
 
-class LoaderOptions(TypedDict, total=False):
+class LoaderOptions(TypedDict, Generic[AnySet], total=False):
     """The keywords as type checkers see them. `DSS.loader` documents each."""
 
     shuffle: Shuffle
     drop_remainder: bool
-    sampler: Sampler | None
+    sampler: Sampler[AnySet] | None
     process: ByKey[Process] | None
-    transform: Transform | Sequence[Transform] | None
+    transform: Transform[AnySet] | Sequence[Transform[AnySet]] | None
     workers: int
     threads: int
     shard: tuple[int, int] | None
@@ -52,9 +52,9 @@ class Options:
     rng: RngLike = None
     shuffle: Shuffle = "auto"
     drop_remainder: bool = False
-    sampler: Sampler | None = None
+    sampler: Sampler[Value] | None = None
     process: ByKey[Process] | None = None
-    transform: Transform | Sequence[Transform] | None = None
+    transform: Transform[Value] | Sequence[Transform[Value]] | None = None
     workers: int = 0
     threads: int = 0
     shard: tuple[int, int] | None = None

@@ -16,17 +16,16 @@ from typing import Any, Generic, NamedTuple
 
 import cloudpickle
 
-from skds.engine.channel import Channel
 from skds.engine.fingerprints import digest
-from skds.engine.worker_main import Failure
+from skds.engine.worker import Channel, Failure
 from skds.errors import warn
-from skds.system import kill_apart, start_apart
+from skds.system import kill_detached, start_detached
 from skds.threads import A, B, on_threads, refuse_fork
 
 _TASKS_AHEAD = 2
 _CHECK_SECONDS = 0.2
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[2:]; from skds.engine.worker_main import serve; "
+    "import sys; sys.path[:] = sys.argv[2:]; from skds.engine.worker import serve; "
     "serve(*map(int, sys.argv[1].split()))"
 )
 
@@ -41,7 +40,9 @@ class _Worker(NamedTuple):
         numbers = " ".join(map(str, [os.getpid(), *theirs.handles]))
         command = [sys.executable, "-u", "-c", _PROGRAM, numbers, *map(str, sys.path)]
         with theirs.pipe:
-            process = start_apart(command, theirs.handles, {"OMP_NUM_THREADS": "1", **os.environ})
+            process = start_detached(
+                command, theirs.handles, {"OMP_NUM_THREADS": "1", **os.environ}
+            )
         return cls(process, ours)
 
     def death(self) -> RuntimeError:
@@ -59,12 +60,12 @@ def _stop(workers: list[_Worker], owner: int) -> None:
         return
     for process, channel in workers:
         if process.returncode is None:
-            kill_apart(process.pid)
+            kill_detached(process.pid)
         process.wait()
         channel.close()
 
 
-class _Crew:
+class _WorkerGroup:
     """Some worker processes, and the pickled function that each was last given."""
 
     def __init__(self, count: int) -> None:
@@ -110,8 +111,8 @@ class Pool(Generic[A, B]):
 
     def __init__(self, work: Callable[[A], B], workers: int, threads: int) -> None:
         self._work, self._workers, self._threads = work, workers, threads
-        self._idle: list[_Crew] = []
-        self._crews: weakref.WeakSet[_Crew] = weakref.WeakSet()
+        self._idle: list[_WorkerGroup] = []
+        self._groups: weakref.WeakSet[_WorkerGroup] = weakref.WeakSet()
         self._sent, self._described = b"", ""
 
     def map(self, tasks: Iterator[A]) -> Iterator[B]:
@@ -120,28 +121,28 @@ class Pool(Generic[A, B]):
         return self._in_workers(tasks) if self._workers else (self._work(task) for task in tasks)
 
     def _in_workers(self, tasks: Iterator[A]) -> Iterator[B]:
-        work, crew = self._pickled(), self._crew()
-        slots = [(worker, slot) for slot in range(_TASKS_AHEAD) for worker in crew.workers]
+        work, group = self._pickled(), self._free_group()
+        slots = [(worker, slot) for slot in range(_TASKS_AHEAD) for worker in group.workers]
         assigned = zip(tasks, cycle(slots))
         waiting: deque[_Worker] = deque()
         finished = False
 
         def hand_out(count: int) -> None:
             for task, (worker, slot) in islice(assigned, count):
-                crew.give(worker, slot, work, task)
+                group.give(worker, slot, work, task)
                 waiting.append(worker)
 
         try:
             hand_out(len(slots))
             while waiting:
-                result = crew.result(waiting.popleft())
+                result = group.result(waiting.popleft())
                 hand_out(1)
                 if finished := not waiting:  # Keras never asks past the last batch
-                    self._idle.append(crew)
+                    self._idle.append(group)
                 yield result
         finally:
             if not finished:
-                crew.stop()
+                group.stop()
 
     def _pickled(self) -> bytes:
         """The function as it is now, since a setting that it reads may have changed."""
@@ -165,14 +166,14 @@ class Pool(Generic[A, B]):
             )
         return self._sent
 
-    def _crew(self) -> _Crew:
+    def _free_group(self) -> _WorkerGroup:
         if self._idle and self._idle[-1].owner == os.getpid():
             return self._idle.pop()
-        crew = _Crew(self._workers)
-        self._crews.add(crew)
-        return crew
+        group = _WorkerGroup(self._workers)
+        self._groups.add(group)
+        return group
 
     def close(self) -> None:
         self._idle.clear()
-        for crew in list(self._crews):
-            crew.stop()
+        for group in list(self._groups):
+            group.stop()

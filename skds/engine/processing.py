@@ -1,24 +1,24 @@
-"""The stage that runs the user's functions on the rows of a batch."""
+"""The stage "process": running the user's functions on each batch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from skds.columns.base import Block, is_scipy
-from skds.engine.bundles import Batch
 from skds.engine.collating import collated, refuse_odd_rows
 from skds.engine.images import DecodeImage
-from skds.engine.options import Process
+from skds.engine.pipeline import Batch
 from skds.engine.transforms import Transform
 from skds.keys import Key, listing, show
+from skds.moved import public
 from skds.randomness import stream
-from skds.skdict import adopting
+from skds.skdict import SKDict, Value, from_flat
 from skds.values import Array
 
-if TYPE_CHECKING:
-    from skds.sets.kinds import DSS
+Process: TypeAlias = Callable[[Value], object]
 
 
+@public
 class ProcessingError(RuntimeError):
     """A `process` or `transform` function failed. The original error is the ``__cause__``.
 
@@ -48,49 +48,48 @@ class Task(NamedTuple):
     """One batch on its way to be processed."""
 
     rows: Array
-    place: tuple[int, ...]  # in the run, which decides its random numbers
+    random_key: tuple[int, ...]
     values: Batch
     # The results that a cache holds already, by entry and by place in the batch.
     cached: Mapping[Key, Mapping[int, object]]
-    is_stand_in: bool = False
+    # Functions never see an empty batch. They get the first row, whose results are then dropped.
+    is_placeholder: bool = False
 
 
 @dataclass
-class Processing:
+class Functions:
     """Everything that a worker needs. It holds none of the source's rows."""
 
-    batch_class: "type[DSS]"
     process: dict[Key, Process]
-    transforms: list[Transform]
+    transforms: list[Transform[Value]]
+    batch_class: type[SKDict]
     padded: list[Key]
     seed: int = 0
 
     def __call__(self, task: Task) -> Batch:
         batch = task.values
         if self.process:
-            batch = batch | {
-                key: collated(self._items(task, key), task.rows) for key in self.process
-            }
-            for key, func in self.process.items() if not self.transforms else ():
-                if isinstance(func, DecodeImage) and key not in self.padded:
-                    refuse_odd_rows(key, batch[key])
+            batch = batch | {key: self._processed(task, key) for key in self.process}
         if self.transforms:
             batch = self._transformed(batch, task)
-        return {key: values[:0] for key, values in batch.items()} if task.is_stand_in else batch
+        return {key: values[:0] for key, values in batch.items()} if task.is_placeholder else batch
 
-    def _items(self, task: Task, key: Key) -> list[object]:
-        rows, cached = task.rows, task.cached.get(key, {})
+    def _processed(self, task: Task, key: Key) -> Block:
+        rows, block, func = task.rows, task.values[key], self.process[key]
+        cached = task.cached.get(key, {})
         places = [place for place in range(len(rows)) if place not in cached]
-        block = task.values[key]
-        values = (
-            (block[[place]] for place in places) if is_scipy(block) else (block[i] for i in places)
+        values = (block[[place]] if is_scipy(block) else block[place] for place in places)
+        fresh = iter(process_rows(key, func, values, rows[places]))
+        results = collated(
+            [cached[i] if i in cached else next(fresh) for i in range(len(rows))], rows
         )
-        fresh = iter(process_rows(key, self.process[key], values, rows[places]))
-        return [cached[place] if place in cached else next(fresh) for place in range(len(rows))]
+        if isinstance(func, DecodeImage) and not self.transforms and key not in self.padded:
+            refuse_odd_rows(key, results)
+        return results
 
     def _transformed(self, values: Batch, task: Task) -> Batch:
-        rng = stream(self.seed, *task.place)
-        batch = adopting(self.batch_class, values)
+        rng = stream(self.seed, *task.random_key)
+        batch = from_flat(self.batch_class, values)
         for transform in self.transforms:
             try:
                 result = transform(batch, rng)

@@ -1,30 +1,33 @@
 """Ready-made transforms, and the mark of those that only training uses."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from skds.keys import ByKey, KeyLike, keyify, show
-from skds.skdict import Value
+from skds.moved import public
+from skds.skdict import SKDict, Value
 
-if TYPE_CHECKING:
-    from skds.sets.kinds import DSS
-
-Transform: TypeAlias = Callable[["DSS", np.random.Generator], ByKey[Value]]
+AnySet = TypeVar("AnySet", bound=SKDict)
+Transform: TypeAlias = Callable[[AnySet, np.random.Generator], ByKey[Value]]
 
 
 class _TrainingOnly:
     training_only = True
 
-    def __init__(self, transform: Transform) -> None:
+    def __init__(self, transform: Transform[AnySet]) -> None:
         self.__wrapped__: Callable[..., ByKey[Value]] = transform  # where inspect looks for options
 
-    def __call__(self, batch: "DSS", rng: np.random.Generator, **options: object) -> ByKey[Value]:
+    def __call__(self, batch: SKDict, rng: np.random.Generator, **options: object) -> ByKey[Value]:
         return self.__wrapped__(batch, rng, **options)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return training_only, (self.__wrapped__,)
 
-def training_only(transform: Transform) -> Transform:
+
+@public
+def training_only(transform: Transform[AnySet]) -> Transform[AnySet]:
     """Mark a transform as one that validation and prediction skip.
 
     Examples
@@ -37,8 +40,8 @@ def training_only(transform: Transform) -> Transform:
 
 
 def transforms_for(
-    given: Transform | Sequence[Transform] | None, training: bool
-) -> list[Transform]:
+    given: Transform[AnySet] | Sequence[Transform[AnySet]] | None, training: bool
+) -> list[Transform[AnySet]]:
     if given is None:
         return []
     transforms = (
@@ -50,6 +53,7 @@ def transforms_for(
     return [t for t in transforms if training or not getattr(t, "training_only", False)]
 
 
+@public
 class RandomFlip:
     """A training-only transform that mirrors some rows, the same ones in each named entry.
 
@@ -79,7 +83,7 @@ class RandomFlip:
             )
         self._names, self._axis, self._probability = names, axis, probability
 
-    def __call__(self, batch: "DSS", rng: np.random.Generator) -> ByKey[Value]:
+    def __call__(self, batch: SKDict, rng: np.random.Generator) -> ByKey[Value]:
         """Return the batch with the drawn rows flipped."""
         chosen = np.flatnonzero(rng.uniform(size=len(batch[self._names[0]])) < self._probability)
         result = batch.copy()

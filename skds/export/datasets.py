@@ -3,29 +3,27 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from skds.engine.collating import widths_by_key
 from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
 from skds.engine.options import Options
 from skds.export import tfdata
-from skds.export.elements import Elements, Typing
-from skds.export.frameworks import tensorflow
+from skds.export.blocks import TensorBlock, tensor_blocks
+from skds.export.elements import ElementBuilder, TensorTypes
 from skds.export.layout import Layout
-from skds.export.packs import Pack, packs_of
+from skds.frameworks import tensorflow
 from skds.keys import keyify
-from skds.ops.features import mask_name
 from skds.skdict import SKDict
+from skds.steps.pad import mask_name
 
 if TYPE_CHECKING:
     from tensorflow.data import Dataset
     from tensorflow.distribute import InputContext
 
-    from skds.sets.kinds import DSS
 
-
-def feed_for(data: SKDict, options: Options, layout: Layout, batch_class: "type[DSS]") -> Feed:
+def feed_for(data: SKDict, options: Options, layout: Layout, batch_class: type[SKDict]) -> Feed:
     """A feed of the exported entries alone, unless a transform may need or add others."""
     if options.transform is not None:
         return Feed(data, options, batch_class)
@@ -35,45 +33,45 @@ def feed_for(data: SKDict, options: Options, layout: Layout, batch_class: "type[
     return Feed(data, options, batch_class, [masks.get(key, key) for key in wanted])
 
 
-class Epochs:
-    """Gives each pass over a dataset its epoch."""
+class Passes(Protocol):
+    """Gives each pass over a dataset its epoch: a `Cursor`, or `KerasEpochs` on top of one."""
 
-    def __init__(self, feed: Feed) -> None:
-        self.feed = feed
-        self.upcoming = feed.options.initial_epoch
+    def begin_pass(self) -> int: ...
 
-    def begin(self) -> int:
-        self.upcoming += 1
-        return self.upcoming - 1
-
-    def end(self, epoch: int) -> None:
-        """Called as the last batch of a pass is handed over."""
+    def end_pass(self, epoch: int) -> None: ...
 
 
-def elements_of(feed: Feed, layout: Layout, typing: Typing) -> Elements:
+def elements_of(feed: Feed, layout: Layout, typing: TensorTypes) -> ElementBuilder:
     is_fixed = feed.options.drop_remainder and feed.options.transform is None
-    typing = replace(typing, rows=feed.share if is_fixed else None, padded=feed.collation.padded)
-    return Elements(feed.example(), layout, typing)
+    typing = replace(
+        typing, rows=feed.schedule.own_rows if is_fixed else None, padded=feed.collation.padded
+    )
+    return ElementBuilder(feed.example(), layout, typing)
 
 
-def dataset(epochs: Epochs, elements: Elements, repeat: bool = False) -> "Dataset":
-    feed = epochs.feed
+def dataset(
+    feed: Feed, passes: Passes, elements: ElementBuilder, repeat: bool = False
+) -> "Dataset":
     schedule = feed.schedule
     if repeat and not schedule.steps:
         raise ValueError(f"{feed.count} rows give no batch to repeat. Lower the batch size.")
 
-    def one_pass() -> Iterator[Pack]:
-        epoch, left = epochs.begin(), schedule.steps
-        for pack in packs_of(feed, elements, epoch):
-            left -= len(pack)
+    def one_pass() -> Iterator[TensorBlock]:
+        epoch, left = passes.begin_pass(), schedule.steps
+        for block in tensor_blocks(feed, elements, epoch):
+            left -= len(block)
             if not left:
-                epochs.end(epoch)
-            yield pack
+                passes.end_pass(epoch)
+            yield block
 
     has_empty_share = schedule.tail and not schedule.share(schedule.tail)  # rebatch would skip it
-    if elements.is_plain and feed.is_as_read and not has_empty_share:
+    if elements.is_plain and feed.pipeline.only_reads and not has_empty_share:
         batches = tfdata.of_equal_batches(
-            one_pass, elements, feed.share, feed.options.drop_remainder, feed.bundle_count
+            one_pass,
+            elements,
+            feed.schedule.own_rows,
+            feed.options.drop_remainder,
+            feed.block_count,
         )
     else:
         batches = tfdata.of_any_batches(one_pass, elements, schedule.steps)
@@ -81,17 +79,17 @@ def dataset(epochs: Epochs, elements: Elements, repeat: bool = False) -> "Datase
     return tfdata.finished(counted, repeat, feed.options.shard is not None)
 
 
-def following(cursor: Cursor, layout: Layout, typing: Typing, repeat: bool) -> "Dataset":
+def following(cursor: Cursor, layout: Layout, typing: TensorTypes, repeat: bool) -> "Dataset":
     """A dataset that moves a loader's cursor with each batch that it gives."""
-    feed, receipts = cursor.feed, tfdata.Receipts()
-    elements = Elements(feed.example(), layout, replace(typing, padded=feed.collation.padded))
+    feed, counter = cursor.feed, tfdata.BatchCounter()
+    elements = ElementBuilder(feed.example(), layout, replace(typing, padded=feed.collation.padded))
 
-    def one_pass() -> Iterator[Pack]:
-        planned = partial(packs_of, feed, elements)
-        return cursor.parcels(planned, lambda batch: Pack.of(elements.arrays(batch)), receipts)
+    def one_pass() -> Iterator[TensorBlock]:
+        planned = partial(tensor_blocks, feed, elements)
+        return cursor.blocks(planned, lambda batch: TensorBlock.of(elements.arrays(batch)), counter)
 
     batches = tfdata.at_most(
-        tfdata.of_any_batches(one_pass, elements, receipts=receipts), feed.schedule.steps
+        tfdata.of_any_batches(one_pass, elements, counter=counter), feed.schedule.steps
     )
     return tfdata.finished(batches, repeat, feed.options.shard is not None)
 

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from skds.engine.bundles import Batch
 from skds.engine.collating import naming_odd_rows
-from skds.export.crossings import crossing_for, spec_of
-from skds.export.frameworks import tensorflow
+from skds.engine.pipeline import Batch
+from skds.export.codecs import codec_for, spec_of
 from skds.export.layout import Layout, Nest, keys_in, nested
 from skds.export.values import exportable
+from skds.frameworks import tensorflow
 from skds.keys import ByKey, Key, keyify, show
 from skds.values import Array, DType
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Typing:
+class TensorTypes:
     """What decides the types of elements, beside the batches themselves."""
 
     specs: ByKey["TypeSpec"] | None = None
@@ -27,10 +27,10 @@ class Typing:
     padded: Collection[Key] = ()  # whose width differs from batch to batch
 
 
-class Elements:
+class ElementBuilder:
     """Turns batches into dataset elements, given one that shows what they hold."""
 
-    def __init__(self, example: Batch, layout: Layout, typing: Typing) -> None:
+    def __init__(self, example: Batch, layout: Layout, typing: TensorTypes) -> None:
         self._nesting = layout.nesting(example)
         self._structure = self._nesting.structure
         if layout.y is None and isinstance(self._structure, tuple):
@@ -44,25 +44,25 @@ class Elements:
         for key in (key for key in keys if key not in given):
             with naming_odd_rows(key, example[key]):
                 found[key] = exportable(key, example[key])
-        self.crossings = [
-            crossing_for(key, given[key], may_round=False)
+        self.codecs = [
+            codec_for(key, given[key], may_round=False)
             if key in given
-            else crossing_for(
+            else codec_for(
                 key,
                 spec_of(found[key], typing.rows, typing.floats, key in typing.padded),
                 typing.floats is not None,
             )
             for key in keys
         ]
-        self.is_plain = all(crossing.is_plain for crossing in self.crossings)
+        self.is_plain = all(codec.is_plain for codec in self.codecs)
         self.arrays(example)  # so that a spec that does not fit is refused now
-        self.nothing = [array for crossing in self.crossings for array in crossing.arrays([])]
+        self.nothing = [array for codec in self.codecs for array in codec.arrays([])]
 
     def arrays(self, batch: Batch) -> list[Array]:
-        """The flat form in which a batch crosses into TensorFlow."""
+        """A batch as the plain arrays that TensorFlow is given."""
         try:
             batch = self._nesting.completed(batch)
-            return [array for c in self.crossings for array in c.arrays(batch[c.key])]
+            return [array for c in self.codecs for array in c.arrays(batch[c.key])]
         except KeyError as error:
             missing = show(error.args[0])
             raise KeyError(f"{missing} was in the first batch but is not in a later one.") from None
@@ -70,9 +70,9 @@ class Elements:
     def element(self, tensors: Iterable["Tensor"]) -> Nest:
         """The element that the tensors of `arrays` stand for."""
         remaining = map(tensorflow().convert_to_tensor, tensors)
-        return self.nested([crossing.tensor(remaining) for crossing in self.crossings])
+        return self.nested([codec.tensor(remaining) for codec in self.codecs])
 
     def nested(self, entries: Iterable[object]) -> Nest:
-        """The element that has these values, one for each crossing."""
-        keys = (crossing.key for crossing in self.crossings)
+        """The element that has these values, one for each codec."""
+        keys = (codec.key for codec in self.codecs)
         return nested(dict(zip(keys, entries, strict=True)).__getitem__, self._structure)

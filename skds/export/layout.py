@@ -9,7 +9,7 @@ import numpy as np
 
 from skds.columns.base import Block
 from skds.columns.convert import as_column
-from skds.engine.bundles import Batch
+from skds.engine.pipeline import Batch
 from skds.keys import ByKey, Key, KeyLike, keyify, name_of, show, suggestion
 from skds.ops.labels import classes_of
 from skds.skdict import SKDict

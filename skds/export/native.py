@@ -1,54 +1,70 @@
 """Feeding Keras on JAX or PyTorch without TensorFlow. Importing this module imports Keras."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 from keras.utils import PyDataset
 
-from skds.columns.base import Block, is_ragged, outward
+from skds.columns.base import Block, is_ragged, user_form
 from skds.columns.convert import is_sparse
-from skds.engine.bundles import Batch
 from skds.engine.collating import naming_odd_rows
-from skds.export.datasets import Epochs
-from skds.export.frameworks import keras, refuse_keras_sharding
+from skds.engine.pipeline import Batch
+from skds.export.epochs import KerasEpochs
 from skds.export.layout import Layout, Nest, keys_in, nested
 from skds.export.values import exportable, refuse_off_tensorflow
+from skds.frameworks import keras, refuse_keras_sharding
 from skds.keys import Key
 
 
 class NativeBatches(PyDataset):  # type: ignore[misc]
     """Keras asks for the batches of an epoch in order, and batch 0 begins a pass."""
 
-    def __init__(self, epochs: Epochs, layout: Layout) -> None:
+    def __init__(self, epochs: KerasEpochs, layout: Layout) -> None:
         super().__init__()
-        self._epochs, self._steps = epochs, epochs.feed.schedule.steps
-        example = epochs.feed.example()
+        self._epochs, self._feed = epochs, epochs.cursor.feed
+        self._steps = self._feed.schedule.steps
+        example = self._feed.example()
         self._nesting = layout.nesting(example)
         example = self._nesting.completed(example)
         self._keys = keys_in(self._nesting.structure)
         # The entries whose batches usually need no conversion, with the type that shows so.
         self._ready = {key: self._converted(key, example[key]).dtype for key in self._keys}
-        self._batches: Iterator[Batch] = iter(())
-        self._epoch = self._step = 0
+        self._pass: Iterator[tuple[int, Batch]] = iter(())
+        self._has_ended_pass = self._was_building = False
 
     def on_epoch_begin(self) -> None:
         refuse_keras_sharding()
 
+    def on_epoch_end(self) -> None:
+        if self._was_building:
+            self._epochs.discount_pass()
+        self._has_ended_pass = self._was_building = False
+
     def __len__(self) -> int:
+        # After a pass that it trained on, Keras ends the epoch before it asks for the length.
+        self._was_building = self._has_ended_pass
         return self._steps
+
+    def _batches_from(self, step: int) -> Iterator[tuple[int, Batch]]:
+        epoch = self._epochs.begin_pass()
+        for number, batch in enumerate(self._feed.batches(epoch, step), step):
+            self._has_ended_pass, self._was_building = number == self._steps - 1, False
+            if self._has_ended_pass:
+                self._epochs.end_pass(epoch)
+            yield number, batch
 
     def __getitem__(self, step: int) -> Nest:
         if not 0 <= step < self._steps:
             raise IndexError(f"There is no batch {step} among {self._steps}.")
-        if step < self._step or not self._step:
-            self._epoch, self._step = self._epochs.begin(), step
-            self._batches = self._epochs.feed.batches(self._epoch, step)
-        batch = self._nesting.completed(next(islice(self._batches, step - self._step, None)))
-        self._step = step + 1
-        if self._step == self._steps:
-            self._epochs.end(self._epoch)
-            self._batches, self._step = iter(()), 0
+        position = self._epochs.cursor.position
+        if step < position.step or not position.step:
+            self._pass = self._batches_from(step)
+        position.step = 0  # If this batch fails, the next request begins a new pass.
+        batch = next(batch for number, batch in self._pass if number == step)
+        position.step = (step + 1) % self._steps
+        if not position.step:
+            self._pass = iter(())
+        batch = self._nesting.completed(batch)
         for key, dtype in self._ready.items():
             if type(batch[key]) is not np.ndarray or batch[key].dtype is not dtype:
                 batch[key] = self._converted(key, batch[key])
@@ -60,5 +76,5 @@ class NativeBatches(PyDataset):  # type: ignore[misc]
             block = exportable(key, values)
             refuse_off_tensorflow(key, block.dtype.hasobject, is_ragged(block))
         if is_sparse(block) and keras().backend.backend() == "torch":
-            return outward(block).toarray()  # as Keras does there with a dataset's sparse tensors
-        return outward(block)
+            return user_form(block).toarray()  # as Keras does there with a dataset's sparse tensors
+        return user_form(block)

@@ -10,7 +10,7 @@ from skds.arguments import optional_module
 from skds.columns.base import Block, is_scipy
 from skds.columns.checks import refuse_mask
 from skds.columns.ragged import Ragged
-from skds.engine.bundles import Batch
+from skds.engine.pipeline import Batch
 from skds.export.layout import Layout, Nest, Nesting, nested
 from skds.export.values import is_numeric, native
 from skds.keys import Key

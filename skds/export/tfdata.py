@@ -1,4 +1,4 @@
-"""Passes over packs of batches as a ``tf.data.Dataset``.
+"""Passes over blocks of batches as a ``tf.data.Dataset``.
 
 ``Dataset.from_generator`` would do, but it takes twice as long to start a pass, and
 retunes the allocator of the whole process in a way that slows every large allocation.
@@ -7,6 +7,7 @@ Nothing runs in the background on TensorFlow's side, so that a pass is over exac
 consumer has had the last batch.
 """
 
+import importlib
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
@@ -15,34 +16,35 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from skds.columns.buffers import aligned_empty
-from skds.export.elements import Elements
-from skds.export.frameworks import tensorflow
+from skds.export.blocks import TensorBlock
+from skds.export.elements import ElementBuilder
 from skds.export.layout import Nest
-from skds.export.packs import Pack
+from skds.frameworks import tensorflow
 from skds.values import Array
 
 if TYPE_CHECKING:
     from tensorflow import Tensor
     from tensorflow.data import Dataset
 
-Passes: TypeAlias = Callable[[], Iterator[Pack]]
+_INLINE_MAP = "tensorflow.python.data.ops.map_op", "_MapDataset"
+_NewPass: TypeAlias = Callable[[], Iterator[TensorBlock]]
 
 
-class _Ticket:
-    """The number of a pass, and the owner of its packs.
+class _PassState:
+    """The number of a pass, and the owner of its blocks.
 
-    An iterator holds this very memory as its state, so the pass ends when the iterator does.
+    TensorFlow keeps this array alive, so freeing its iterator frees our generator.
     """
 
-    def __init__(self, number: int, packs: Iterator[Pack]) -> None:
-        self.packs = packs
+    def __init__(self, number: int, blocks: Iterator[TensorBlock]) -> None:
+        self.blocks = blocks
         self._number = aligned_empty((1,), np.dtype(np.int64))
         self._number[0] = number
         self.__array_interface__ = self._number.__array_interface__
 
 
-class Receipts:
-    """Numbers the batches of packs, and has TensorFlow note each number as it hands it out."""
+class BatchCounter:
+    """Numbers the batches of blocks, and has TensorFlow note each number as it hands it out."""
 
     _TAKEN, _RECALLED, _UNUSED = range(3)
 
@@ -79,48 +81,50 @@ class Receipts:
         return is_current | (number == 0)
 
 
-class _Server:
+class _BlockSource:
     """The Python side of a dataset."""
 
-    def __init__(self, passes: Passes, elements: Elements, receipts: Receipts | None) -> None:
-        self._passes, self._receipts = passes, receipts
-        self._nothing = Pack.of(elements.nothing)
+    def __init__(
+        self, new_pass: _NewPass, elements: ElementBuilder, counter: BatchCounter | None
+    ) -> None:
+        self._new_pass, self._counter = new_pass, counter
+        self._nothing = TensorBlock.of(elements.nothing)
         self._numbers = itertools.count(1)
-        self._tickets: weakref.WeakValueDictionary[int, _Ticket] = weakref.WeakValueDictionary()
+        self._states: weakref.WeakValueDictionary[int, _PassState] = weakref.WeakValueDictionary()
 
     def next(self, state: Array) -> list[Array | bool]:
-        """The new state, whether there was another pack, and what it holds."""
+        """The new state, whether there was another block, and what it holds."""
         if number := int(state[0]):
-            ticket = self._tickets[number]
+            current = self._states[number]
         else:
             number = next(self._numbers)
-            ticket = self._tickets[number] = _Ticket(number, self._passes())
-        found = next(ticket.packs, None)
-        pack = self._nothing if found is None else found
-        columns = [pack.bounds[:-1], pack.bounds[1:]]
-        if self._receipts is not None:
-            columns.append(self._receipts.numbers(len(pack)))
+            current = self._states[number] = _PassState(number, self._new_pass())
+        found = next(current.blocks, None)
+        block = self._nothing if found is None else found
+        columns = [block.bounds[:-1], block.bounds[1:]]
+        if self._counter is not None:
+            columns.append(self._counter.numbers(len(block)))
         cuts = np.column_stack(columns).astype(np.int64, copy=False)[..., None]
-        return [np.asarray(ticket), found is not None, cuts, *pack.arrays]
+        return [np.asarray(current), found is not None, cuts, *block.arrays]
 
 
-def _packs(
-    passes: Passes,
-    elements: Elements,
+def _blocks(
+    new_pass: _NewPass,
+    elements: ElementBuilder,
     content: Callable[["Tensor", tuple["Tensor", ...]], Nest],
     count: int | None,
-    receipts: Receipts | None = None,
+    counter: BatchCounter | None = None,
 ) -> "Dataset":
-    """The `content` of each pack's cuts and arrays. A pass starts when its first is asked for.
+    """The `content` of each block's cuts and arrays. A pass starts when its first is asked for.
 
     Knowing their `count` saves two stages. TensorFlow optimises each stage anew for every pass.
     """
-    tf, server = tensorflow(), _Server(passes, elements, receipts)
-    # TensorFlow never lets go of a Python function, so the dataset owns the server.
-    borrowed = weakref.proxy(server)
+    tf, source = tensorflow(), _BlockSource(new_pass, elements, counter)
+    # TensorFlow never lets go of a Python function, so the dataset owns the source.
+    borrowed = weakref.proxy(source)
     likes = elements.nothing
     dtypes = [tf.string if like.dtype.hasobject else tf.as_dtype(like.dtype) for like in likes]
-    cuts = [None, 2 * len(likes) + (receipts is not None), 1]
+    cuts = [None, 2 * len(likes) + (counter is not None), 1]
     shapes = [[1], [], cuts, *([None, *like.shape[1:]] for like in likes)]
 
     def step(state: "Tensor", _: "Tensor") -> Nest:
@@ -129,12 +133,12 @@ def _packs(
         )
         for tensor, shape in zip(found, shapes, strict=True):
             tensor.set_shape(shape)
-        pack = content(found[2], tuple(found[3:]))
-        return found[0], (found[1], pack) if count is None else pack
+        block = content(found[2], tuple(found[3:]))
+        return found[0], (found[1], block) if count is None else block
 
     steps = tf.data.Dataset.range(np.iinfo(np.int64).max if count is None else count)
     dataset = steps.scan(np.zeros(1, np.int64), _as_written(step))
-    vars(dataset)["skds_server"] = server
+    vars(dataset)["skds_source"] = source
     return _while_first(dataset) if count is None else dataset
 
 
@@ -145,15 +149,18 @@ def _while_first(pairs: "Dataset") -> "Dataset":
 
 
 def of_equal_batches(
-    passes: Passes, elements: Elements, rows: int, is_fixed: bool, packs: int | None
+    new_pass: _NewPass, elements: ElementBuilder, rows: int, is_fixed: bool, blocks: int | None
 ) -> "Dataset":
     """For plain elements whose batches have these `rows`: ``rebatch`` slices them in C++."""
-    whole = _packs(passes, elements, lambda cuts, arrays: elements.nested(arrays), packs)
+    whole = _blocks(new_pass, elements, lambda cuts, arrays: elements.nested(arrays), blocks)
     return whole.rebatch(rows, drop_remainder=is_fixed)
 
 
 def of_any_batches(
-    passes: Passes, elements: Elements, steps: int | None = None, receipts: Receipts | None = None
+    new_pass: _NewPass,
+    elements: ElementBuilder,
+    steps: int | None = None,
+    counter: BatchCounter | None = None,
 ) -> "Dataset":
     """`steps` is the number of batches, if every pass has the same."""
     tf, count = tensorflow(), len(elements.nothing)
@@ -168,12 +175,12 @@ def of_any_batches(
         ends = tf.unstack(cut)
         pieces = (tf.strided_slice(a, ends[i], ends[count + i]) for i, a in enumerate(arrays))
         element = elements.element(pieces)
-        return element if receipts is None else (receipts.is_due(ends[-1][0]), element)
+        return element if counter is None else (counter.is_due(ends[-1][0]), element)
 
-    packs = _packs(passes, elements, lambda cuts, arrays: (cuts, arrays), steps, receipts)
-    cut = packs.flat_map(_as_written(each_cut))
+    blocks = _blocks(new_pass, elements, lambda cuts, arrays: (cuts, arrays), steps, counter)
+    cut = blocks.flat_map(_as_written(each_cut))
     batches = _mapped_inline(cut if steps is None else cut.take(steps), batch)
-    if receipts is None:
+    if counter is None:
         return batches
     due = batches.filter(_as_written(lambda is_due, element: is_due))
     return due.map(_as_written(lambda is_due, element: element))
@@ -181,11 +188,12 @@ def of_any_batches(
 
 def _mapped_inline(dataset: "Dataset", func: Callable[..., Nest]) -> "Dataset":
     """``Dataset.map`` hands each call to another thread, which takes three times a batch's time."""
+    module, name = _INLINE_MAP
     try:
-        from tensorflow.python.data.ops.map_op import _MapDataset
-    except ImportError:  # it is not public, and only the speed depends on it
+        inline_map = getattr(importlib.import_module(module), name)
+        return inline_map(dataset, _as_written(func), use_inter_op_parallelism=False)
+    except (ImportError, AttributeError, TypeError):  # It is private; only speed depends on it.
         return dataset.map(_as_written(func))
-    return _MapDataset(dataset, _as_written(func), use_inter_op_parallelism=False)
 
 
 def _as_written(func: Callable[..., Nest]) -> Callable[..., Nest]:

@@ -9,7 +9,7 @@ from skds.columns.checks import refuse_mask
 from skds.columns.convert import as_column
 from skds.columns.items import is_text
 from skds.columns.kinds import map_items
-from skds.export.frameworks import keras
+from skds.frameworks import keras
 from skds.keys import Key, show
 from skds.skdict import Value
 from skds.values import Array, is_extension, object_array, plain_type

@@ -1,25 +1,26 @@
-"""New columns and fewer rows, by a user's function of some columns."""
+"""New columns and other rows, made by a user's function a block at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import partial
 
 import numpy as np
 
 from skds.arguments import library_of
-from skds.columns.base import Block, Column, no_rows, offsets_of, outward, read
+from skds.columns.base import Block, Column, no_rows, offsets_of, read, user_form
 from skds.columns.checks import dense
 from skds.columns.convert import as_column, has_rows
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed, select
 from skds.columns.passes import map_blocks
 from skds.columns.ragged import as_ragged, ragged_of
-from skds.columns.reading import read_together
-from skds.keys import Key, KeyLike, keyify, show
+from skds.columns.reading import chunk_slices, read_runs, read_together
+from skds.errors import warn
+from skds.keys import Key, KeyLike, Keys, keyify, listing, show
 from skds.ops.labels import codes_of
-from skds.ops.tables import Tables, refuse_existing
+from skds.ops.tables import Table, Tables, refuse_existing
 from skds.progress import progress
-from skds.skdict import Value
+from skds.skdict import SKDict, Value
 from skds.values import OBJECT, Array, converted, is_missing
 
 RowFunction = Callable[..., object]
@@ -29,7 +30,7 @@ _TRIED_ROWS = 8
 
 def _called(func: RowFunction, what: str, *blocks: Block) -> Block:
     """`func` gets copies, since it may change them in place."""
-    result: Value = func(*(outward(read(block, np.arange(len(block)))) for block in blocks))
+    result: Value = func(*(user_form(read(block, np.arange(len(block)))) for block in blocks))
     block = read(as_column(keyify(what), result)) if has_rows(result) else None
     if block is None or len(block) != len(blocks[0]):
         found = f"a {type(result).__name__}" if block is None else f"{len(block)} values"
@@ -155,3 +156,35 @@ def unpad(source: Tables, name: KeyLike, mask: KeyLike) -> dict[Key, Value]:
             )
         result[key] = Computed(_unpadded, values, marks)
     return result
+
+
+def tables_to_map(source: Tables, over: Keys) -> list[Table]:
+    tables = source.over(over)
+    is_doubtful = (
+        len(tables) > 1
+        and over is None
+        and not any(table.tags & (source.schema.declared | {"train"}) for table in tables)
+        and {(len(table.columns), table.rows) for table in tables} == {(1, tables[0].rows)}
+    )
+    if is_doubtful:
+        warn(
+            f"{listing(show(table.tags) for table in tables)} are taken for parts, each with rows "
+            "of its own. If they are columns of one table, name its group with over=."
+        )
+    return tables
+
+
+def mapped_chunks(
+    table: Table, func: Callable[[Value], Value], chunk_class: type[SKDict]
+) -> Iterator[dict[Key, Value]]:
+    names = [key - table.tags or key for key in table.columns]
+    columns = list(table.columns.values())
+    with progress("Mapping", table.rows) as advance:
+        runs = list(chunk_slices(*columns)) or [slice(0, 0)]
+        # Row numbers give copies, which func may change in place.
+        for blocks in read_runs(columns, (np.arange(run.start, run.stop) for run in runs)):
+            result = func(chunk_class(zip(names, map(user_form, blocks), strict=True)))
+            if not isinstance(result, Mapping):
+                raise TypeError(f"func must return a mapping of arrays, got {type(result)}.")
+            yield dict(SKDict({table.tags: result}).items())
+            advance(len(blocks[0]))

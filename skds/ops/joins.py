@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from skds.columns.base import Block, Column, no_rows, outward, read
+from skds.columns.base import Block, Column, no_rows, read, user_form
 from skds.columns.convert import as_column
 from skds.columns.joining import joined
 from skds.columns.lazy import Joined, Progression
@@ -131,7 +131,7 @@ def concatenate(dicts: Sequence[Entries], schema: Schema) -> dict[Key, Column]:
 
 
 def _loaded(data: SKDict, key: Key) -> Block:
-    return data[key] if np.isscalar(data[key]) else outward(read(as_column(key, data[key])))
+    return data[key] if np.isscalar(data[key]) else user_form(read(as_column(key, data[key])))
 
 
 def _sizes(pieces: _Pieces) -> dict[Key, _Sizes]:

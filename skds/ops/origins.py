@@ -7,7 +7,7 @@ import numpy as np
 from skds.columns.convert import as_column
 from skds.columns.lazy import Computed
 from skds.keys import Key
-from skds.schema import Described, remade, schema_of
+from skds.schema import SchemaDict, schema_of, with_schema
 from skds.skdict import Value
 
 FILE, ENTRY = frozenset({"file"}), frozenset({"entry"})
@@ -31,7 +31,7 @@ def joined_files(*sets: object) -> list[str]:
 def renumbered(data: Value, files: list[str]) -> Value:
     """`data` with its ``file`` columns counting in `files`, if it has any."""
     own = files_of(data)
-    if not isinstance(data, Described) or own in ([], files):
+    if not isinstance(data, SchemaDict) or own in ([], files):
         return data
     keys: list[Key] = [key for key in data if key >= FILE]
     if not keys:
@@ -42,4 +42,4 @@ def renumbered(data: Value, files: list[str]) -> Value:
         numbers = np.array([places[file] for file in own])
         entries |= {key: Computed(numbers.take, as_column(key, data[key])) for key in keys}
     schema = schema_of(data)
-    return remade(data, replace(schema, attrs=schema.attrs | {"files": files}), entries)
+    return with_schema(data, replace(schema, attrs=schema.attrs | {"files": files}), entries)

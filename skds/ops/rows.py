@@ -13,13 +13,14 @@ from skds.columns.items import filled_with, with_gaps
 from skds.columns.joining import joined
 from skds.columns.lazy import Progression, select
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify
+from skds.moved import public
+from skds.ops.gaps import gaps_in
 from skds.ops.labels import rows_by_code
-from skds.ops.seams import seams_in
-from skds.ops.splits import Rule, assign, checked_shares, threshold_rows
+from skds.ops.splits import SplitOptions, assign, checked_shares, threshold_rows
 from skds.ops.tables import Table, Tables, refuse_existing
 from skds.ops.times import Periods
 from skds.randomness import RngLike, as_rng
-from skds.schema import Schema, Seams
+from skds.schema import RowGaps, Schema
 from skds.skdict import Value
 from skds.values import Array, converted, is_missing, object_array
 
@@ -54,33 +55,43 @@ def split_by_draws(
 
 
 def split(
-    source: Tables, shares: Mapping[Hashable, float], over: Keys, rule: Rule, rng: RngLike
+    source: Tables,
+    shares: Mapping[Hashable, float],
+    over: Keys,
+    options: SplitOptions,
+    rng: RngLike,
 ) -> Divided:
-    tables = _tables(source, over, rule, list(shares))
-    if rule.time is not None:
+    tables = _tables(source, over, options, list(shares))
+    if options.time is not None:
         shares = dict(sorted(shares.items(), key=lambda item: item[0] != "train"))
-        periods = Periods(tables, rule.time, checked_shares(shares), rule.gap)
+        periods = Periods(tables, options.time, checked_shares(shares), options.gap)
         runs = {name: range(i, i + 1) for i, name in enumerate(shares)}
-        return _tagged(source, tables, periods.rows(runs), bool(rule.gap))
-    assigned = assign(tables, shares, rule, rng)
+        return _tagged(source, tables, periods.rows(runs), bool(options.gap))
+    assigned = assign(tables, shares, options, rng)
     rows = [dict(zip(shares, rows_by_code(p, len(shares)), strict=True)) for p in assigned]
     return _tagged(source, tables, rows)
 
 
 def folds(
-    source: Tables, k: int, over: Keys, rule: Rule, rng: RngLike, index: KeyLike, test: bool
+    source: Tables,
+    k: int,
+    over: Keys,
+    options: SplitOptions,
+    rng: RngLike,
+    index: KeyLike,
+    test: bool,
 ) -> Iterator[Divided]:
     held: list[Hashable] = ["valid", "test"] if test else ["valid"]
-    tables = _tables(source, over, rule, ["train", *held])
-    k = whole_number("k", k, 3 if test and rule.time is None else 2)
+    tables = _tables(source, over, options, ["train", *held])
+    k = whole_number("k", k, 3 if test and options.time is None else 2)
     if k > (total := sum(table.rows for table in tables)):
         raise ValueError(f"Some of {k:,} folds would be empty, with {total:,} rows. Lower k.")
-    if rule.time is None:
-        assigned = assign(tables, dict.fromkeys(range(k), 1 / k), rule, rng)
+    if options.time is None:
+        assigned = assign(tables, dict.fromkeys(range(k), 1 / k), options, rng)
         rows_of = partial(_in_turn, assigned, k, held)
     else:
         count = k + len(held)
-        periods = Periods(tables, rule.time, np.full(count, 1 / count), rule.gap)
+        periods = Periods(tables, options.time, np.full(count, 1 / count), options.gap)
         rows_of = partial(_walking, periods, held)
     if index is not None:
         first = 0
@@ -89,7 +100,7 @@ def folds(
             refuse_existing(source.data, [key])
             table.columns[key] = Progression(table.rows, first, step=1)
             first += table.rows
-    return (_tagged(source, tables, rows_of(number), bool(rule.gap)) for number in range(k))
+    return (_tagged(source, tables, rows_of(number), bool(options.gap)) for number in range(k))
 
 
 def _in_turn(assigned: list[Array], k: int, held: list[Hashable], number: int) -> _Rows:
@@ -108,8 +119,10 @@ def _walking(periods: Periods, held: list[Hashable], number: int) -> _Rows:
     return periods.rows({"train": range(number + 1), **later})
 
 
-def _tables(source: Tables, over: Keys, rule: Rule, names: list[Hashable]) -> list[Table]:
-    tables = source.over(over, rule.names, draws=True)
+def _tables(
+    source: Tables, over: Keys, options: SplitOptions, names: list[Hashable]
+) -> list[Table]:
+    tables = source.over(over, options.names, draws=True)
     used = EVERYTHING.union(*(key for table in tables for key in table.columns))
     for name in names:
         if keyify(name) <= used:
@@ -120,23 +133,24 @@ def _tables(source: Tables, over: Keys, rule: Rule, names: list[Hashable]) -> li
     return tables
 
 
-def _tagged(source: Tables, tables: list[Table], rows: _Rows, has_gaps: bool = False) -> Divided:
+def _tagged(source: Tables, tables: list[Table], rows: _Rows, is_apart: bool = False) -> Divided:
     result: dict[Key, Value] = {}
-    seams: dict[Key, Seams] = {}
+    gaps: dict[Key, RowGaps] = {}
     for table, parts in zip(tables, rows, strict=True):
         for name, chosen in parts.items():
-            tags, found = keyify(name), seams_in(chosen)
-            if has_gaps and name != next(iter(parts)):
+            tags, found = keyify(name), gaps_in(chosen)
+            if is_apart and name != next(iter(parts)):
                 found.places.insert(0, 0)
             result |= {key | tags: view for key, view in select(table.columns, chosen).items()}
             if found.places:  # of several tables, that with the fewest
-                seams[tags] = min(found, seams.get(tags, found), key=lambda s: len(s.places))
+                gaps[tags] = min(found, gaps.get(tags, found), key=lambda s: len(s.places))
     divided = {key for table in tables for key in table.columns}
     others = {key: value for key, value in source.data.items() if key not in divided}
     refuse_existing(others, result)
-    return source.schema.declaring(EVERYTHING.union(*map(keyify, rows[0])), seams), result | others
+    return source.schema.declaring(EVERYTHING.union(*map(keyify, rows[0])), gaps), result | others
 
 
+@public
 def out_of_fold(
     rows: Sequence[ArrayLike],
     predictions: Sequence[ArrayLike],

@@ -43,7 +43,7 @@ def threshold_rows(
 
 
 @dataclass(frozen=True)
-class Rule:
+class SplitOptions:
     """How rows are dealt to parts."""
 
     stratify: Keys = None
@@ -90,19 +90,19 @@ def checked_shares(named: Mapping[Hashable, float]) -> Array:
 
 
 def assign(
-    tables: list[Table], named: Mapping[Hashable, float], rule: Rule, rng: RngLike
+    tables: list[Table], named: Mapping[Hashable, float], options: SplitOptions, rng: RngLike
 ) -> list[Array]:
     """For each table, the position in `named` of each row's part."""
     shares = checked_shares(named)
-    if rule.ids is not None:
-        return _by_id(tables, named, shares, rule)
+    if options.ids is not None:
+        return _by_id(tables, named, shares, options)
     for table in tables:
         _refuse_empty(table.title, named, np.arange(min(table.rows, len(shares))))
-    generator = as_rng(rng) if rule.shuffle else None
-    if rule.group is not None:
-        assigned = _by_group(tables, shares, rule, generator)
+    generator = as_rng(rng) if options.shuffle else None
+    if options.group is not None:
+        assigned = _by_group(tables, shares, options, generator)
     else:
-        assigned = [_exact(table, shares, rule, generator) for table in tables]
+        assigned = [_exact(table, shares, options, generator) for table in tables]
     for table, parts in zip(tables, assigned, strict=True):
         _refuse_empty(table.title, named, parts)
     return assigned
@@ -120,7 +120,7 @@ def _refuse_empty(what: str, named: Mapping[Hashable, float], parts: Array, more
         )
 
 
-def _exact(table: Table, shares: Array, rule: Rule, rng: Rng | None) -> Array:
+def _exact(table: Table, shares: Array, options: SplitOptions, rng: Rng | None) -> Array:
     names = np.arange(len(shares), dtype=np.min_scalar_type(len(shares)))
 
     def dealt(sizes: Array) -> Array:
@@ -130,9 +130,9 @@ def _exact(table: Table, shares: Array, rule: Rule, rng: Rng | None) -> Array:
         return parts
 
     sizes = largest_remainder(table.rows, shares)
-    if rule.stratify is None:
+    if options.stratify is None:
         return dealt(sizes)
-    classes = rows_by_code(*joint_codes(columns_named(table, rule.stratify)))
+    classes = rows_by_code(*joint_codes(columns_named(table, options.stratify)))
     if rng is not None:  # rounding favours the first classes
         classes = [classes[i] for i in rng.permutation(len(classes))]
     quotas = class_table(np.array([len(rows) for rows in classes]), sizes)
@@ -142,20 +142,22 @@ def _exact(table: Table, shares: Array, rule: Rule, rng: Rng | None) -> Array:
     return parts
 
 
-def _by_group(tables: list[Table], shares: Array, rule: Rule, rng: Rng | None) -> list[Array]:
+def _by_group(
+    tables: list[Table], shares: Array, options: SplitOptions, rng: Rng | None
+) -> list[Array]:
     """All tables at once, since one value may occur in several and must still not straddle."""
-    each = {table.title: list(columns_named(table, rule.group).values()) for table in tables}
+    each = {table.title: list(columns_named(table, options.group).values()) for table in tables}
     groups, _ = joint_codes(
         {
             key: joined(key, {title: columns[i] for title, columns in each.items()})
-            for i, key in enumerate(columns_named(tables[0], rule.group))
+            for i, key in enumerate(columns_named(tables[0], options.group))
         }
     )
     classes, used = [], 0
     for table in tables:
         codes = np.zeros(table.rows, np.intp)
-        if rule.stratify is not None:
-            codes += joint_codes(columns_named(table, rule.stratify))[0]
+        if options.stratify is not None:
+            codes += joint_codes(columns_named(table, options.stratify))[0]
         classes.append(codes + used)
         used += int(codes.max()) + 1
     parts = assign_groups(groups, np.concatenate(classes), shares, rng)
@@ -163,19 +165,19 @@ def _by_group(tables: list[Table], shares: Array, rule: Rule, rng: Rng | None) -
 
 
 def _by_id(
-    tables: list[Table], named: Mapping[Hashable, float], shares: Array, rule: Rule
+    tables: list[Table], named: Mapping[Hashable, float], shares: Array, options: SplitOptions
 ) -> list[Array]:
     """An id alone decides, so a small table may well have no row in some part."""
-    ids = [columns_named(table, rule.ids) for table in tables]
+    ids = [columns_named(table, options.ids) for table in tables]
     for key, column in (item for columns in ids for item in columns.items()):
         for (block,) in chunks(column):
             refuse_missing(key, block)
-    if rule.modulo:
+    if options.modulo:
         parts = np.concatenate([_remainders(columns, len(shares)) for columns in ids])
         _refuse_empty("the set", named, parts)
     else:
         hashes = np.concatenate([hash_together(columns) for columns in ids])
-        hashes = hashes if rule.salt is None else salted(hashes, rule.salt)
+        hashes = hashes if options.salt is None else salted(hashes, options.salt)
         parts = _by_hash(hashes, shares)
         remedy = " If an earlier split by the same ids chose these rows, pass a new salt=."
         _refuse_empty("the set", named, parts, remedy)

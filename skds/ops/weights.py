@@ -1,18 +1,19 @@
 """Balancing the sums of weights."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import Literal, TypeAlias
+from itertools import chain
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
 from skds.columns.base import Column
 from skds.columns.checks import weight_column
 from skds.columns.lazy import Computed, Progression
-from skds.columns.reading import chunks
 from skds.errors import warn
 from skds.keys import ByKey, Key, KeyLike, keyify, listing, show, suggestion, tags_in
+from skds.ops.accumulators import PerKey, accumulate
 from skds.ops.labels import class_columns, classes_of
 from skds.ops.tables import Parts, Tables, common_length, disjoint_groups, members, refuse_existing
 from skds.skdict import SKDict, Value, is_leaf, selected_keys
@@ -40,26 +41,41 @@ _NEGATIVE: dict[str, Callable[[Array], Array]] = {
 
 
 @dataclass
-class _Tally:
+class _Sum:
+    """Accumulates the weights of one entry."""
+
+    total: float = 0.0
+    rows: int = 0
+    largest: float = 0.0
+
+    def merge(self, other: Self) -> None:
+        self.total, self.rows = self.total + other.total, self.rows + other.rows
+        self.largest = max(self.largest, other.largest)
+
+
+def _sum_of(negative: str, weights: Array) -> _Sum:
+    signed = _signed(weights, negative)
+    return _Sum(float(signed.sum()), len(weights), float(abs(signed).max(initial=0)))
+
+
+def _sums_by_class(negative: str, weights: Array, labels: Array) -> PerKey[_Sum]:
+    names, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    signed = _signed(weights, negative).reshape(len(codes), -1)
+    sums, largest = np.bincount(codes, signed.sum(axis=1)), np.zeros(len(names))
+    np.fmax.at(largest, codes, abs(signed).max(axis=1))
+    return PerKey(zip(names.tolist(), map(_Sum, sums, counts.tolist(), largest), strict=True))
+
+
+@dataclass
+class _Totals:
     """The weights of one group or class, entry by entry."""
 
     name: str
-    sums: dict[Key, float]
-    rows: dict[Key, int]
-    largest: dict[Key, float] = field(default_factory=dict)
-
-    def add(self, key: Key, total: float, rows: int, largest: float) -> None:
-        self.sums[key] += total
-        self.rows[key] += rows
-        self.largest[key] = max(largest, self.largest.get(key, 0))
-
-    @classmethod
-    def empty(cls, name: str, keys: Mapping[Key, object]) -> "_Tally":
-        return cls(name, dict.fromkeys(keys, 0.0), dict.fromkeys(keys, 0))
+    sums: dict[Key, _Sum]
 
     def refuse_overflow(self, factor: float, weights: Mapping[Key, Column]) -> None:
-        for key, largest in self.largest.items():
-            scaled = np.array([largest * factor])
+        for key, own in self.sums.items():
+            scaled = np.array([own.largest * factor])
             rounded(f"Once balanced, {show(key)}", scaled, scaled_type(weights[key].dtype))
 
 
@@ -80,49 +96,51 @@ class Balance:
             if not 0 < ratio < np.inf:
                 raise ValueError(f"target and mean must be positive and finite, got {ratio}.")
 
-    def counted(self, tally: _Tally) -> list[Key]:
+    def counted(self, totals: _Totals) -> list[Key]:
         if callable(self.iref):
-            return list(tally.sums)
-        keys = [key for key in tally.sums if keyify(self.iref) <= key]
+            return list(totals.sums)
+        keys = [key for key in totals.sums if keyify(self.iref) <= key]
         if not keys:
             raise KeyError(
-                f"{tally.name} has no weights under iref={self.iref!r}."
-                f"{suggestion(keyify(self.iref), tags_in(tally.sums))}"
+                f"{totals.name} has no weights under iref={self.iref!r}."
+                f"{suggestion(keyify(self.iref), tags_in(totals.sums))}"
             )
         return keys
 
-    def total(self, tally: _Tally) -> float:
-        for key, value in tally.sums.items():
-            if not np.isfinite(value):
+    def total(self, totals: _Totals) -> float:
+        for key, value in totals.sums.items():
+            if not np.isfinite(value.total):
                 raise ValueError(
-                    f"{tally.name} has NaN or infinite weights in {show(key)}. Mend or drop them."
+                    f"{totals.name} has NaN or infinite weights in {show(key)}. Mend or drop them."
                 )
-        sums = [tally.sums[key] for key in self.counted(tally)]
+        sums = [totals.sums[key].total for key in self.counted(totals)]
         total = float(self.iref(sums) if callable(self.iref) else sum(sums))
         if not 0 < total < np.inf:
             raise ValueError(
-                f"{tally.name} has a total weight of {total:g}, and only a positive one can be "
+                f"{totals.name} has a total weight of {total:g}, and only a positive one can be "
                 'scaled. Add rows, or pass negative="abs" or "clip".'
             )
         return total
 
     def factors(
-        self, tallies: list[_Tally], ratios: list[float], tally_of: Callable[[Value], _Tally]
+        self, each: list[_Totals], ratios: list[float], totals_of: Callable[[Value], _Totals]
     ) -> Array:
-        totals = [self.total(tally) for tally in tallies]
-        reference = self.kref(totals) if callable(self.kref) else self.total(tally_of(self.kref))
+        sizes = [self.total(totals) for totals in each]
+        reference = self.kref(sizes) if callable(self.kref) else self.total(totals_of(self.kref))
         if not 0 < reference < np.inf:
             raise ValueError(f"kref gave the reference {reference}; it must be positive.")
-        factors = reference * np.array(ratios) / totals
+        factors = reference * np.array(ratios) / sizes
         if self.mean is None:
             return factors
         counted = [
-            (t, f, key) for t, f in zip(tallies, factors, strict=True) for key in self.counted(t)
+            (t, f, key) for t, f in zip(each, factors, strict=True) for key in self.counted(t)
         ]
-        weight = sum(factor * tally.sums[key] for tally, factor, key in counted)
+        weight = sum(factor * totals.sums[key].total for totals, factor, key in counted)
         if weight <= 0:
             raise ValueError(f"The weights sum to {weight:g}, so no scale gives them that mean.")
-        return factors * self.mean * sum(tally.rows[key] for tally, _, key in counted) / weight
+        return (
+            factors * self.mean * sum(totals.sums[key].rows for totals, _, key in counted) / weight
+        )
 
     def ratios(
         self, names: Sequence[Hashable], normalise: Callable[[Value], Hashable]
@@ -180,22 +198,19 @@ def _weights_in(source: Tables, group: Key, weight: KeyLike) -> dict[Key, Column
 def balance_groups(
     source: Tables, groups: Sequence[KeyLike], weight: KeyLike, balance: Balance, into: KeyLike
 ) -> dict[Key, Value]:
-    def tally_of(group: KeyLike) -> _Tally:
+    def totals_of(group: KeyLike) -> _Totals:
         columns = weights.get(keyify(group)) or _weights_in(source, keyify(group), weight)
-        tally = _Tally.empty(f"The group {show(keyify(group))}", columns)
-        for key, column in columns.items():
-            for (block,) in chunks(column):
-                signed = _signed(block, balance.negative)
-                tally.add(key, float(signed.sum()), len(block), float(abs(signed).max(initial=0)))
-        return tally
+        of_block = partial(_sum_of, balance.negative)
+        sums = {key: accumulate(of_block, [column], _Sum()) for key, column in columns.items()}
+        return _Totals(f"The group {show(keyify(group))}", sums)
 
     keys = disjoint_groups(source.data, groups)
     weights = {group: _weights_in(source, group, weight) for group in keys}
-    tallies = list(map(tally_of, keys))
-    factors = balance.factors(tallies, balance.ratios(keys, keyify), tally_of)
+    each = list(map(totals_of, keys))
+    factors = balance.factors(each, balance.ratios(keys, keyify), totals_of)
     result: dict[Key, Column] = {}
-    for group, tally, factor in zip(keys, tallies, factors, strict=True):
-        tally.refuse_overflow(factor, weights[group])
+    for group, totals, factor in zip(keys, each, factors, strict=True):
+        totals.refuse_overflow(factor, weights[group])
         scale = partial(_scaled, factor=factor, negative=balance.negative)
         result |= {key: Computed(scale, column) for key, column in weights[group].items()}
     if weight is None:
@@ -242,34 +257,28 @@ def balance_classes(
     source: Tables, by: KeyLike, weight: KeyLike, balance: Balance, into: KeyLike
 ) -> dict[Key, Value]:
     pairs = labelled_weights(source, by, weight)
-    tallies: dict[Value, _Tally] = {}
-    seen = []
-    for key, pair in pairs.items():
-        for weights, labels in chunks(*pair):
-            names, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-            signed = _signed(weights, balance.negative).reshape(len(codes), -1)
-            sums, largest = np.bincount(codes, signed.sum(axis=1)), np.zeros(len(names))
-            np.fmax.at(largest, codes, abs(signed).max(axis=1))
-            seen.append(names[[name not in tallies for name in names.tolist()]])
-            for name, total, rows, most in zip(names.tolist(), sums, counts, largest, strict=True):
-                if name not in tallies:
-                    tallies[name] = _Tally.empty(f"The class {name!r} of {by!r}", pairs)
-                tallies[name].add(key, total, int(rows), most)
+    of_block = partial(_sums_by_class, balance.negative)
+    found = {key: accumulate(of_block, pair, PerKey[_Sum](())).each for key, pair in pairs.items()}
+    each = {
+        name: _Totals(
+            f"The class {name!r} of {by!r}", {k: found[k].get(name, _Sum()) for k in found}
+        )
+        for name in dict.fromkeys(chain.from_iterable(found.values()))
+    }
 
-    def tally_of(name: Value) -> _Tally:
-        if name not in tallies:
-            raise KeyError(
-                f"kref={name!r} is not a class of {by!r}: {listing(map(repr, tallies))}."
-            )
-        return tallies[name]
+    def totals_of(name: Value) -> _Totals:
+        if name not in each:
+            raise KeyError(f"kref={name!r} is not a class of {by!r}: {listing(map(repr, each))}.")
+        return each[name]
 
-    if not tallies:
+    if not each:
         raise ValueError(f"{by!r} has no rows, so there are no classes to balance.")
-    classes = np.unique(np.concatenate(seen))
-    ordered = [tallies[name] for name in classes.tolist()]
-    factors = balance.factors(ordered, balance.ratios(classes.tolist(), _unchanged), tally_of)
-    for tally, factor in zip(ordered, factors, strict=True):
-        tally.refuse_overflow(factor, {key: weights for key, (weights, _) in pairs.items()})
+    named = [np.array(list(found[k]), labels.dtype) for k, (_, labels) in pairs.items() if found[k]]
+    classes = np.unique(np.concatenate(named))
+    ordered = [each[name] for name in classes.tolist()]
+    factors = balance.factors(ordered, balance.ratios(classes.tolist(), _unchanged), totals_of)
+    for totals, factor in zip(ordered, factors, strict=True):
+        totals.refuse_overflow(factor, {key: weights for key, (weights, _) in pairs.items()})
     scale = partial(_scaled_by_class, classes=classes, factors=factors, negative=balance.negative)
     new = {key: Computed(scale, *pair) for key, pair in pairs.items()}
     return with_weights(source.data, new, weight, into)

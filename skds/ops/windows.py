@@ -13,15 +13,15 @@ from skds.columns.lazy import Selected, Windows, select
 from skds.columns.reading import chunks
 from skds.errors import warn
 from skds.keys import ByKey, Key, KeyLike, Keys, shared_keys
+from skds.ops.gaps import warn_of_gaps
 from skds.ops.labels import codes_of, refuse_missing
-from skds.ops.seams import warn_of_seams
 from skds.ops.tables import Table, Tables
 from skds.ops.times import Duration, jumps, times_in
 from skds.values import Array
 
 
 @dataclass(frozen=True)
-class Cut:
+class WindowOptions:
     """The arguments of ``DSS.windows``."""
 
     length: int
@@ -51,7 +51,7 @@ class Cut:
         return edges
 
 
-def windows(source: Tables, over: Keys, cut: Cut) -> dict[Key, Column]:
+def windows(source: Tables, over: Keys, cut: WindowOptions) -> dict[Key, Column]:
     names = [*cut.horizon, *(name for name in (cut.series, cut.time) if name is not None)]
     tables, result = source.over(over, names), dict[Key, Column]()
     for table in tables:
@@ -60,13 +60,13 @@ def windows(source: Tables, over: Keys, cut: Cut) -> dict[Key, Column]:
         edges = cut.edges(whole)
         result |= _windows(whole, edges, is_own, cut)
         if cut.time is None:
-            warn_of_seams(
+            warn_of_gaps(
                 source.schema, table, cut.edges(table) if earlier else edges, bool(earlier)
             )
     return result
 
 
-def _parts_before(table: Table, tables: list[Table], parts: Key, cut: Cut) -> list[Table]:
+def _parts_before(table: Table, tables: list[Table], parts: Key, cut: WindowOptions) -> list[Table]:
     """Of the same group: by their times if there are any, and else in the order of the set."""
     family = [own for own in tables if own.tags - parts == table.tags - parts and own.rows]
     if cut.time is not None:
@@ -75,7 +75,7 @@ def _parts_before(table: Table, tables: list[Table], parts: Key, cut: Cut) -> li
     return family[: places[0]] if places else []
 
 
-def _with_context(table: Table, earlier: list[Table], cut: Cut) -> tuple[Table, Array]:
+def _with_context(table: Table, earlier: list[Table], cut: WindowOptions) -> tuple[Table, Array]:
     """A part with the earlier rows of each series before its own, and which rows are its own."""
     each = {t.title: {key - t.tags: c for key, c in t.columns.items()} for t in [*earlier, table]}
     columns: dict[Key, Column] = {
@@ -93,7 +93,9 @@ def _with_context(table: Table, earlier: list[Table], cut: Cut) -> tuple[Table, 
     return whole, order >= first
 
 
-def _windows(table: Table, edges: Array, is_own: Array | None, cut: Cut) -> dict[Key, Column]:
+def _windows(
+    table: Table, edges: Array, is_own: Array | None, cut: WindowOptions
+) -> dict[Key, Column]:
     """Each column as the rows of each window, or as those a horizon past its last."""
     last = (cut.length - 1) * cut.dilation
     aheads = {}

@@ -11,7 +11,7 @@ from skds.columns.convert import as_column, as_columns, is_view, same_rows
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, show
 from skds.ops.origins import files_of, joined_files, renumbered
 from skds.ops.tables import Tables, table_of
-from skds.schema import Described, schema_of
+from skds.schema import SchemaDict, schema_of
 from skds.skdict import Entries, SKDict, Value
 from skds.values import DType
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _Fact = TypeVar("_Fact", bound=Hashable)
 
 
-class RowSet(Described):
+class RowSet(SchemaDict):
     """An `SKDict` of entries whose first axis is rows. `DSS` supplies the two methods it lacks."""
 
     _keeps_views: ClassVar[bool] = False

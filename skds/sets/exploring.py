@@ -14,7 +14,7 @@ from skds.display.histograms import Feature, every_feature, histograms
 from skds.display.overview import overview
 from skds.display.summary import Summary, describe
 from skds.keys import KeyLike, Keys, key_list, keyify, listing, show
-from skds.ops.leaks import leaks
+from skds.ops.hashing import leaks
 from skds.ops.tables import Tables, common_length
 from skds.randomness import RngLike, as_rng
 from skds.sets.base import RowSet

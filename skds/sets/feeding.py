@@ -5,22 +5,23 @@ from itertools import chain
 from typing import TYPE_CHECKING, ClassVar, Literal, Unpack
 
 from skds.arguments import MOST_BATCH_ROWS, whole_number
-from skds.columns.base import outward, run_slices
+from skds.columns.base import run_slices
 from skds.columns.convert import as_column
-from skds.columns.reading import read_runs
-from skds.engine.bundles import endless_batches, endless_rows
+from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
-from skds.export import datasets, fitting
-from skds.export.elements import Typing
-from skds.export.fitting import Arguments, FitOptions
+from skds.engine.pipeline import reading
+from skds.engine.plans import endless_rows, plans_of
+from skds.export import datasets, kfeed
+from skds.export.elements import TensorTypes
+from skds.export.kfeed import Arguments, FitOptions
 from skds.export.layout import Layout, Nest, Selector, keys_in, nested, selected
 from skds.keys import ByKey, KeyLike
 from skds.loader import Loader
 from skds.ops.tables import common_length, table_of
 from skds.randomness import RngLike, as_rng
 from skds.sets.base import RowSet
-from skds.skdict import adopting
+from skds.skdict import from_flat
 from skds.values import Array
 
 if TYPE_CHECKING:
@@ -63,12 +64,9 @@ class Feeding(RowSet):
         """
         structure = {name: selected(self, key) for name, key in name_to_key.items()}
         columns = {key: as_column(key, self[key]) for key in keys_in(structure)}
-        runs = run_slices(common_length(columns), whole_number("batch_size", batch_size))
-        batches = read_runs(list(columns.values()), runs)
-        return (
-            nested(dict(zip(columns, map(outward, b), strict=True)).__getitem__, structure)
-            for b in batches
-        )
+        rows, size = range(common_length(columns)), whole_number("batch_size", batch_size)
+        batches = reading(columns).batches(plans_of(columns.values(), rows, size))
+        return (nested(batch.__getitem__, structure) for batch in batches)
 
     def _endless_rows(self, n: int, rng: RngLike) -> Iterator[Array]:
         if not (count := self.blen):
@@ -95,12 +93,15 @@ class Feeding(RowSet):
         >>> next(DSS(x=[10, 11, 12, 13]).batch_generator(3, rng=0))["x"]
         array([12, 10, 11])
         """
-        batches = endless_batches(table_of(self).columns, self._endless_rows(n, rng))
-        return (adopting(self._batch_class(), batch) for batch in batches)
+        columns = table_of(self).columns
+        # A pass for each permutation, since reading ahead would draw the next one too soon.
+        passes = (plans_of(columns.values(), r.ravel(), n) for r in self._endless_rows(n, rng))
+        batches = chain.from_iterable(map(reading(columns).batches, passes))
+        return (from_flat(self._batch_class(), batch) for batch in batches)
 
     def loader(
-        self, batch_size: int, *, rng: RngLike = None, **options: Unpack[LoaderOptions]
-    ) -> Loader:
+        self, batch_size: int, *, rng: RngLike = None, **options: "Unpack[LoaderOptions[DSS]]"
+    ) -> "Loader[DSS]":
         """Return a `Loader`, each loop over which gives one epoch of in-memory batches.
 
         Parameters
@@ -160,7 +161,8 @@ class Feeding(RowSet):
         >>> [batch.blen for batch in loader]
         [4, 4, 2]
         """
-        return Loader(Feed(self.copy(), Options.of(batch_size, rng, options), self._batch_class()))
+        feed = Feed(self.copy(), Options.of(batch_size, rng, options), self._batch_class())
+        return Loader(feed, self._batch_class())
 
     def dataset(
         self,
@@ -173,7 +175,7 @@ class Feeding(RowSet):
         repeat: bool = False,
         model: "Model | None" = None,
         specs: "ByKey[TypeSpec] | None" = None,
-        **options: Unpack[LoaderOptions],
+        **options: "Unpack[LoaderOptions[DSS]]",
     ) -> "Dataset":
         """Return a ``tf.data.Dataset`` of known length, each pass over which is a new epoch.
 
@@ -204,12 +206,14 @@ class Feeding(RowSet):
         (3, TensorShape([None, 3]))
         """
         chosen = Options.of(batch_size, rng, options)
-        return self._dataset(chosen, Layout(x, y, w, model), Typing(specs), repeat)
+        return self._dataset(chosen, Layout(x, y, w, model), TensorTypes(specs), repeat)
 
-    def _dataset(self, options: Options, layout: Layout, typing: Typing, repeat: bool) -> "Dataset":
+    def _dataset(
+        self, options: Options, layout: Layout, typing: TensorTypes, repeat: bool
+    ) -> "Dataset":
         feed = datasets.feed_for(self.copy(), options, layout, self._batch_class())
         elements = datasets.elements_of(feed, layout, typing)
-        return datasets.dataset(datasets.Epochs(feed), elements, repeat)
+        return datasets.dataset(feed, Cursor(feed), elements, repeat)
 
     def input_fn(
         self,
@@ -222,7 +226,7 @@ class Feeding(RowSet):
         repeat: bool = False,
         model: "Model | None" = None,
         specs: "ByKey[TypeSpec] | None" = None,
-        **options: Unpack[LoaderOptions],
+        **options: "Unpack[LoaderOptions[DSS]]",
     ) -> Callable[["InputContext"], "Dataset"]:
         """Return a function for ``strategy.distribute_datasets_from_function``.
 
@@ -245,7 +249,7 @@ class Feeding(RowSet):
         >>> next(iter(shard)).numpy()
         array([2, 3])
         """
-        layout, typing = Layout(x, y, w, model), Typing(specs)
+        layout, typing = Layout(x, y, w, model), TensorTypes(specs)
         chosen = Options.of(batch_size, rng, options)
         return datasets.input_fn(lambda shard: self._dataset(shard, layout, typing, repeat), chosen)
 
@@ -260,7 +264,7 @@ class Feeding(RowSet):
         stream: bool | Literal["native"] | None = None,
         rng: RngLike = None,
         model: "Model | None" = None,
-        **fit_kwargs: Unpack[FitOptions],
+        **fit_kwargs: "Unpack[FitOptions[DSS]]",
     ) -> Arguments:
         """Return the keyword arguments for Keras's ``model.fit``.
 
@@ -292,13 +296,13 @@ class Feeding(RowSet):
         ['x', 'y', 'validation_data', 'epochs']
         """
         layout, given = Layout(x, y, w, model), dict(fit_kwargs)
-        groups = fitting.training_groups(self, layout, train, valid)
+        groups = kfeed.training_groups(self, layout, train, valid)
         if stream is None:
-            stream = self._always_streams or fitting.needs_stream(groups, layout, given)
+            stream = self._always_streams or kfeed.needs_stream(groups, layout, given)
         if isinstance(stream, str) and stream != "native":
             raise ValueError(f'stream must be True, False or "native", got {stream!r}.')
         if stream:
-            return fitting.with_datasets(
+            return kfeed.with_datasets(
                 groups, layout, rng, given, self._batch_class(), stream == "native"
             )
-        return fitting.with_arrays(groups, layout, rng, given)
+        return kfeed.with_arrays(groups, layout, rng, given)

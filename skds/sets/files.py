@@ -8,21 +8,21 @@ from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from skds.arguments import PathLike
+from skds.formats import arrow, folders, hdf5, npz, parquet, root
+from skds.formats import pandas as frames
+from skds.formats.base import ColumnFilter
+from skds.formats.finding import FormatName
+from skds.formats.npy.reading import load, open_directory
+from skds.formats.npy.saving import Appender, appending, save
+from skds.formats.npy.uploading import folder_of, upload
+from skds.formats.opening import Locations, Opening, cache_at
+from skds.io.paths import as_path
+from skds.io.stores import Store, local_path
 from skds.keys import Keys, key_list
 from skds.ops.tables import table_of
 from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries
-from skds.sources.base import Choice
-from skds.sources.finding import FormatName
-from skds.sources.npy import open_directory
-from skds.sources.opening import Opening, Places, cache_at
-from skds.sources.stores import Store, local_path
-from skds.sources.uploading import folder_of, upload
-from skds.storage import folders, frames, hdf5, npz, tables
-from skds.storage.paths import as_path
-from skds.storage.reading import load
-from skds.storage.saving import Appender, appending, save
 
 if TYPE_CHECKING:
     import pandas
@@ -37,7 +37,7 @@ class Files(RowSet):
     @classmethod
     def open(
         cls,
-        source: Places,
+        source: Locations,
         *,
         columns: Keys = None,
         format: FormatName | None = None,
@@ -75,7 +75,7 @@ class Files(RowSet):
         """
         patterns = None if columns is None else key_list(columns)
         opening = Opening(
-            Choice(patterns), format, origin, cache_at(cache, cache_bytes), storage_options
+            ColumnFilter(patterns), format, origin, cache_at(cache, cache_bytes), storage_options
         )
         return cls()._as_views(())._with(*opening(source))
 
@@ -155,7 +155,7 @@ class Files(RowSet):
         if np_load_kwargs:
             raise TypeError(f"{min(np_load_kwargs)}= applies to local files only. Leave it out.")
         folder = folder_of(Store(dir, storage_options))
-        return cls()._with(*open_directory(folder, Choice(), sep, verify))
+        return cls()._with(*open_directory(folder, ColumnFilter(), sep, verify))
 
     @staticmethod
     def appender(
@@ -231,8 +231,7 @@ class Files(RowSet):
         >>> DSSDisk.from_hdf5("set.h5").blen
         3
         """
-        with hdf5.read_hdf5(as_path(path)) as contents:
-            return cls._from_open_file(*contents)
+        return cls._from_open_file(*hdf5.read_hdf5(as_path(path)))
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Return a ``DataFrame`` with a column for each entry, named as in `pretty`.
@@ -272,7 +271,7 @@ class Files(RowSet):
         >>> DSS.from_arrow(pl.DataFrame({"hits": [[1, 2], [3]]}))["hits"].lengths
         array([2, 1])
         """
-        return cls()._with(*tables.from_table(table))
+        return cls()._with(*arrow.from_table(table))
 
     def to_arrow(self) -> "pyarrow.Table":
         """Return a pyarrow table with a column for each entry, named as in `pretty`.
@@ -282,7 +281,7 @@ class Files(RowSet):
         >>> DSS(x=np.zeros((2, 3))).to_arrow().schema.types
         [FixedSizeListType(fixed_size_list<item: double>[3])]
         """
-        return tables.to_table(table_of(self), schema_of(self))
+        return arrow.to_table(table_of(self), schema_of(self))
 
     def to_parquet(self, path: PathLike) -> None:
         """Save one table as a Parquet file, in row groups that suit shuffling. Needs pyarrow.
@@ -293,7 +292,7 @@ class Files(RowSet):
         >>> DSS.open("set.parquet").blen
         3
         """
-        tables.write_parquet(table_of(self), schema_of(self), as_path(path))
+        parquet.write_parquet(table_of(self), schema_of(self), as_path(path))
 
     @classmethod
     def from_folder(cls, dir: PathLike, pattern: str | None = None) -> Self:
@@ -326,4 +325,4 @@ class Files(RowSet):
         >>> DSS.from_uproot(ak.Array({"Jet_pt": [[50.0, 20.0], []]}))["Jet_pt"].lengths
         array([2, 0])
         """
-        return cls(frames.from_uproot(arrays))
+        return cls(root.from_uproot(arrays))

@@ -7,10 +7,13 @@ from typing import Self
 import numpy as np
 
 from skds.arguments import PathLike
-from skds.columns.base import Column, VirtualColumn, outward
+from skds.columns.base import Column, VirtualColumn, user_form
 from skds.columns.convert import as_column, has_rows, in_memory, is_view
 from skds.columns.mapped import adopt, is_mapped
+from skds.io.paths import as_path
+from skds.io.scratch import spill, spill_batches
 from skds.keys import Key
+from skds.moved import public
 from skds.schema import Schema, schema_of
 from skds.sets.exploring import Exploring
 from skds.sets.feeding import Feeding
@@ -18,10 +21,9 @@ from skds.sets.files import Files
 from skds.sets.preparing import Preparing
 from skds.sets.selecting import Selecting
 from skds.skdict import Entries, Value
-from skds.storage.paths import as_path
-from skds.storage.scratch import spill, spill_batches
 
 
+@public
 class DSS(Selecting, Preparing, Files, Feeding, Exploring):
     """A set of named arrays whose first axis is rows, held in memory.
 
@@ -44,7 +46,7 @@ class DSS(Selecting, Preparing, Files, Feeding, Exploring):
     def _stored(self, key: Key, value: Value) -> Value:
         # Another library's array is the user's own to keep on disk.
         is_ours = isinstance(value, VirtualColumn) and is_view(value)
-        return outward(in_memory(value) if is_ours else value)
+        return user_form(in_memory(value) if is_ours else value)
 
     @staticmethod
     def _batch_class() -> "type[DSS]":
@@ -96,10 +98,11 @@ def _loaded(key: Key, value: Value) -> Value:
     if isinstance(value, np.ndarray):
         return np.array(value) if is_mapped(value) else value
     return (
-        outward(in_memory(as_column(key, value))) if is_view(value) or is_mapped(value) else value
+        user_form(in_memory(as_column(key, value))) if is_view(value) or is_mapped(value) else value
     )
 
 
+@public
 class DSSDisk(DSS):
     """A `DSS` that keeps each array as an ``np.memmap``, and works in bounded chunks.
 
@@ -126,8 +129,8 @@ class DSSDisk(DSS):
         if isinstance(value, np.memmap) and is_mapped(value):
             return adopt(value)
         if not has_rows(value) or (is_mapped(value) and not isinstance(value, np.ndarray)):
-            return outward(value)
-        return outward(spill(key, as_column(key, value), self.scratch_dir))
+            return user_form(value)
+        return user_form(spill(key, as_column(key, value), self.scratch_dir))
 
     def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
         return spill_batches(batches, self.scratch_dir)
@@ -144,6 +147,7 @@ class DSSDisk(DSS):
         )
 
 
+@public
 class DSSLazy(DSS):
     """A `DSS` whose methods give index views of its sources. `DSS.lazy` makes one.
 
@@ -161,7 +165,7 @@ class DSSLazy(DSS):
     _keeps_views = True
 
     def _stored(self, key: Key, value: Value) -> Value:
-        return value if is_view(value) else outward(value)
+        return value if is_view(value) else user_form(value)
 
     def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
         return self._recast(DSSDisk, ())._joined(batches)

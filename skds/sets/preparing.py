@@ -9,18 +9,17 @@ from numpy.typing import ArrayLike, DTypeLike
 from skds.columns.base import Column
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify
 from skds.ops import derived, joins
-from skds.ops.chunkwise import mapped_chunks, tables_to_map
-from skds.ops.features import Side, mask_name
+from skds.ops.derived import mapped_chunks, tables_to_map
 from skds.ops.origins import joined_files, renumbered
 from skds.ops.reweighting import Reweighting, reweight
-from skds.ops.scaling import Scaler
 from skds.ops.tables import Tables
 from skds.ops.weights import Balance, Negative, Reference, balance_classes, balance_groups
 from skds.schema import joined_schema, schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries, Value
-from skds.steps import methods
-from skds.steps.shapes import Pad
+from skds.steps.pad import Pad, Side, mask_name, padded_set
+from skds.steps.scaler import Scaler, fit_scaler, scaled_set
+from skds.steps.stack import stacked_set
 
 if TYPE_CHECKING:
     from skds.recipe import Recipe
@@ -241,7 +240,7 @@ class Preparing(RowSet):
         >>> DSS(pt=[1, 2], eta=[3, 4]).stack(["pt", "eta"], "x")["x"].tolist()
         [[1, 3], [2, 4]]
         """
-        schema, entries = methods.stack(Tables(self), names, into, dtype, keep, axis)
+        schema, entries = stacked_set(Tables(self), names, into, dtype, keep, axis)
         return self._with(schema, entries.items())
 
     def pad(
@@ -277,7 +276,7 @@ class Preparing(RowSet):
         step = Pad(
             keyify(name), length, fill, side, None if mask is False or mask is None else marks
         )
-        return self._like(methods.pad(Tables(self), step).items())
+        return self._like(padded_set(Tables(self), step).items())
 
     def unpad(self, name: KeyLike, mask: KeyLike) -> Self:
         """Turn padded rows into a `Ragged` of the places where the column `mask` is true.
@@ -336,8 +335,8 @@ class Preparing(RowSet):
         (array([3.]), Scaler(mean=2.0, std=1.0))
         """
         if scaler is None:
-            scaler = methods.fit_scaler(Tables(self), name, weight, ref)
-        return self._like(methods.standardize(self, name, scaler)), scaler
+            scaler = fit_scaler(Tables(self), name, weight, ref)
+        return self._like(scaled_set(self, name, scaler)), scaler
 
     def map_chunks(self, func: Callable[["DSS"], ByKey[Value]], *, over: Keys = None) -> Self:
         """Apply a function to a few megabytes of rows at a time, and join what it returns.

@@ -13,10 +13,10 @@ from skds.keys import ByKey, KeyLike, Keys, key_list, keyify
 from skds.ops import derived
 from skds.ops import rows as ops
 from skds.ops.patches import Extent, patches
-from skds.ops.splits import Rule
+from skds.ops.splits import SplitOptions
 from skds.ops.tables import Tables
 from skds.ops.times import Duration
-from skds.ops.windows import Cut, windows
+from skds.ops.windows import WindowOptions, windows
 from skds.randomness import RngLike
 from skds.sets.base import RowSet
 
@@ -101,7 +101,7 @@ class Selecting(RowSet):
         >>> first["x"]
         array([1, 2, 3])
         """
-        rule = Rule(stratify, group, ids, shuffle, salt=salt, time=time, gap=gap)
+        rule = SplitOptions(stratify, group, ids, shuffle, salt=salt, time=time, gap=gap)
         is_named = isinstance(thresh, Mapping)
         if not isinstance(right, bool | np.bool_) or (is_named and right):
             warn(
@@ -109,7 +109,7 @@ class Selecting(RowSet):
             )
         if isinstance(thresh, Mapping):
             return self._with(*ops.split(Tables(self), thresh, over, rule, rng))
-        if over is not None or rule != Rule():
+        if over is not None or rule != SplitOptions():
             raise TypeError(
                 "over=, stratify=, group=, ids=, time= and shuffle= need named parts: "
                 'split({"train": 0.8, "valid": 0.2}, ...).'
@@ -158,7 +158,7 @@ class Selecting(RowSet):
         >>> [fold["valid", "event"] for fold in data.folds(2, ids="event", modulo=True)]
         [array([10, 12]), array([11, 15])]
         """
-        rule = Rule(stratify, group, ids, shuffle, modulo, salt, time, gap)
+        rule = SplitOptions(stratify, group, ids, shuffle, modulo, salt, time, gap)
         return starmap(self._with, ops.folds(Tables(self), k, over, rule, rng, index, test))
 
     def shuffle(self, rng: RngLike = None, *, over: Keys = None) -> Self:
@@ -270,7 +270,7 @@ class Selecting(RowSet):
         >>> cut["x"].tolist(), cut["y"].tolist()
         ([[0, 1, 2], [1, 2, 3]], [3, 4])
         """
-        cut = Cut(length, stride, dilation, series, horizon or {}, time, step, context)
+        cut = WindowOptions(length, stride, dilation, series, horizon or {}, time, step, context)
         return self._as_views(windows(Tables(self), over, cut))
 
     def patches(self, names: Keys, size: Extent, stride: Extent | None = None) -> "DSSLazy":

@@ -1,32 +1,33 @@
 """What every step has. One driver fits them all, and one applies them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from skds.columns.base import Block, Column
+from skds.columns.checks import numeric
 from skds.columns.kinds import items_of
 from skds.keys import Key, show
+from skds.ops.accumulators import Accumulator
 from skds.skdict import Value
+from skds.steps.tensors import TensorColumns
 from skds.values import Array, DType, is_float
 
+STEPS: "dict[str, type[Step]]" = {}  # by verb; each class adds itself
+# Takes the values of a column back through some steps.
+Undo: TypeAlias = Callable[[Key, Array], Array]
 
-class Rule(NamedTuple):
+
+class Formula(NamedTuple):
     """How a step makes one column of others. The first of them decides the group."""
 
     output: Key
     func: Callable[..., Block]
     inputs: tuple[Key, ...]
-
-
-class Tally(Protocol):
-    """What a step has gathered. Each block gives one, and they are merged in order."""
-
-    def merge(self, other: Self, /) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +36,14 @@ class Step(ABC):
 
     name: Key
     verb: ClassVar[str]
+    # The fields that a recipe's table shows: those that were given, and those that were learnt.
+    shown_options: ClassVar[tuple[str, ...]] = ()
+    shown_values: ClassVar[tuple[str, ...]] = ()
+    fills_gaps: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if "verb" in vars(cls):
+            STEPS[cls.verb] = cls
 
     @property
     def inputs(self) -> tuple[Key, ...]:
@@ -60,31 +69,43 @@ class Step(ABC):
         return ()
 
     @property
-    def tallied(self) -> tuple[Key, ...]:
-        """The columns that fitting must read. With none, their types are enough."""
+    def fitted_on(self) -> tuple[Key, ...]:
+        """The columns whose values fitting must read. With none, their types are enough."""
         return self.inputs
 
     def checked(self, key: Key, column: Column) -> Column:
         """One of the subjects, or an error if this step cannot work on it."""
         return column
 
-    def tally(self, *blocks: Block) -> Tally:
+    def accumulate(self, *blocks: Block) -> Accumulator:
+        """Gather from one block of the columns in `fitted_on` what `fitted` needs."""
         raise NotImplementedError
 
     @abstractmethod
-    def fitted(self, tally: Value, *empties: Block) -> Self:
+    def fitted(self, accumulator: Value, *empties: Block) -> Self:
         """`empties` are the inputs with no rows."""
 
     @abstractmethod
-    def _rules(self) -> list[Rule]: ...
+    def _formulas(self) -> list[Formula]: ...
 
     @cached_property
-    def rules(self) -> list[Rule]:
-        return self._rules()
+    def formulas(self) -> list[Formula]:
+        return self._formulas()
 
-    def inverse(self, values: Array) -> Array:
-        """A step that only fills or limits values leaves predictions as they are."""
-        return values
+    def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
+        """Take values back through this step, and then through the `earlier` ones.
+
+        A step that only fills or limits values leaves predictions as they are.
+        """
+        return earlier(self.name, values)
+
+    def features(self, known: Mapping[Key, Sequence[str]]) -> list[str] | None:
+        """New names along the result's last axis. `known` has those of the columns so far."""
+        return None
+
+    @abstractmethod
+    def in_keras(self, columns: TensorColumns) -> TensorColumns:
+        """The outputs, made of the inputs with Keras's own layers and operations."""
 
     def __getstate__(self) -> dict[str, object]:
         return {name: v for name, v in vars(self).items() if name in self.__dataclass_fields__}
@@ -122,3 +143,9 @@ def no_values(step: Step) -> ValueError:
         f"{show(step.name)} has a feature with no values in the training rows, so {step.verb} "
         "has nothing to go by. Leave it out."
     )
+
+
+@dataclass(frozen=True, eq=False)
+class NumericStep(Step):
+    def checked(self, key: Key, column: Column) -> Column:
+        return numeric(key, column)

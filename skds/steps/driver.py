@@ -7,22 +7,20 @@ from functools import partial
 from typing import TypeAlias
 
 from skds.columns.base import Block, Column, no_rows
-from skds.columns.chunking import detour
+from skds.columns.chunking import sorted_by_chunk
 from skds.columns.convert import as_column
 from skds.columns.kinds import items_of
 from skds.columns.lazy import Computed, Selected
-from skds.columns.passes import map_blocks
 from skds.keys import Key, KeyLike, keyify, listing, show
+from skds.ops.accumulators import Accumulator, PerKey, accumulate, features_in_pass
 from skds.ops.tables import Tables, common_length, refuse_existing
 from skds.progress import progress
 from skds.schema import Schema
 from skds.skdict import SKDict, Value, is_leaf, selected_keys
-from skds.steps.base import Step, Tally, widest
-from skds.steps.shapes import Stack
-from skds.steps.tallies import features_in_pass
+from skds.steps.base import Step, widest
 
 # The groups that hold a column of some name.
-Places: TypeAlias = Callable[[Tables, Key], list[Key]]
+GroupFinder: TypeAlias = Callable[[Tables, Key], list[Key]]
 
 
 def every_place(source: Tables, name: Key) -> list[Key]:
@@ -45,19 +43,21 @@ def _columns(source: Tables, step: Step, place: Key, names: Sequence[Key]) -> di
     return found
 
 
-def groups_for(source: Tables, step: Step, places: Places) -> dict[Key, dict[Key, Column]]:
+def groups_for(source: Tables, step: Step, places: GroupFinder) -> dict[Key, dict[Key, Column]]:
     found = dict.fromkeys(place for name in step.subjects for place in places(source, name))
     return {place: _columns(source, step, place, step.inputs) for place in found}
 
 
-def apply_step(source: Tables, step: Step, places: Places = Tables.places) -> None:
+def apply_step(source: Tables, step: Step, places: GroupFinder = Tables.places) -> None:
     """Change the entries of `source`, which must be a plain dictionary of the caller's own."""
     for place, columns in groups_for(source, step, places).items():
         apply_at(source.data, step, place, columns)
 
 
 def apply_at(data: SKDict, step: Step, place: Key, columns: Mapping[Key, Column]) -> None:
-    made = {r.output: Computed(r.func, *(columns[name] for name in r.inputs)) for r in step.rules}
+    made = {
+        r.output: Computed(r.func, *(columns[name] for name in r.inputs)) for r in step.formulas
+    }
     for name in set(step.consumed):
         del data[place | name]
     refuse_existing(data, (place | name for name in step.added))
@@ -73,8 +73,8 @@ def working_copy(source: Tables) -> Tables:
 def with_features(schema: Schema, steps: Sequence[Step]) -> Schema:
     features = dict(schema.features)
     for step in steps:
-        if isinstance(step, Stack):
-            features[step.name] = step.features(features)
+        if (names := step.features(features)) is not None:
+            features[step.name] = names
     return replace(schema, features={tags: names for tags, names in features.items() if names})
 
 
@@ -83,7 +83,7 @@ def fit_steps(
     steps: Sequence[Step],
     ref: KeyLike,
     executor: Executor | None = None,
-    places: Places = Tables.places,
+    places: GroupFinder = Tables.places,
 ) -> list[Step]:
     """Each pass fits every step that waits for no other."""
     fitted: dict[int, Step] = {}
@@ -91,24 +91,24 @@ def fit_steps(
         work, blocked = working_copy(source), set[Key]()
         due: dict[int, dict[Key, dict[Key, Column]]] = {}
         for i, step in enumerate(steps):
-            if blocked & {*step.inputs, *step.tallied, *step.outputs}:
+            if blocked & {*step.inputs, *step.fitted_on, *step.outputs}:
                 blocked |= {*step.outputs, *step.consumed}
-            elif i not in fitted and step.tallied:
-                due[i] = _training(work, step, step.tallied, keyify(ref), places)
+            elif i not in fitted and step.fitted_on:
+                due[i] = _training(work, step, step.fitted_on, keyify(ref), places)
                 blocked.update(step.outputs)
             else:
                 if i not in fitted:
                     groups = _training(work, step, step.inputs, keyify(ref), places)
                     fitted[i] = step.fitted(None, *_empties(step, groups))
                 apply_step(work, fitted[i], places)
-        tallies = _tallies({i: steps[i] for i in due}, due, executor)
+        accumulators = _accumulated({i: steps[i] for i in due}, due, executor)
         for i, groups in due.items():
-            fitted[i] = steps[i].fitted(tallies.pop(i), *_empties(steps[i], groups))
+            fitted[i] = steps[i].fitted(accumulators.pop(i), *_empties(steps[i], groups))
     return [fitted[i] for i in range(len(steps))]
 
 
 def _training(
-    source: Tables, step: Step, names: Sequence[Key], ref: Key, places: Places
+    source: Tables, step: Step, names: Sequence[Key], ref: Key, places: GroupFinder
 ) -> dict[Key, dict[Key, Column]]:
     selected_keys(source.data, names[0])  # which names a misspelt column
     own = [place for place in places(source, names[0]) if ref <= place | names[0]]
@@ -129,11 +129,15 @@ def _empties(step: Step, groups: Mapping[Key, Mapping[Key, Column]]) -> list[Blo
     return [no_rows(widest(own[name] for own in groups.values())) for name in step.inputs]
 
 
-def _tallied(wanted: Sequence[tuple[Step, list[int]]], *blocks: Block) -> list[Tally]:
-    return [step.tally(*(blocks[place] for place in places)) for step, places in wanted]
+def _of_blocks(wanted: Mapping[int, tuple[Step, list[int]]], *blocks: Block) -> PerKey[Accumulator]:
+    """For each step's number, what it gathers from the blocks at its places."""
+    return PerKey(
+        (i, step.accumulate(*(blocks[place] for place in places)))
+        for i, (step, places) in wanted.items()
+    )
 
 
-def _tallies(
+def _accumulated(
     steps: Mapping[int, Step],
     due: Mapping[int, Mapping[Key, Mapping[Key, Column]]],
     executor: Executor | None,
@@ -143,33 +147,31 @@ def _tallies(
     features = 0
     for i, groups in due.items():
         for place, named in groups.items():
-            columns = [named[name] for name in steps[i].tallied]
+            columns = [named[name] for name in steps[i].fitted_on]
             tables.setdefault((place, len(columns[0])), {})[i] = columns
         features += max(items_of(no_rows(columns[0])).shape[1:][-1:], default=1)
-    found: dict[int, Tally] = {}
+    found = PerKey[Accumulator](())
     token = features_in_pass.set(max(1, features))
     try:
         with progress("Fitting", sum(rows for _, rows in tables)) as advance:
             for table in tables.values():
                 distinct = {id(column): column for own in table.values() for column in own}
-                order = list(distinct)
-                wanted = [(steps[i], [order.index(id(c)) for c in own]) for i, own in table.items()]
+                places = {name: place for place, name in enumerate(distinct)}
+                wanted = {i: (steps[i], [places[id(c)] for c in own]) for i, own in table.items()}
                 columns = _in_any_order(list(distinct.values()))
-                for own in map_blocks(partial(_tallied, wanted), columns, executor, advance):
-                    for i, tally in zip(table, own, strict=True):
-                        if found.setdefault(i, tally) is not tally:
-                            found[i].merge(tally)
+                accumulate(partial(_of_blocks, wanted), columns, found, executor, advance)
     finally:
         features_in_pass.reset(token)
-    if lacking := due.keys() - found.keys():
-        step = steps[min(lacking)]
-        raise ValueError(f"{show(step.name)} has no training rows to fit {step.verb} on.")
-    return found
+    if lacking := [steps[i] for i in due if i not in found.each]:
+        raise ValueError(
+            f"{show(lacking[0].name)} has no training rows to fit {lacking[0].verb} on."
+        )
+    return {i: found.each[i] for i in due}
 
 
 def _in_any_order(columns: list[Column]) -> list[Column]:
     """A shuffled set in its stored order, which reads each chunk once."""
-    found = detour(columns[0])
+    found = sorted_by_chunk(columns[0])
     if found is None:
         return columns
     return [Selected(column, found[0].index) for column in columns]

@@ -11,18 +11,11 @@ import numpy as np
 from skds.arguments import Json
 from skds.keys import sorted_tags
 from skds.skdict import Value
-from skds.steps.base import Step
-from skds.steps.labels import Encode, Impute
-from skds.steps.numbers import Clip, Log, Standardize
-from skds.steps.plan import Input, Plan
-from skds.steps.shapes import Pad, Stack
+from skds.steps.base import STEPS
+from skds.steps.chain import Chain, Input
 from skds.values import OBJECT, object_array
 
 NEWEST_FORMAT = 1
-
-_STEPS: dict[str, type[Step]] = {
-    s.verb: s for s in (Impute, Encode, Clip, Log, Standardize, Stack, Pad)
-}
 
 
 def _written(value: Value) -> Json:
@@ -66,20 +59,20 @@ def _checksum(content: Mapping[str, Json]) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def to_json(plan: Plan) -> dict[str, Json]:
-    inputs = [(name, like.dtype.name, like.shape) for name, like in (plan.inputs or {}).items()]
+def to_json(chain: Chain) -> dict[str, Json]:
+    inputs = [(name, like.dtype.name, like.shape) for name, like in (chain.inputs or {}).items()]
     content: dict[str, Json] = {
         "format": NEWEST_FORMAT,
-        "inputs": None if plan.inputs is None else _written(inputs),
+        "inputs": None if chain.inputs is None else _written(inputs),
         "steps": [
             {"step": step.verb} | {f.name: _written(getattr(step, f.name)) for f in fields(step)}
-            for step in plan.steps
+            for step in chain.steps
         ],
     }
     return json.loads(json.dumps(content | {"checksum": _checksum(content)}))
 
 
-def from_json(content: Value) -> Plan:
+def from_json(content: Value) -> Chain:
     """Raises a ValueError that says what is wrong with `content`."""
     try:
         if content["format"] not in range(1, NEWEST_FORMAT + 1):
@@ -90,12 +83,12 @@ def from_json(content: Value) -> Plan:
         if content["checksum"] != _checksum(content):
             raise ValueError("it does not match its checksum. Restore a copy, or fit it again")
         steps = tuple(
-            _STEPS[own["step"]](**{name: _read(v) for name, v in own.items() if name != "step"})
+            STEPS[own["step"]](**{name: _read(v) for name, v in own.items() if name != "step"})
             for own in content["steps"]
         )
         if content["inputs"] is None:
-            return Plan(steps)
-        return Plan(
+            return Chain(steps)
+        return Chain(
             steps, {n: Input(np.dtype(t), shape) for n, t, shape in _read(content["inputs"])}
         )
     except (KeyError, TypeError, AttributeError, RecursionError) as error:

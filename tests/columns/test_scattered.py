@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from skds import DSS, DSSDisk, budgets
 from skds.columns import scattered
-from skds.storage import scratch
+from skds.io import scratch
 
 ROWS = 100
 

@@ -1,6 +1,7 @@
 import importlib
 import os
 import signal
+import sys
 import threading
 import time
 from pathlib import Path
@@ -194,3 +195,12 @@ def test_threads_give_the_same_batches_and_errors():
     assert threaded == list(numbered(500).loader(7, **options))
     with pytest.raises(ProcessingError, match="row 7"):
         list(numbered(9).loader(2, process={"row": lambda row: 1 // (int(row) - 7)}, threads=2))
+
+
+def test_a_worker_imports_only_what_it_needs():
+    def loaded(value):
+        return sum(name.startswith("skds") for name in sys.modules)
+
+    with DSS(x=[0]).loader(1, process={"x": loaded}, workers=1) as loader:
+        assert next(iter(loader))["x"][0] < 70
+    assert run_python("import skds, sys; print('numpy' in sys.modules)") == "False"

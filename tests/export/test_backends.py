@@ -87,3 +87,37 @@ def test_padded_batches_train_and_jax_compiles_once_for_each_width(backend):
 def test_a_native_stream_trains_as_a_dataset_does_without_tensorflow(backend):
     pytest.importorskip(backend)
     assert run_python(NATIVE, KERAS_BACKEND=backend) == ""
+
+
+EPOCHS = """
+    import itertools
+    import keras, numpy as np
+    from skds import DSS
+
+    def weights(batches, **options):
+        '''Plain SGD on a model that is not built yet, so the result tells the batches' order.'''
+        model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="zeros")])
+        model.compile(keras.optimizers.SGD(0.3), "mse")
+        for _ in range(2):
+            if options:
+                model.fit(**batches, **options)
+            else:
+                for batch in itertools.chain(batches, batches):
+                    model.train_on_batch(batch["x"], batch["y"])
+        return np.concatenate([w.ravel() for w in model.get_weights()])
+
+    def noise(batch, rng):
+        return {"x": batch["x"], "y": batch["y"] + rng.normal()}
+
+    for steps, stream in itertools.product([1, 2, 3, 9], [True, "native"]):
+        data = DSS(x=np.linspace(0, 1, 2 * steps)[:, None], y=np.ones((2 * steps, 1)))
+        feed = data.kfeed("x", "y", stream=stream, batch_size=2, rng=0, transform=noise)
+        expected = weights(data.loader(2, rng=0, transform=noise))
+        assert np.allclose(weights(feed, epochs=2, verbose=0), expected, atol=1e-4), (steps, stream)
+"""
+
+
+@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+def test_the_passes_that_only_build_a_model_count_as_no_epoch(backend):
+    pytest.importorskip(backend)
+    assert run_python(EPOCHS, KERAS_BACKEND=backend) == ""

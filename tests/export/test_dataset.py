@@ -270,3 +270,15 @@ def test_a_loaders_dataset_yields_to_a_newer_loop():
     assert list(loader) == list(numbered(400).loader(2, rng=0, initial_epoch=1))
     with pytest.raises(tf.errors.OpError, match="newer loop"):
         next(stale)
+
+
+def test_batches_are_the_same_without_the_private_classes_of_tf_data(monkeypatch):
+    def batches():
+        dataset = DSS(hits=[[1], [2, 3], [], [4]] * 9).dataset(4, x="hits", rng=0)
+        return [batch.to_list() for batch in dataset]
+
+    expected, plain_map, maps = batches(), tf.data.Dataset.map, []
+    monkeypatch.setattr("skds.export.tfdata._INLINE_MAP", ("tensorflow.moved", "_MapDataset"))
+    monkeypatch.setattr(tf.data.Dataset, "map", lambda *given: maps.append(1) or plain_map(*given))
+    assert batches() == expected
+    assert maps

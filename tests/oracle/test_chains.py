@@ -20,6 +20,16 @@ FILES = int(os.environ.get("ORACLE_FILES", 2 * QUICK_FILES))
 FEWEST_ROWS = 12
 
 
+class Unchunked:
+    """An array of another library, which gives runs of rows only."""
+
+    def __init__(self, values):
+        self._values, self.shape, self.dtype = values, values.shape, values.dtype
+
+    def __getitem__(self, run):
+        return self._values[run.start : run.stop].copy()
+
+
 def rows_in(columns, names):
     """Each whole row as text, so that rows can be compared and sorted."""
     return [repr(row) for row in zip(*(as_lists(columns[name]) for name in names), strict=True)]
@@ -99,6 +109,8 @@ def test_chains_give_the_rows_that_numpy_gives(seed, shrink_budgets):
         rng = np.random.default_rng([seed, chain])
         shrink_budgets(rng)
         data, model = DSS.open(paths).only(*whole), whole
+        if rng.random() < 0.2:
+            data["x"] = Unchunked(whole["x"])
         verbs = [VERBS[i] for i in rng.integers(len(VERBS), size=rng.integers(6))]
         print(f"Chain {chain} on {paths}:", *(verb.__name__ for verb in verbs))
         with warnings.catch_warnings(action="ignore", category=SkdsWarning):

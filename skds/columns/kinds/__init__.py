@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from skds.columns.base import Block, Column
 from skds.columns.kinds.base import Form, Kind
 from skds.columns.kinds.dense import Dense
-from skds.columns.kinds.ragged import Uneven
+from skds.columns.kinds.ragged import RaggedKind
 from skds.columns.kinds.sparse import Sparse
 from skds.columns.kinds.text import Text
 from skds.values import Array
 
-_KINDS: dict[str, Kind] = {kind.name: kind for kind in (Text(), Dense(), Uneven(), Sparse())}
+_KINDS: dict[str, Kind] = {kind.name: kind for kind in (Text(), Dense(), RaggedKind(), Sparse())}
 
 
 def kind_of(block: Block) -> Kind:

@@ -8,7 +8,7 @@ import numpy as np
 from skds.arguments import optional_module
 from skds.columns.base import Block, Column, Rows
 from skds.columns.kinds.base import Form, Kind
-from skds.columns.reading import LazyColumn, Plan, Shared
+from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
 from skds.values import Array, DType, converted, is_extension
 
 
@@ -19,8 +19,8 @@ class _Viewed(LazyColumn):
         self._dtype = dtype
         super().__init__(len(bits), [bits])
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
-        return Plan([(self._sources[0], rows)], methodcaller("view", self._dtype))
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return ReadPlan([(self._sources[0], rows)], methodcaller("view", self._dtype))
 
 
 class Dense(Kind):

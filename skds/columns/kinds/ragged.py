@@ -17,7 +17,7 @@ def _kind_of(items: Array) -> Kind:
     return Text() if Text().holds(items) else Dense()
 
 
-class Uneven(Kind):
+class RaggedKind(Kind):
     name = "ragged"
 
     def holds(self, block: Block) -> bool:

@@ -11,7 +11,7 @@ from skds import budgets
 from skds.columns.base import Block, Column, Rows, buffers_of, count_of, offsets_of, read, spans
 from skds.columns.kinds.base import Form
 from skds.columns.kinds.dense import Dense
-from skds.columns.reading import LazyColumn, Plan, Shared
+from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
 from skds.columns.runs import checked_offsets, item_count, located
 from skds.values import OBJECT, Array, DType, is_missing, object_array
 
@@ -101,8 +101,8 @@ class StoredText(LazyColumn):
         numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
         return spans(numbers * self._width, np.full(len(numbers), self._width))
 
-    def _plan(self, rows: Rows, shared: Shared) -> Plan:
-        return Plan([], lambda: self._decoded(rows))
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return ReadPlan([], lambda: self._decoded(rows))
 
     def _decoded(self, rows: Rows) -> Array:
         items = self._items(rows)

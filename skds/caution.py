@@ -1,1 +1,0 @@
-from skds.errors import SkdsWarning  # noqa: F401

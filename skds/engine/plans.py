@@ -1,0 +1,72 @@
+"""The stage "plan": which rows the next batches have."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import starmap
+from typing import NamedTuple
+
+import numpy as np
+
+from skds import budgets
+from skds.columns.base import Column, Rows, row_bytes
+from skds.randomness import Rng
+from skds.values import Array
+
+
+class BatchPlan(NamedTuple):
+    """The rows of some batches of one size, and where in the run the first of them stands."""
+
+    rows: Array | range
+    batches: int = 1
+    purpose: tuple[int, ...] = ()  # of its random numbers, with the epoch if it has one
+    step: int = 0
+    first_place: int = 0  # of this rank's share of a batch
+
+    @property
+    def to_read(self) -> Rows:
+        """Neighbouring rows are read as a slice, which need not copy them."""
+        return slice(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
+
+    def part(self, start: int, stop: int) -> "BatchPlan":
+        size = len(self.rows) // self.batches
+        rows = self.rows[start * size : stop * size]
+        return self._replace(rows=rows, batches=stop - start, step=self.step + start)
+
+    def random_key(self, batch: int) -> tuple[int, ...]:
+        """With the seed, this decides the random numbers of one of the batches."""
+        return (*self.purpose, self.step + batch, self.first_place)
+
+
+def block_batches(columns: Iterable[Column], batch_size: int) -> tuple[int, int]:
+    """How many batches the first block has, and how many the largest."""
+    size = batch_size * (8 + sum(map(row_bytes, columns)))
+    return max(1, budgets.FIRST_BLOCK_BYTES // size), max(1, budgets.BLOCK_BYTES // size)
+
+
+def growing_runs(start: int, stop: int, first: int, largest: int) -> Iterator[tuple[int, int]]:
+    """Cover a range with runs that start short, so that the first batch comes soon."""
+    while start < stop:
+        end = min(stop, start + first)
+        yield start, end
+        start, first = end, min(4 * first, largest)
+
+
+def plans_of(columns: Iterable[Column], rows: Array | range, size: int) -> Iterator[BatchPlan]:
+    """Plans for these rows in batches of `size`, and for any short batch that is left."""
+    full = len(rows) // size
+    whole = BatchPlan(rows[: full * size], full)
+    yield from starmap(whole.part, growing_runs(0, full, *block_batches(columns, size)))
+    if len(rows) % size:
+        yield BatchPlan(rows[full * size :])
+
+
+def endless_rows(count: int, batch_size: int, rng: Rng) -> Iterator[Array]:
+    """Successive permutations as matrices of whole batches. None is drawn before it is needed."""
+    order = np.arange(0)
+    while True:
+        lacking = batch_size - len(order)
+        fresh = [rng.permutation(count) for _ in range(math.ceil(lacking / count))]
+        order = np.concatenate([order, *fresh])
+        used = len(order) - len(order) % batch_size
+        yield order[:used].reshape(-1, batch_size)
+        order = order[used:].copy()

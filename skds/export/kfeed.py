@@ -1,0 +1,212 @@
+"""Keyword arguments for Keras's ``fit``."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+
+import numpy as np
+
+from skds.columns.base import read
+from skds.columns.convert import as_column
+from skds.columns.items import is_text
+from skds.columns.kinds import items_of
+from skds.columns.mapped import is_mapped
+from skds.engine.cache import cache_for_part
+from skds.engine.cursor import Cursor
+from skds.engine.feed import Feed
+from skds.engine.options import LoaderOptions, Options
+from skds.engine.transforms import AnySet
+from skds.errors import warn
+from skds.export.datasets import dataset, elements_of, feed_for
+from skds.export.elements import ElementBuilder, TensorTypes
+from skds.export.epochs import KerasEpochs
+from skds.export.layout import Layout, Nest, nested
+from skds.export.values import PAD_REMEDY, exportable, is_numeric, refuse_off_tensorflow
+from skds.frameworks import keras, refuse_keras_sharding, tensorflow
+from skds.keys import ByKey, Key, KeyLike, keyify, show, suggestion, tags_in
+from skds.ops.tables import Tables, common_length
+from skds.randomness import RngLike
+from skds.skdict import SKDict, Value, is_leaf
+
+if TYPE_CHECKING:
+    from keras.callbacks import Callback
+    from keras.utils import PyDataset
+    from tensorflow import TypeSpec
+    from tensorflow.data import Dataset
+
+# The arguments of fit, which are of many types.
+Arguments: TypeAlias = dict[str, Value]
+
+_KERAS_BATCH_SIZE = 32
+_ALSO_OF_FIT = ("batch_size", "shuffle", "steps_per_epoch", "initial_epoch")
+_VALIDATION_NAMES = ("valid", "validation", "val")
+
+
+class KerasOptions(TypedDict, total=False):
+    """Arguments of ``fit`` that mean the same for any source of batches."""
+
+    epochs: int
+    verbose: Literal["auto"] | int
+    callbacks: "Sequence[Callback] | None"
+    class_weight: ByKey[float] | None
+    validation_data: object
+    validation_steps: int | None
+    validation_freq: int | Sequence[int]
+
+
+class StreamOptions(KerasOptions, total=False):
+    steps_per_epoch: int | None
+    initial_epoch: int
+
+
+class FitOptions(KerasOptions, LoaderOptions[AnySet], total=False):
+    batch_size: int | None
+    validation_batch_size: int | None
+    validation_split: float
+    specs: "ByKey[TypeSpec] | None"
+
+
+def training_groups(
+    data: SKDict, layout: Layout, train: KeyLike, valid: KeyLike
+) -> dict[str, SKDict]:
+    """The ``"train"`` group, and the ``"valid"`` one if there is any."""
+    parts = Tables(data).parts.tags
+
+    def is_part(name: str) -> bool:
+        return name in parts or (
+            name in data and not is_leaf(data, keyify(name)) and layout.finds(data[name])
+        )
+
+    is_unsplit = train == "train" and not parts and not is_part("train")
+    names = {"train": () if train is None or is_unsplit else train}
+    if valid == "valid":
+        found = next((name for name in _VALIDATION_NAMES if name != train and is_part(name)), None)
+        names |= {} if found is None else {"valid": found}
+    elif valid is not None and valid in data:
+        names["valid"] = valid
+    elif valid is not None:
+        hint = suggestion(keyify(valid), tags_in(data))
+        warn(f"There is no group {valid!r}, so no validation.{hint}")
+    for role, name in names.items():
+        if is_leaf(data, keyify(name)):
+            raise TypeError(f"{role}={name!r} must name a group, but is a single array.")
+    return {role: data[name] for role, name in names.items()}
+
+
+def needs_stream(groups: Mapping[str, SKDict], layout: Layout, given: Arguments) -> bool:
+    if _stream_options(given):
+        return True
+    columns = (
+        as_column(key, group[key])
+        for group in groups.values()
+        for key in layout.nesting(group).sources
+    )
+    return any(is_mapped(column) or not is_numeric(column) for column in columns)
+
+
+def _stream_options(given: Arguments) -> list[str]:
+    names = [name for name in (*Options.names(), "specs") if name not in _ALSO_OF_FIT]
+    order = ["shuffle"] if given.get("shuffle") in ("chunks", "lanes") else []
+    return [name for name in names if name in given] + order
+
+
+def with_arrays(
+    groups: Mapping[str, SKDict], layout: Layout, rng: RngLike, given: Arguments
+) -> Arguments:
+    if options := _stream_options(given):
+        raise TypeError(f"{options[0]}= works on a stream of batches. Leave stream=False out.")
+    if rng is not None:
+        warn("Keras shuffles arrays itself, so rng= has no effect. Pass stream=True to use it.")
+    given = given | ({"shuffle": True} if given.get("shuffle") == "auto" else {})
+    # Keras refuses class_weight beside weights.
+    class_weight = None if layout.w is None else given.pop("class_weight", None)
+    training = _arrays(groups["train"], replace(layout, class_weight=class_weight))
+    result = dict(zip(("x", "y", "sample_weight"), training, strict=False))
+    if "valid" in groups:
+        result["validation_data"] = _arrays(groups["valid"], layout)
+    return result | given
+
+
+def _arrays(group: SKDict, layout: Layout) -> Nest:
+    nesting = layout.nesting(group)
+    arrays = {key: exportable(key, group[key]) for key in nesting.sources}
+    refuse_text_labels(nesting.targets, arrays)
+    for key, array in arrays.items():
+        if not is_numeric(array):
+            raise TypeError(f"Keras takes {show(key)} only as a stream. Leave stream=False out.")
+    common_length(arrays)
+    element = nested(nesting.completed(arrays).__getitem__, nesting.structure)
+    return (element,) if layout.y is None else element
+
+
+def refuse_text_labels(targets: Sequence[Key], batch: Mapping[Key, Value]) -> None:
+    for key in targets:
+        if is_text(items_of(read(as_column(key, batch[key])))):
+            raise TypeError(f"The label {show(key)} is text. Give it codes with Recipe().encode().")
+
+
+def typing_for_fit(specs: "ByKey[TypeSpec] | None", cast_floats: object) -> TensorTypes:
+    """Keras converts float arrays to its own type but leaves datasets alone, so we do that."""
+    return TensorTypes(specs, np.dtype(keras().config.floatx()) if cast_floats is None else None)
+
+
+def check_backend(elements: ElementBuilder) -> ElementBuilder:
+    backend = keras().backend.backend()
+    for codec in elements.codecs if backend != "tensorflow" else ():
+        is_ragged = isinstance(codec.spec, tensorflow().RaggedTensorSpec)
+        refuse_off_tensorflow(codec.key, codec.dtype.hasobject, is_ragged and backend != "jax")
+        if is_ragged:
+            name = show(codec.key)
+            warn(f"Keras on jax fills the ragged {name} with zeros, with no mask. {PAD_REMEDY}")
+    return elements
+
+
+def with_datasets(
+    groups: Mapping[str, SKDict],
+    layout: Layout,
+    rng: RngLike,
+    given: Arguments,
+    batch_class: type[SKDict],
+    is_native: bool,
+) -> Arguments:
+    if given.get("validation_split"):
+        raise TypeError('A stream has no validation_split. Make a "valid" part with split().')
+    ours = {*Options.names(), "specs", "class_weight", "validation_batch_size"} - {"initial_epoch"}
+    result = {name: value for name, value in given.items() if name not in ours}
+    chosen = {name: given[name] for name in Options.names() if given.get(name) is not None}
+    options = Options.of(chosen.pop("batch_size", _KERAS_BATCH_SIZE), rng, chosen)
+    typing = typing_for_fit(given.get("specs"), options.cast_floats)
+    if is_native := is_native and keras().backend.backend() != "tensorflow":
+        options = replace(options, cast_floats=options.cast_floats or keras().config.floatx())
+
+    if is_native or options.shard is not None:
+        refuse_keras_sharding()
+
+    def feed_of(role: str, options: Options) -> Feed:
+        options = replace(options, cache=cache_for_part(options.cache, role))
+        feed = feed_for(groups[role], options, layout, batch_class)
+        if not feed.schedule.steps:
+            raise ValueError(f"The {role} group's {feed.count} rows give no batch.")
+        refuse_text_labels(layout.nesting(feed.example()).targets, feed.example())
+        return feed
+
+    def exported(epochs: KerasEpochs, layout: Layout) -> "Dataset | PyDataset":
+        if is_native:
+            from skds.export.native import NativeBatches
+
+            return NativeBatches(epochs, layout)
+        feed = epochs.cursor.feed
+        elements = check_backend(elements_of(feed, layout, typing))
+        return epochs.watching(dataset(feed, epochs, elements))
+
+    epochs = KerasEpochs(Cursor(feed_of("train", options)))
+    weighted = replace(layout, class_weight=given.get("class_weight"))
+    result |= {"x": exported(epochs, weighted), "shuffle": False}
+    if "valid" in groups and "validation_data" not in given:
+        size = given.get("validation_batch_size") or options.batch_size
+        validation = feed_of("valid", replace(options.for_inference(), batch_size=size))
+        result["validation_data"] = exported(KerasEpochs(Cursor(validation)), layout)
+    if (callbacks := given.get("callbacks")) is not None:
+        listed = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
+        result["callbacks"] = [*listed, epochs.callback()]
+    return result

@@ -1,0 +1,1 @@
+"""File formats and the tables of other libraries. Each is read and written in one place."""

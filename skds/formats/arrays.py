@@ -1,0 +1,174 @@
+"""What the formats of plain arrays share: npy, HDF5 and Zarr."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from operator import getitem
+
+import numpy as np
+
+from skds import budgets
+from skds.columns.base import Block, Column, no_rows, read, row_bytes
+from skds.columns.kinds import decoded
+from skds.columns.kinds.base import Form
+from skds.columns.source import regular_borders
+from skds.errors import warn
+from skds.formats.base import FieldPath, FileSource
+from skds.io.files import File
+from skds.keys import listing
+from skds.schema import is_json
+from skds.skdict import Value
+from skds.values import Array, DType
+
+_PACKED = "packed or filled by netCDF's conventions", "xarray.open_dataset"
+_CONVENTIONS = {
+    "scale_factor": _PACKED,
+    "add_offset": _PACKED,
+    "_FillValue": _PACKED,
+    "missing_value": _PACKED,
+    "MATLAB_class": ("transposed, as MATLAB stores it", "mat73 or hdf5storage"),
+    "pandas_type": ("in the blocks and pickles of pandas's to_hdf", "pandas.read_hdf"),
+}
+
+_FEWEST_REQUESTS = 256
+
+
+def _fields(dtype: DType) -> Iterator[FieldPath]:
+    if dtype.base.names is None:
+        yield ()
+    for name in dtype.base.names or ():
+        yield from ((name, *path) for path in _fields(dtype.base[name]))
+
+
+class ArraySource(FileSource):
+    """One stored array. Each field of a compound type is a column."""
+
+    def __init__(self, file: File, path: FieldPath, shape: tuple[int, ...], dtype: DType) -> None:
+        super().__init__(file, shape[0])
+        self.path, self.shape, self.dtype = path, shape, dtype
+        self.width = max(1, math.prod(shape[1:]) * dtype.itemsize)
+
+    @abstractmethod
+    def _rows(self, start: int, stop: int) -> Block: ...
+
+    def _nothing(self) -> Block:
+        return np.empty((0, *self.shape[1:]), self.dtype)
+
+    def _field(self, block: Block, path: Hashable) -> Block:
+        return reduce(getitem, path[len(self.path) :], block)  # type: ignore[index]
+
+    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
+        block = self._rows(start, stop)
+        return [self._field(block, path) for path in paths]
+
+    def whole(self, stored_bytes: int = 0) -> Column:
+        return self.offer(self.path, self._nothing, stored_bytes)
+
+    def columns(self, stored_bytes: int = 0) -> Iterator[tuple[FieldPath, Column]]:
+        for path in (self.path + field for field in _fields(self.dtype)):
+            empty = partial(lambda path: self._field(self._nothing(), path), path)
+            yield path, self.offer(path, empty, stored_bytes)
+
+
+class Raw(ArraySource):
+    """An array that lies in a file as it would in memory. On a local disk it is mapped."""
+
+    def __init__(
+        self,
+        file: File,
+        path: FieldPath,
+        shape: tuple[int, ...],
+        dtype: DType,
+        offset: int,
+        is_fortran: bool = False,
+    ) -> None:
+        super().__init__(file, path, shape, dtype)
+        self._offset, self._is_fortran = offset, is_fortran
+        self.can_crop = not self.is_remote and dtype.names is None
+        if is_fortran and self.is_remote and len(shape) > 1:
+            self.borders = regular_borders(len(self), len(self))  # as no row lies in one place
+
+    def _over(self, buffer: Array | bytes, offset: int, count: int) -> Array:
+        shape, order = (count, *self.shape[1:]), "F" if self._is_fortran else "C"
+        return np.ndarray(shape, self.dtype, buffer, offset, order=order)  # type: ignore[arg-type]
+
+    def _rows(self, start: int, stop: int) -> Array:
+        if not self.is_remote:
+            return self._gathered(np.arange(start, stop))
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        content = self.file.read(self._offset + start * size, self._offset + stop * size)
+        block = self._over(content, 0, stop - start)
+        return block if self.borders is not None else block.copy()
+
+    def mapped(self) -> Array:
+        self.file.check()  # a mapping of a file that has shrunk would end the process
+        mapped = self.file.handle(np.memmap, lambda: np.memmap(self.file.path, np.uint8, "r"))
+        return self._over(mapped, self._offset, len(self))
+
+    def crop(self, window: tuple[slice, ...]) -> Array:
+        return self.mapped()[window]
+
+    def _gathered(self, rows: Array) -> Array:
+        block = read(self.mapped(), rows)
+        self.file.check()
+        return block
+
+    def take(self, names: Sequence[Hashable], rows: Array) -> list[Block]:
+        if self.is_remote:
+            return super().take(names, rows)
+        block = self._gathered(rows)
+        return [self._field(block, name) for name in names]
+
+
+class Encoded(ArraySource):
+    """An entry that skds stored as several arrays, such as text. It reads their offsets at once."""
+
+    def __init__(self, file: File, path: FieldPath, form: Form, arrays: Sequence[Column]) -> None:
+        self._column = decoded(form, arrays)
+        super().__init__(file, path, (len(self._column),), self._column.dtype)
+        self.width = row_bytes(self._column)
+
+    def _nothing(self) -> Block:
+        return no_rows(self._column)
+
+    def _rows(self, start: int, stop: int) -> Block:
+        return read(self._column, slice(start, stop))
+
+    def whole(self, stored_bytes: int = 0) -> Column:
+        return super().whole(self.width * len(self))
+
+
+def give_chunks(sources: Iterable[ArraySource]) -> None:
+    """Cut remote arrays that have no chunks, so that those of one table are cut alike."""
+    tables: dict[int, list[ArraySource]] = {}
+    for source in sources:
+        tables.setdefault(len(source), []).append(source)
+    for count, table in tables.items():
+        widest = max(table, key=lambda source: source.width)
+        wanted = count * widest.width // _FEWEST_REQUESTS
+        size = (
+            min(max(wanted, budgets.REQUEST_BYTES.start), budgets.REQUEST_BYTES.stop)
+            // widest.width
+        )
+        borders = regular_borders(count, size) if widest.borders is None else widest.borders
+        for source in table:
+            if source.borders is None and source.is_remote:
+                source.borders = borders
+
+
+def warn_of_conventions(attributes: Mapping[str, Mapping[str, Value]], where: str) -> None:
+    """Of arrays whose attributes say that the stored numbers are not the values."""
+    marked: dict[tuple[str, str], dict[str, None]] = {}
+    for name, attrs in attributes.items():
+        for mark in (mark for mark in _CONVENTIONS if mark in attrs):
+            if not np.any(attrs[mark] != attrs[mark]):  # a gap marked by NaN needs no decoding
+                marked.setdefault(_CONVENTIONS[mark], {})[name] = None
+    for (stored, reader), names in marked.items():
+        warn(f"In {where}, {listing(names, 5)} is {stored}, and is read so. {reader} decodes it.")
+
+
+def plain_attrs(attrs: Mapping[str, Value]) -> dict[str, Value]:
+    """Those that JSON can hold."""
+    plain = {name: v.tolist() if hasattr(v, "tolist") else v for name, v in attrs.items()}
+    return {name: value for name, value in plain.items() if is_json({name: value})}

@@ -1,0 +1,269 @@
+"""Arrow's tables and files, such as Feather and Hugging Face's, and what Parquet shares."""
+
+import json
+import re
+from abc import abstractmethod
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from skds import budgets
+from skds.arguments import library_of, optional_module
+from skds.columns.arrow import field_at, fields_of, from_arrow, to_arrow
+from skds.columns.base import Block, Column, no_rows, offsets_of, read
+from skds.columns.checks import refuse_mask
+from skds.columns.kinds import items_of, map_items
+from skds.columns.lazy import Progression
+from skds.columns.reading import chunks
+from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, by_key, contents
+from skds.io.files import File
+from skds.io.manifest import parse_tags, stored_tags
+from skds.io.reader import Reader
+from skds.keys import Key, keyify, show, unique_names
+from skds.ops.tables import Table
+from skds.schema import Schema
+from skds.skdict import Value
+from skds.values import converted
+
+if TYPE_CHECKING:
+    import pyarrow
+
+_METADATA = b"skds"
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+
+
+class Leaf(NamedTuple):
+    """A column of a table, or one field of a column of records."""
+
+    path: tuple[str, ...]
+    tags: tuple[Hashable, ...]
+    type: "pyarrow.DataType"  # of its values, within any lists
+
+
+class TableSource(FileSource):
+    """A file of Arrow tables end to end, each of which is a chunk."""
+
+    def __init__(self, file: File, lengths: Sequence[int]) -> None:
+        super().__init__(file, sum(lengths))
+        self._ends = offsets_of(lengths)
+        self.borders = np.unique(self._ends)
+
+    @abstractmethod
+    def _table(self, paths: Sequence[FieldPath], chunks: Sequence[int]) -> "pyarrow.Table": ...
+
+    @abstractmethod
+    def _stored_bytes(self, leaf: Leaf) -> int: ...
+
+    def _has_gaps(self, path: FieldPath) -> bool:
+        """Found by reading, for a format whose metadata do not tell."""
+        return any(
+            _has_nulls(field_at(self._table([path], [chunk])[path[0]], path[1:]))
+            for chunk in range(len(self._ends) - 1)
+        )
+
+    def contents(self, schema: "pyarrow.Schema", choice: ColumnFilter) -> Contents:
+        ours, leaves = outline(schema)
+        pa = pyarrow_module()
+        nothing = pa.table([pa.nulls(0, field.type) for field in schema], schema.names)
+        columns: list[tuple[Sequence[Hashable], Column]] = [
+            ((name,), Progression(len(self), rows.start, rows.step))
+            for name, rows in named_ranges(schema)
+            if len(rows) == len(self) and choice.admits([name])
+        ]
+        for leaf in leaves:
+            if is_entry(leaf) and choice.admits(leaf.tags):
+                empty = partial(self._empty_of, nothing, leaf)
+                columns.append((leaf.tags, self.offer(leaf.path, empty, self._stored_bytes(leaf))))
+        return contents(self.file, columns, ours)
+
+    def _empty_of(self, nothing: "pyarrow.Table", leaf: Leaf) -> Block:
+        if len(nothing.schema.get_all_field_indices(leaf.path[0])) > 1:
+            raise ValueError("two columns have this name")
+        if pyarrow_module().types.is_null(leaf.type):
+            self._blanks.add(leaf.path)
+        block = self._block(nothing, leaf.path)
+        if block.dtype.kind in "biu" and self._has_gaps(leaf.path):
+            return map_items(lambda items: items.astype(float), block)
+        return block
+
+    def _block(self, table: "pyarrow.Table", path: FieldPath) -> Block:
+        what = f"{'.'.join(path)!r} of {self.file}"
+        return from_arrow(what, field_at(table[path[0]], path[1:]), is_whole=False)
+
+    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
+        first, last = self._ends.searchsorted(start, "right") - 1, self._ends.searchsorted(stop)
+        table, blocks = self._table(paths, range(first, last)), []
+        for path in paths:
+            try:
+                block, dtype = self._block(table, path), self.empty(path).dtype
+                blocks.append(map_items(partial(converted, "it", dtype=dtype), block))
+            except ValueError as error:
+                raise ValueError(f"in {'.'.join(path)!r}, {error}") from error
+        if table.nbytes > budgets.PASS_BYTES:  # Arrow would keep what decoding so much took.
+            pyarrow_module().default_memory_pool().release_unused()
+        return blocks
+
+
+def _has_nulls(array: "pyarrow.Array | pyarrow.ChunkedArray") -> bool:
+    """Whether any value is missing. A missing list of no fixed size is just empty."""
+    if hasattr(array, "chunks"):
+        return any(map(_has_nulls, array.chunks))
+    if hasattr(array, "storage"):
+        return _has_nulls(array.storage)
+    if not hasattr(array, "value_lengths"):
+        return bool(array.null_count)
+    lacks_fixed_lists = bool(array.null_count) and hasattr(array.type, "list_size")
+    return lacks_fixed_lists or _has_nulls(array.flatten())
+
+
+class _Batches(TableSource):
+    """Their metadata give no row counts and no gaps, so opening reads the columns that tell."""
+
+    def __init__(self, file: File) -> None:
+        self.file, self._is_stream = file, file.read(0, min(6, file.size)) != b"ARROW1"
+        if self._is_stream and file.store.is_remote:
+            raise ValueError("an Arrow stream has no index. Download it, or convert it to Parquet.")
+        reader = self._opened([])
+        self.schema = reader.schema
+        count = len(self._streamed()) if self._is_stream else reader.num_record_batches
+        widths = [getattr(f.type, "num_buffers", 3) + 4 * f.type.num_fields for f in self.schema]
+        lightest = [(self.schema.names[int(np.argmin(widths))],)] if widths else []
+        super().__init__(file, [len(self._table(lightest, [i])) for i in range(count)])
+
+    def _opened(self, fields: list[int]) -> "pyarrow.RecordBatchFileReader":
+        pa = pyarrow_module()
+        if self._is_stream:
+            return pa.ipc.open_stream(pa.memory_map(self.file.path))
+        options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
+        with self._reader().ready(()):
+            return pa.ipc.open_file(self._reader(), options=options)
+
+    def _reader(self) -> Reader:
+        return self.file.handle(Reader, lambda: Reader(self.file))
+
+    def _streamed(self) -> "list[pyarrow.RecordBatch]":
+        return self.file.handle("batches", lambda: list(self._opened([])))
+
+    def _table(self, paths: Sequence[FieldPath], chunks: Sequence[int]) -> "pyarrow.Table":
+        if self._is_stream:
+            self.file.check()  # a mapping of a file that has shrunk would end the process
+            batches = [self._streamed()[chunk] for chunk in chunks]
+        else:
+            reader = self._opened(sorted({self.schema.names.index(path[0]) for path in paths}))
+            with self._reader().ready(()):
+                batches = [reader.get_batch(chunk) for chunk in chunks]
+        return pyarrow_module().Table.from_batches(batches)
+
+    def _stored_bytes(self, leaf: Leaf) -> int:
+        return self.file.size // len(self.schema)
+
+
+def open_arrow(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
+    source = _Batches(file)
+    return source.contents(source.schema, choice)
+
+
+def pyarrow_module(name: str = "pyarrow") -> ModuleType:
+    return optional_module(name, "arrow")
+
+
+def outline(schema: "pyarrow.Schema") -> tuple[Schema, list[Leaf]]:
+    """The schema of the set that a table stands for, and the table's leaves in stored order."""
+    metadata = schema.metadata or {}
+    ours = json.loads(metadata.get(_METADATA, "{}"))
+    attrs = json.loads(metadata.get(b"PANDAS_ATTRS", "{}"))
+    tags = {name: tuple(parse_tags(own)) for name, own in ours.get("tags", {}).items()}
+    leaves = [
+        Leaf((field.name, *path), (*tags.get(field.name, [field.name]), *path), kind)
+        for field in schema
+        for path, kind in fields_of(field.type)
+    ]
+    return Schema.from_json({"attrs": attrs} | ours.get("schema", {})), leaves
+
+
+def is_entry(leaf: Leaf) -> bool:
+    """An index of pandas that has no name is none, as in `from_pandas`."""
+    return not _UNNAMED_INDEX.fullmatch(leaf.path[0])
+
+
+def named_ranges(schema: "pyarrow.Schema") -> Iterator[tuple[str, range]]:
+    """The named indexes that pandas stored as a rule and not as a column."""
+    for index in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index.get("name") not in (None, *schema.names):
+            yield index["name"], range(index["start"], index["stop"], index["step"])
+
+
+def from_table(given: Value) -> tuple[Schema, dict[Key, Column]]:
+    if library_of(given) == "datasets" and isinstance(given, Mapping):
+        parts = {keyify(name): from_table(part)[1] for name, part in given.items()}
+        entries = {tags | key: c for tags, part in parts.items() for key, c in part.items()}
+        return Schema(frozenset(given)), entries
+    table = _as_table(given)
+    schema, leaves = outline(table.schema)
+    found = by_key(((leaf.tags, leaf.path) for leaf in filter(is_entry, leaves)), "the table")
+    entries = {
+        keyify(name): np.arange(rows.start, rows.stop, rows.step)
+        for name, rows in named_ranges(table.schema)
+        if len(rows) == len(table)
+    }
+    for key, path in found.items():
+        try:
+            entries[key] = from_arrow(show(key), field_at(table[path[0]], path[1:]), is_whole=True)
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"Cannot use {show(key)} as an entry: {error}") from error
+    return schema, entries
+
+
+def _as_table(given: Value) -> "pyarrow.Table":
+    if library_of(given) == "datasets" and hasattr(given, "__len__"):
+        return given.with_format("arrow")[:]  # its own table lacks any select() or shuffle()
+    if not hasattr(given, "__arrow_c_stream__"):
+        raise TypeError(
+            "from_arrow takes a table with Arrow's stream interface or a Hugging Face Dataset, "
+            f"but got a {type(given).__name__}. Collect it first, or use DSS.open for files."
+        )
+    return pyarrow_module().table(given)
+
+
+class TableConverter:
+    """Turns the blocks of a table into record batches of one schema."""
+
+    def __init__(self, table: Table, schema: Schema) -> None:
+        self._keys, names = list(table.columns), unique_names(table.columns)
+        self._are_bytes = [_holds_bytes(key, column) for key, column in table.columns.items()]
+        types = [array.type for array in self._arrays(map(no_rows, table.columns.values()))]
+        tags = {name: stored_tags(key) for key, name in names.items() if key != {name}}
+        ours = {name: v for name, v in [("tags", tags), ("schema", schema.to_json())] if v}
+        self.schema = pyarrow_module().schema(
+            zip(names.values(), types, strict=True), {_METADATA: json.dumps(ours)} if ours else None
+        )
+
+    def _arrays(self, blocks: Value) -> "list[pyarrow.Array]":
+        arrays = []
+        for key, block, is_bytes in zip(self._keys, blocks, self._are_bytes, strict=True):
+            try:
+                arrays.append(to_arrow(block, is_bytes))
+            except (TypeError, ValueError, NotImplementedError) as error:
+                raise TypeError(
+                    f"Arrow cannot hold {show(key)} ({error}). Convert it, or use to_npy()."
+                ) from error
+        return arrays
+
+    def table(self, blocks: Sequence[Value]) -> "pyarrow.Table":
+        return pyarrow_module().table(self._arrays(blocks), schema=self.schema)
+
+
+def _holds_bytes(key: Key, column: Column) -> bool:
+    """Only the first value shows whether an array of objects is text."""
+    refuse_mask(key, column)
+    if not column.dtype.hasobject:
+        return column.dtype.kind == "S"
+    items = (item for (block,) in chunks(column) for item in items_of(block).flat)
+    return isinstance(next((i for i in items if isinstance(i, str | bytes)), ""), bytes)
+
+
+def to_table(table: Table, schema: Schema) -> "pyarrow.Table":
+    return TableConverter(table, schema).table(list(map(read, table.columns.values())))

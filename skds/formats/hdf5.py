@@ -1,0 +1,340 @@
+"""HDF5 files, whose groups become tags."""
+
+import atexit
+import weakref
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path, PurePath
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from skds import budgets
+from skds.arguments import optional_module
+from skds.columns.base import Block, Column, offsets_of, read
+from skds.columns.items import from_objects
+from skds.columns.ragged import ragged_of
+from skds.columns.source import regular_borders
+from skds.errors import StorageError, warn
+from skds.formats.archive import INDEX, ArchiveContents, listed_entries, read_entries, write_entries
+from skds.formats.arrays import (
+    ArraySource,
+    Encoded,
+    Raw,
+    give_chunks,
+    plain_attrs,
+    warn_of_conventions,
+)
+from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
+from skds.io.files import MOST_OPEN_FILES, File, Span
+from skds.io.paths import as_path, replacing
+from skds.io.reader import Reader
+from skds.io.stores import Store
+from skds.keys import Key, listing, sorted_tags
+from skds.skdict import Value
+from skds.values import OBJECT, Array, DType, object_array
+
+if TYPE_CHECKING:
+    from h5py import Dataset, Group
+    from h5py import File as OpenFile
+
+_MOST_NAMES = 1_000_000
+_DEEPEST = 100
+
+
+_open_files: "weakref.WeakValueDictionary[int, OpenFile]" = weakref.WeakValueDictionary()
+
+
+@atexit.register
+def _close_all() -> None:
+    """HDF5 would else close them once Python has ended, and call into it."""
+    for file in list(_open_files.values()):
+        file.close()
+
+
+def _reader_of(file: File) -> Reader:
+    """Through a reader, the file is not locked and no descriptor stays open."""
+    return file.handle(Reader, lambda: Reader(file))
+
+
+@lru_cache(MOST_OPEN_FILES)
+def _handle_of(reader: Reader) -> "tuple[OpenFile, dict[str, Dataset]]":
+    """An open file and its datasets. Only this cache holds them, so they never become garbage.
+
+    h5py keeps its lock while it waits for a remote read. If the thread that does the read
+    collected an h5py object, it would wait for that lock in turn.
+    """
+    handle = _open_files[id(reader)] = h5py().File(reader, "r", rdcc_nbytes=0)
+    return handle, {}
+
+
+def _other_files(file: File, dataset: "Dataset") -> list[File]:
+    """The files that hold the values of a virtual or external dataset."""
+    names = [name for name, _, _ in dataset.external or ()]
+    if dataset.is_virtual:
+        names += [source.file_name for source in dataset.virtual_sources()]
+    found, folder = [], as_path(file.path).parent
+    for name in dict.fromkeys(name for name in names if name != "." and "%b" not in name):
+        places = folder / name, folder / PurePath(name).name, as_path(name)  # as HDF5 looks
+        if place := next((place for place in places if place.exists()), None):
+            found.append(File(file.store, place.as_posix()))
+        else:
+            warn(f"{dataset.name} of {file} needs {name}, which is missing. Its rows are filled.")
+    return found
+
+
+class _Dataset(ArraySource):
+    """One that h5py has to decode."""
+
+    _others: Sequence[File] = ()
+
+    def __init__(self, file: File, path: FieldPath, dataset: "Dataset", text: DType | None) -> None:
+        super().__init__(file, path, dataset.shape, np.lib.format.drop_metadata(dataset.dtype))
+        self._name, self._text = dataset.name, text
+        self._is_elsewhere = bool(dataset.is_virtual or dataset.external)
+        if self._is_elsewhere and not self.is_remote:
+            self._others = _other_files(file, dataset)
+        self._empty = self._block(dataset, 0, 0)
+        self.can_crop = self.dtype.kind in "biufc" and not self._is_elsewhere
+        self._has_chunks = dataset.chunks is not None
+        self.borders = regular_borders(
+            len(self), (dataset.chunks or [budgets.HDF5_UNCHUNKED_ROWS])[0]
+        )
+
+    def _nothing(self) -> Block:
+        if self._is_elsewhere and self.is_remote:
+            raise TypeError("its values lie in other files, which only a local file can lead to")
+        return self._empty
+
+    def _block(self, dataset: "Dataset", start: int, stop: int) -> Block:
+        block = read_rows(dataset, slice(start, stop))
+        return block if self._text is None else block.astype(self._text)
+
+    def _rows(self, start: int, stop: int) -> Block:
+        if self._is_elsewhere:
+            with opened(self.file.path, str(self.file)) as file:
+                block = self._block(file[self._name], start, stop)
+            for used in (self.file, *self._others):  # HDF5 fills in for a file that is gone.
+                used.check()
+            return block
+        dataset, reader = self._opened()
+        with reader.ready(self._spans(dataset, start, stop)):
+            return self._block(dataset, start, stop)
+
+    def _opened(self) -> "tuple[Dataset, Reader]":
+        reader = _reader_of(self.file)
+        handle, datasets = _handle_of(reader)
+        if self._name not in datasets:
+            datasets[self._name] = handle[self._name]
+        return datasets[self._name], reader
+
+    def crop(self, window: tuple[slice, ...]) -> Array:
+        with self.file.decoding():
+            return self._opened()[0][window]
+
+    def _spans(self, dataset: "Dataset", start: int, stop: int) -> list[Span]:
+        if not self._has_chunks:
+            return []
+        places = self.file.handle(("chunks", self._name), lambda: _chunk_places(dataset))
+        own = slice(*places[0].searchsorted([start, stop]))
+        return list(zip(places[1, own].tolist(), places[2, own].tolist(), strict=True))
+
+
+def _chunk_places(dataset: "Dataset") -> Array:
+    """The first row, the first byte and the end of each chunk, as three sorted rows."""
+    found: list[tuple[int, int, int]] = []
+    dataset.id.chunk_iter(
+        lambda c: found.append((c.chunk_offset[0], c.byte_offset, c.byte_offset + c.size))
+    )
+    return np.array(sorted(found), np.int64).reshape(-1, 3).T.copy()
+
+
+def _source(file: File, path: FieldPath, dataset: "Dataset", is_ours: bool) -> ArraySource:
+    if not file.store.is_remote and dataset.file.filename != file.path:  # a link led there
+        file = File(file.store, dataset.file.filename)
+    offset, dtype = dataset.id.get_offset(), dataset.dtype
+    is_plain = dtype.kind in "biufc" and dataset.id.get_type() == h5py().h5t.py_create(dtype)
+    if offset is not None and is_plain and dataset.size and dataset.id.get_storage_size():
+        return Raw(file, path, dataset.shape, np.dtype(dtype.str), offset)
+    text = np.dtype(dataset.attrs["dtype"]) if is_ours and "dtype" in dataset.attrs else None
+    return _Dataset(file, path, dataset, text)
+
+
+def _refuse_links(file: "OpenFile") -> None:
+    def check(name: str, link: object) -> str | None:
+        return name if isinstance(link, h5py().ExternalLink) else None
+
+    if name := file.visititems_links(check):
+        raise ValueError(f"{name} is a link to another file, which only a local file can follow.")
+
+
+def open_hdf5(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
+    if file.store.is_remote:
+        handle = _handle_of(_reader_of(file))[0]
+        _refuse_links(handle)
+        return _described(file, handle, inner, choice)
+    with opened(file.path, str(file)) as handle:
+        return _described(file, handle, inner, choice)
+
+
+def _described(file: File, handle: "OpenFile", inner: str | None, choice: ColumnFilter) -> Contents:
+    root = handle[inner or "/"]
+    datasets, attrs = datasets_in(root, str(file)), plain_attrs(root.attrs)
+    is_ours = INDEX in attrs
+    schema, listed = listed_entries(attrs.pop(INDEX, "[]"), list(datasets), "/", file)
+    columns: list[tuple[Sequence[Hashable], Column]] = []
+    sources: list[tuple[Sequence[Hashable], ArraySource, int]] = []
+    for key, (names, form) in listed.items():
+        tags: Sequence[Hashable] = (
+            sorted_tags(key) if is_ours else list(filter(None, names[0].split("/")))
+        )
+        path, first = tuple(map(str, tags)), datasets[names[0]]
+        if not first.shape:  # a single value
+            value: Value = None if first.shape is None else read_rows(first, ())
+            if is_ours:
+                columns += [(tags, value)] if choice.admits(tags) else []
+            else:
+                attrs |= plain_attrs({names[0]: value})
+            continue
+        own = [_source(file, path, datasets[name], is_ours) for name in names]
+        if form != {"kind": "dense"} and choice.admits(tags):
+            own = [Encoded(file, path, form, [source.whole() for source in own])]
+        sources.append((tags, own[0], file.size // len(listed)))
+    give_chunks(source for _, source, _ in sources)
+    for tags, source, size in sources:
+        found = [(source.path, source.whole(size))] if is_ours else source.columns(size)
+        named = (([*tags, *path[len(tags) :]], column) for path, column in found)
+        columns += [(path, column) for path, column in named if not path or choice.admits(path)]
+    return contents(file, columns, replace(schema, attrs=attrs | schema.attrs))
+
+
+def h5py() -> ModuleType:
+    return optional_module("h5py", "hdf5")
+
+
+def write_hdf5(data: Mapping[Key, Value], path: Path) -> None:
+    with replacing(path) as temporary, h5py().File(temporary, "w") as file:
+
+        def write(name: str, dtype: DType, shape: tuple[int, ...], blocks: Iterator[Array]) -> None:
+            stored = dtype
+            if dtype.kind == "U":  # HDF5 has no UTF-32
+                stored = h5py().string_dtype()
+            elif dtype.kind in "mM":
+                stored = h5py().opaque_dtype(dtype)
+            dataset = file.create_dataset(name, shape, stored)
+            if dtype.kind == "U":
+                dataset.attrs["dtype"] = dtype.str
+            elif dataset.dtype != dtype:
+                raise TypeError(f"HDF5 would not give back {dtype}. Use to_npy()")
+            start = 0
+            for block in blocks:
+                rows = slice(start, start + len(block)) if shape else ()
+                start += len(block) if shape else 0
+                if dtype.kind == "U" and any("\0" in text for text in block.ravel().tolist()):
+                    raise TypeError("HDF5 text ends at a zero. Use astype(object) or to_npy()")
+                if block.size:
+                    dataset[rows] = block.astype(stored)
+
+        file.attrs[INDEX] = write_entries(data, write, temporary.parent)
+
+
+def datasets_in(root: "Group", where: str) -> dict[str, "Dataset"]:
+    """Every dataset under each of its names, links followed. It warns of all that it leaves."""
+    found: dict[str, Dataset] = {}
+    left_out: list[str] = []
+    attributes: dict[str, Mapping[str, Value]] = {}
+    waiting: list[tuple[str, Group | Dataset | None, list[Group]]] = [("", root, [])]
+    visits = 0
+    while waiting:
+        name, node, above = waiting.pop()
+        visits += 1
+        if visits > _MOST_NAMES or len(above) > _DEEPEST:
+            raise StorageError(f"{where} has over {_MOST_NAMES:,} names, or {_DEEPEST} levels.")
+        if node is None:
+            left_out.append(f"{name} (a link that leads nowhere)")
+            continue
+        attributes[name or "/"] = node.attrs
+        if node in above:
+            left_out.append(f"{name} (a link back to a group above it)")
+        elif isinstance(node, h5py().Group):
+            inner = [(f"{name}/{n}".lstrip("/"), _member(node, n), [*above, node]) for n in node]
+            waiting += reversed(inner)
+        elif isinstance(node, h5py().Dataset) and h5py().check_ref_dtype(node.dtype):
+            left_out.append(f"{name} (references, which mean nothing outside the file)")
+        elif isinstance(node, h5py().Dataset):
+            found[name] = node
+    if left_out:
+        warn(f"Left out of {where}: {listing(left_out)}.")
+    warn_of_conventions(attributes, where)
+    return found
+
+
+def _member(group: "Group", name: str) -> "Group | Dataset | None":
+    try:
+        return group.get(name)
+    except (OSError, RuntimeError):  # such as links that lead to each other
+        return None
+
+
+def _text(content: bytes) -> str | bytes:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return content
+
+
+def read_rows(dataset: "Dataset", rows: slice | tuple[()]) -> Block:
+    """Text of any length comes as objects, and other rows of any length as a `Ragged`."""
+    values = np.asarray(dataset[rows], OBJECT if dataset.dtype == OBJECT else None)
+    item = h5py().check_vlen_dtype(dataset.dtype)
+    if item in (str, bytes):
+        return object_array(map(_text, values.flat)).reshape(values.shape)
+    if item is not None and dataset.ndim == 1:
+        items = np.concatenate([np.zeros(0, item), *values], dtype=item, casting="unsafe")
+        return ragged_of(items, offsets_of([len(row) for row in values]))
+    return (
+        values.view(np.lib.format.drop_metadata(values.dtype))
+        if not values.dtype.hasobject
+        else values
+    )
+
+
+def opened(file: object, where: str) -> "OpenFile":
+    try:
+        return h5py().File(file, "r")
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise StorageError(f"Cannot load {where}: {error}") from error
+
+
+def read_hdf5(path: Path, is_mapped: bool = False) -> ArchiveContents:
+    """Each dataset as one entry, for `from_hdf5`. Numbers may be mapped where they lie."""
+    file = File(Store(path, None), path.as_posix())
+    with opened(path, str(path)) as handle:
+        datasets, index = datasets_in(handle, str(path)), handle.attrs.get(INDEX)
+
+        def load(name: str) -> Value:
+            return _entry(file, datasets[name], index is not None, is_mapped)
+
+        schema, entries = read_entries(index or "[]", list(datasets), load, "/", path)
+        return schema, iter(list(entries))
+
+
+def _entry(file: File, dataset: "Dataset", is_ours: bool, is_mapped: bool) -> Value:
+    if dataset.shape is None:  # an empty dataspace
+        return np.zeros(0, np.lib.format.drop_metadata(dataset.dtype))
+    item = h5py().check_vlen_dtype(dataset.dtype)
+    has_one_width = is_ours and "dtype" in dataset.attrs
+    if dataset.ndim and (item is None or has_one_width):
+        source = _source(file, (dataset.name,), dataset, is_ours)
+        if not is_mapped:
+            return source.whole()
+        return source.mapped() if isinstance(source, Raw) else read(source.whole())
+    values = read_rows(dataset, slice(None) if dataset.ndim else ())
+    if item in (str, bytes):  # Text gets one width if it can, which takes all its rows to tell.
+        texts = from_objects(values.ravel().tolist()) if values.size else np.zeros(0, str)
+        return texts.reshape(values.shape)
+    return values

@@ -1,0 +1,1 @@
+"""The npy directory, on a local disk or in an object store."""

@@ -1,0 +1,287 @@
+"""Saving to a directory, at once or batch by batch."""
+
+import os
+import secrets
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from skds.columns.base import Column
+from skds.columns.convert import as_columns
+from skds.columns.kinds.base import Form
+from skds.columns.passes import map_blocks
+from skds.columns.reading import LazyColumn, chunked_bytes
+from skds.errors import StorageError, warn
+from skds.formats.npy.reading import load
+from skds.io.commit import Snapshot, commit, staging
+from skds.io.entries import EntryWriter, naming_failures, storable
+from skds.io.manifest import (
+    Entry,
+    Manifest,
+    Namer,
+    SavedFile,
+    check_separator,
+    file_name,
+    form_of,
+    key_from_name,
+)
+from skds.io.npy_file import header, raw_bytes
+from skds.io.paths import refuse_in_use
+from skds.io.scratch import in_pieces, is_out_of_order
+from skds.keys import Key, listing, shared_keys, show
+from skds.ops.tables import Parts, common_length
+from skds.progress import Advance, progress
+from skds.schema import Schema, schema_of
+from skds.skdict import Entries, SKDict, Value
+
+
+class Staged:
+    """The files of some entries, written to one folder and not yet part of a set."""
+
+    def __init__(self, folder: Path, entries: Mapping[Key, Column], namer: Namer) -> None:
+        self.keys, self._folder = list(entries), folder
+        self._writers: dict[Key, EntryWriter] = {}
+        self._singles: dict[Key, Path] = {}
+        for key, column in entries.items():
+            stem = namer.stem(key)
+            if column.ndim:
+                self._writers[key] = EntryWriter(key, column, folder / stem, mode=0o666)
+                continue
+            self._singles[key] = folder / file_name(stem, "")
+            with naming_failures(key, folder):
+                self._singles[key].write_bytes(
+                    header(column.dtype, ()) + raw_bytes(np.asarray(column))
+                )
+
+    def append(
+        self,
+        entries: Mapping[Key, Value],
+        advance: Advance = lambda rows: None,
+        executor: Executor | None = None,
+    ) -> None:
+        tables = defaultdict(list)
+        for key, writer in self._writers.items():
+            if _is_read_by_table(entries[key], executor):
+                tables[len(entries[key])].append(key)
+                continue
+            for piece in in_pieces(key, entries[key], self._folder / "scratch"):
+                writer.append(piece, advance)
+        for keys in tables.values():
+            for blocks in map_blocks(lambda *own: own, [entries[key] for key in keys], executor):
+                for key, block in zip(keys, blocks, strict=True):
+                    self._writers[key].append(block, advance)
+
+    def _stored(self, key: Key) -> tuple[Form, list[Path]]:
+        if key in self._singles:
+            return form_of({}, 1), [self._singles[key]]
+        return self._writers[key].form, list(self._writers[key].paths.values())
+
+    @property
+    def rows(self) -> dict[Key, int]:
+        return {key: writer.rows for key, writer in self._writers.items()}
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for key in self.keys for path in self._stored(key)[1]]
+
+    def finished(self) -> dict[Key, Entry]:
+        """The entries for a manifest, once each has been seen to load."""
+        for key, writer in self._writers.items():
+            if len(writer.column()) != writer.rows:
+                raise StorageError(f"{show(key)} does not read back with its {writer.rows} rows.")
+        entries = {}
+        with progress("Checksumming", sum(p.stat().st_size for p in self.paths), "B") as advance:
+            for key in self.keys:
+                form, paths = self._stored(key)
+                entries[key] = Entry(form, [SavedFile.describe(path) for path in paths])
+                advance(sum(file.bytes for file in entries[key].files))
+        return entries
+
+
+def _is_read_by_table(value: Value, executor: Executor | None) -> bool:
+    """Whether an entry gains from being read with its neighbours, and needs no reordering."""
+    if not isinstance(value, LazyColumn) or (executor is None and not chunked_bytes(value)):
+        return False
+    return not is_out_of_order(value)
+
+
+class _Save:
+    """One save, from the first staged file to the commit. Its caller holds the lock."""
+
+    def __init__(self, folder: Path, sep: str, clean: bool, force: bool) -> None:
+        self._folder, self._sep, self._clean, self._force = folder, sep, clean, force
+        self._snapshot = Snapshot.of(folder.parent)
+        try:
+            self._old = self._snapshot.manifest()
+        except StorageError as error:
+            if not (clean and force):
+                raise StorageError(f"{error} To replace the set, pass force=True.") from error
+            self._old = Manifest()
+
+    def begin(self, entries: Mapping[Key, Column]) -> Staged:
+        """Create the empty files, and see that all which they displace may go."""
+        kept = [] if self._clean else [e for k, e in self._old.entries.items() if k not in entries]
+        staged = Staged(
+            self._folder, entries, Namer(self._sep, (f.name for e in kept for f in e.files))
+        )
+        self._obsolete(staged)
+        if not self._force:
+            self._refuse_deleting(
+                [file.name for file in self._replaced(staged) if self._is_edited(file)]
+            )
+        return staged
+
+    def _replaced(self, staged: Staged) -> list[SavedFile]:
+        gone = self._old.entries.keys() if self._clean else self._old.entries.keys() & staged.keys
+        return [file for key in gone for file in self._old.entries[key].files]
+
+    def _obsolete(self, staged: Staged) -> list[str]:
+        names, keys = {path.name.casefold() for path in staged.paths}, set(staged.keys)
+        foreign = [
+            name
+            for name in self._snapshot.unlisted(self._old)
+            if self._clean or name.casefold() in names or key_from_name(name, self._sep) in keys
+        ]
+        if not self._force:
+            self._refuse_deleting(foreign)
+        obsolete = foreign + [file.name for file in self._replaced(staged)]
+        refuse_in_use([self._snapshot.directory / name for name in obsolete])
+        return obsolete
+
+    def _refuse_deleting(self, names: list[str]) -> None:
+        if names:
+            raise FileExistsError(
+                f"Saving to {self._snapshot.directory} would delete {listing(names)}, which skds "
+                "did not write or which changed since. Choose another folder, or pass force=True."
+            )
+
+    def _is_edited(self, file: SavedFile) -> bool:
+        path = self._snapshot.directory / file.name
+        return path.exists() and SavedFile.describe(path) != file
+
+    def commit(self, staged: Staged, schema: Schema) -> None:
+        entries = ({} if self._clean else self._old.entries) | staged.finished()
+        if not self._clean:  # the newer value of an attribute wins, as that of an entry does
+            old = self._old.schema
+            schema = replace(old, attrs=old.attrs | schema.attrs).merged(schema)
+            if self._old.entries:
+                _warn_of_other_lengths(self._snapshot.directory, self._sep, staged.rows, schema)
+        manifest = Manifest(entries, schema, secrets.token_hex(8))
+        commit(self._snapshot.directory, manifest, self._obsolete(staged))
+
+
+def _warn_of_other_lengths(
+    directory: Path, sep: str, added: dict[Key, int], schema: Schema
+) -> None:
+    """Warn of an entry that joins the columns of a saved table, but has another row count."""
+    try:
+        saved = load(directory, sep, verify=False, options={"mmap_mode": "r"})[1]
+    except OSError:  # The merge may be meant to mend the set.
+        return
+    kept = {key: len(value) for key, value in saved.items() if value.ndim and key not in added}
+    parts = Parts(kept | added, schema)
+    for key, rows in added.items():
+        part = parts.of(key)
+        # Any tag but the part's may be the column's name, and the others then name its table.
+        for table in (key - {tag} for tag in key - part):
+            beside = [k for k in kept if table < k and len(k) == len(key) and parts.of(k) == part]
+            is_table = len({kept[k] for k in beside}) == 1 and (table == part or len(beside) > 1)
+            is_new_group = (
+                table != part
+                and not any(key - table <= k for k in kept)
+                and any(key - table <= other for other in added if other != key)
+            )
+            if is_table and not is_new_group and kept[beside[0]] != rows:
+                warn(
+                    f"{show(key)} has {rows:,} rows, but {show(beside[0])} in {directory} has "
+                    f"{kept[beside[0]]:,}, so their rows do not line up. It is saved all the same."
+                )
+                return
+
+
+def save(
+    data: Mapping[Key, Value],
+    directory: Path,
+    sep: str,
+    clean: bool,
+    force: bool,
+    executor: Executor | None = None,
+) -> None:
+    check_separator(sep)
+    entries, schema = storable(data), schema_of(data)
+    schema.to_json()  # refuses what it cannot hold, before the long part
+    with staging(directory) as folder:
+        saving = _Save(folder, sep, clean, force)
+        staged = saving.begin(entries)
+        with progress("Saving", sum(len(c) for c in entries.values() if c.ndim)) as advance:
+            staged.append(entries, advance, executor)
+        saving.commit(staged, schema)
+
+
+class Appender:
+    """Adds rows to a directory that `DSS.appender` opened, from any thread of its process."""
+
+    def __init__(self, saving: _Save) -> None:
+        self._saving: _Save | None = saving
+        self._staged: Staged | None = None
+        self._schema = Schema()
+        self._owner, self._lock = os.getpid(), threading.Lock()
+
+    def append(self, batch: Entries = (), /, **entries: Value) -> None:
+        """Write one batch, given as a mapping or by keyword, with the keys of the first."""
+        if os.getpid() != self._owner:
+            self._refuse_other_process()
+        values = SKDict(batch, **entries)
+        columns = storable(as_columns(values))
+        if not columns:
+            raise ValueError("The batch has no entries.")
+        with self._lock:
+            saving, schema = self._open(), self._schema.merged(schema_of(batch))
+            parts = Parts({key: len(column) for key, column in columns.items()}, schema)
+            for keys in parts.sorted(columns).values():
+                common_length({key: columns[key] for key in keys})
+            if self._staged is not None:
+                shared_keys({"the first batch": self._staged.keys, "this batch": columns})
+            self._saving = None  # a failure from here on leaves the entries out of step
+            self._staged = self._staged or saving.begin(columns)
+            self._staged.append(
+                {k: v if isinstance(v, list) else columns[k] for k, v in values.items()}
+            )
+            self._saving, self._schema = saving, schema
+
+    def _open(self) -> _Save:
+        if self._saving is None:
+            raise RuntimeError("This appender is finished, or an append failed. Open a new one.")
+        return self._saving
+
+    def _refuse_other_process(self) -> NoReturn:
+        raise RuntimeError(
+            "Only the process that opened an appender can use it. Let the others return their "
+            "batches, and append those here."
+        )
+
+    def __reduce__(self) -> NoReturn:
+        self._refuse_other_process()
+
+
+@contextmanager
+def appending(directory: Path, sep: str, clean: bool, force: bool) -> Iterator[Appender]:
+    check_separator(sep)
+    with staging(directory) as folder:
+        appender = Appender(_Save(folder, sep, clean, force))
+        try:
+            yield appender
+            if os.getpid() != appender._owner:
+                appender._refuse_other_process()
+            if appender._staged is None:
+                raise ValueError(f"No batch was appended, so {directory} is left as it was.")
+            appender._open().commit(appender._staged, appender._schema)
+        finally:
+            appender._saving = None

@@ -1,0 +1,58 @@
+"""pandas frames as sets, and sets as frames."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from skds.arguments import optional_module
+from skds.columns.base import Column, read, user_form
+from skds.columns.checks import refuse_mask
+from skds.columns.convert import as_column
+from skds.errors import warn
+from skds.formats.base import by_key
+from skds.keys import Key, show, unique_names
+from skds.ops.tables import Table
+from skds.schema import is_json
+from skds.skdict import Value
+from skds.values import Array, in_table_unit, object_array, plain_type
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def from_pandas(frame: "pandas.DataFrame") -> dict[Key, Column]:
+    series = list(frame.items())
+    for level, name in reversed(list(enumerate(frame.index.names))):
+        values = frame.index.get_level_values(level)
+        if name is not None and name not in frame:
+            series.insert(0, (name, values))
+        elif name is not None and not np.array_equal(frame[name], values):
+            warn(f"The index level {name!r} is left out, as a column has its name. Rename one.")
+    paths = ((name if isinstance(name, tuple) else (name,), values) for name, values in series)
+    return {key: as_column(key, values) for key, values in by_key(paths, "the frame").items()}
+
+
+def attrs_of(frame: "pandas.DataFrame") -> dict[str, Value]:
+    """Those that JSON can hold, as a frame's may be anything."""
+    return {name: value for name, value in frame.attrs.items() if is_json({name: value})}
+
+
+def to_pandas(table: Table) -> "pandas.DataFrame":
+    pandas = optional_module("pandas", "pandas")
+    names = unique_names(table.columns)
+    return pandas.DataFrame({names[key]: _cells(key, c) for key, c in table.columns.items()})
+
+
+def _cells(key: Key, column: Column) -> Array:
+    refuse_mask(key, column)
+    block = read(column)
+    if not isinstance(block, np.ndarray):
+        return object_array(user_form(block))
+    if block.dtype.kind == "T":
+        block = block.astype(object)
+    block = block.astype(plain_type(block.dtype).newbyteorder("="), copy=False)
+    if block.ndim > 1 or block.dtype.kind == "V":
+        return object_array(block)
+    if block.dtype.kind in "mM" and np.datetime_data(block.dtype)[0] != "generic":
+        return in_table_unit(show(key), block)
+    return block

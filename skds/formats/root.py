@@ -1,0 +1,199 @@
+"""ROOT files: a TTree or an RNTuple, whose clusters are the chunks."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial, reduce
+from operator import getitem
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from skds.arguments import library_of, optional_module
+from skds.columns.base import Block, Column, offsets_of
+from skds.columns.convert import as_column
+from skds.columns.items import from_awkward_items
+from skds.columns.kinds import map_items
+from skds.columns.ragged import Ragged, ragged_of
+from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, by_key, contents
+from skds.io.files import File, Span
+from skds.io.reader import Reader
+from skds.keys import Key, listing
+from skds.schema import Schema
+from skds.skdict import Value
+from skds.values import converted, object_array
+
+if TYPE_CHECKING:
+    import awkward
+    import uproot
+
+
+_Tree: TypeAlias = "uproot.TTree | uproot.RNTuple"
+_TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+_USUAL_TREE = "Events"
+
+
+def _opened(file: File) -> "tuple[uproot.ReadOnlyDirectory, Reader, threading.Lock]":
+    def make() -> "tuple[uproot.ReadOnlyDirectory, Reader, threading.Lock]":
+        uproot, reader = optional_module("uproot", "root"), Reader(file)
+        handler = uproot.source.object.ObjectSource
+        root = uproot.open(reader, handler=handler, use_threads=False, array_cache=None)
+        return root, reader, threading.Lock()
+
+    return file.handle("root", make)
+
+
+def _fields(array: "awkward.Array") -> Iterator[FieldPath]:
+    if not array.fields:
+        yield ()
+    for name in array.fields:
+        yield from ((name, *path) for path in _fields(array[name]))
+
+
+def _block(array: "awkward.Array") -> Block:
+    """By the array's type alone, so that every cluster gives the same kind of block."""
+    ak, layout = optional_module("awkward", "awkward"), array.layout
+    is_text = layout.purelist_parameter("__array__") in ("string", "bytestring")
+    if is_text and array.ndim == 1:
+        return object_array(array.to_list())
+    if array.ndim == 1 or (layout.purelist_isregular and not is_text):
+        return from_awkward_items(array)
+    items = _block(ak.flatten(array, axis=1))
+    if not isinstance(items, np.ndarray):
+        raise TypeError("it holds lists of lists, and only one axis can be ragged")
+    return ragged_of(items, offsets_of(ak.to_numpy(ak.num(array, axis=1))))
+
+
+class _Clusters(FileSource):
+    def __init__(self, file: File, name: str) -> None:
+        self.file, self._name = file, name
+        tree = self._tree()
+        super().__init__(file, tree.num_entries)
+        self._is_ttree = hasattr(tree, "common_entry_offsets")
+        self._branches: dict[FieldPath, tuple[str, FieldPath]] = {}  # and the fields within each
+
+    def _tree(self) -> _Tree:
+        return self.file.handle(self._name, lambda: _opened(self.file)[0][self._name])
+
+    def columns(self, choice: ColumnFilter) -> list[tuple[FieldPath, Column]]:
+        tree = self._tree()
+        if self._is_ttree:
+            # Of all branches, so that the order does not depend on the choice of columns.
+            ends = [set(b.entry_offsets) for b in tree.itervalues() if b.num_baskets]
+            starts = set.intersection(*ends) if ends else set()
+        else:
+            starts = {cluster.num_first_entry for cluster in tree.cluster_summaries}
+        self.borders = np.unique(np.minimum([0, *starts, len(self)], len(self)))
+        return list(
+            self._of_ttree(tree, choice) if self._is_ttree else self._of_tuple(tree, choice)
+        )
+
+    def _of_ttree(self, tree: _Tree, choice: ColumnFilter) -> Iterator[tuple[FieldPath, Column]]:
+        for name, branch in tree.iteritems(recursive=True):
+            path = _path_of(name)
+            is_simple = (
+                type(branch.interpretation).__name__ == "AsDtype" and branch.typename[0] != "s"
+            )
+            if branch.branches or (is_simple and not choice.admits(path)):
+                continue
+            try:
+                nothing = branch.interpretation.awkward_form(tree.file).length_zero_array()
+            except Exception as error:  # uproot has several for what it cannot interpret
+                if choice.admits(path):
+                    yield path, self.refused(path, f"uproot cannot read it ({error})")
+            else:
+                yield from self._within(name, path, nothing, branch.uncompressed_bytes, choice)
+
+    def _of_tuple(self, tree: _Tree, choice: ColumnFilter) -> Iterator[tuple[FieldPath, Column]]:
+        form = tree.to_akform()
+        form = form[0] if isinstance(form, tuple) else form
+        for name in form.fields:
+            nothing = form.content(name).length_zero_array()
+            size = self.file.size // len(form.fields)
+            yield from self._within(name, (name,), nothing, size, choice)
+
+    def _within(
+        self,
+        name: str,
+        path: FieldPath,
+        layout: "awkward.contents.Content",
+        size: int,
+        choice: ColumnFilter,
+    ) -> Iterator[tuple[FieldPath, Column]]:
+        nothing = optional_module("awkward", "awkward").Array(layout)
+        for fields in _fields(nothing):
+            if choice.admits(own := path + fields):
+                self._branches[own] = name, fields
+                yield own, self.offer(own, partial(_block, reduce(getitem, fields, nothing)), size)
+
+    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
+        _, reader, lock = _opened(self.file)
+        tree, names = self._tree(), {self._branches[path][0] for path in paths}
+        spans = [s for name in names for s in self._spans(tree, name, start, stop)]
+        with reader.ready(spans), lock:
+            arrays = {name: tree[name].array(entry_start=start, entry_stop=stop) for name in names}
+        blocks = []
+        for path in paths:
+            name, fields = self._branches[path]
+            convert = partial(converted, repr(name), dtype=self.empty(path).dtype)
+            blocks.append(map_items(convert, _block(reduce(getitem, fields, arrays[name]))))
+        return blocks
+
+    def _spans(self, tree: _Tree, name: str, start: int, stop: int) -> list[Span]:
+        if not self._is_ttree:
+            return []
+        branch = tree[name]
+        ends = branch.entry_offsets
+        places = zip(*map(branch.member, ("fBasketSeek", "fBasketBytes")), strict=True)
+        return [
+            (int(place), int(place + size))
+            for first, end, (place, size) in zip(ends, ends[1:], places, strict=False)
+            if first < stop and end > start and place
+        ]
+
+
+def _path_of(name: str) -> FieldPath:
+    """``Muon/Muon.pt`` is the field ``pt`` of ``Muon``."""
+    path: list[str] = []
+    for step in name.split("/"):
+        path.append(step.removeprefix(".".join(path) + ".").rstrip("."))
+    return tuple(path)
+
+
+def open_root(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
+    classes = _opened(file)[0].classnames(cycle=False)
+    trees = [name for name, kind in classes.items() if kind in _TREES]
+    if inner is None and len(trees) == 1:
+        inner = trees[0]
+    if inner is None or inner.partition(";")[0] not in trees:
+        example = _USUAL_TREE if _USUAL_TREE in trees or not trees else trees[0]
+        raise ValueError(
+            f"its trees are {listing(map(repr, trees)) or 'none'}. Name one of them, as in "
+            f"{file.name}:{example}."
+        )
+    return contents(file, _Clusters(file, inner).columns(choice), Schema())
+
+
+def from_uproot(arrays: Value) -> dict[Key, Column]:
+    branches = by_key(_branches(arrays), "the arrays")
+    return {key: _branch(key, values) for key, values in branches.items()}
+
+
+def _branches(arrays: Value) -> Iterator[tuple[tuple[object, ...], Value]]:
+    if isinstance(arrays, Mapping) or library_of(arrays) == "pandas":
+        for name, values in arrays.items():
+            path = name if isinstance(name, tuple) else (name,)
+            yield path, values if isinstance(arrays, Mapping) else values.to_numpy()
+        return
+    for name in arrays.fields:
+        if arrays[name].fields:  # as from how="zip"
+            yield from (((name, *path), values) for path, values in _branches(arrays[name]))
+        else:
+            yield (name,), arrays[name]
+
+
+def _branch(key: Key, values: Value) -> Column:
+    if not (isinstance(values, np.ndarray) and values.dtype == object):
+        return as_column(key, values)
+    if all(isinstance(row, np.ndarray) for row in values):
+        return Ragged.from_rows(values)  # even if these rows happen to be of one length
+    return as_column(key, values.tolist())

@@ -1,0 +1,1 @@
+"""Files and stores, whatever their format: paths, commits, scratch files and requests."""

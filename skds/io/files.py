@@ -1,0 +1,212 @@
+"""A file as it was when it was opened: its bytes, or an error once it has changed."""
+
+import math
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from copy import copy
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, TypeAlias, TypeVar, cast
+
+from skds.errors import StorageError, changed_file
+from skds.io.range_cache import RangeCache
+from skds.io.stores import Store, without_secrets
+from skds.system import at_fork
+
+T = TypeVar("T")
+Span: TypeAlias = tuple[int, int]  # the first byte, and the one after the last
+
+# What file systems call the version of a file, the most telling first.
+_VERSIONS = "ETag", "etag", "generation", "mtime", "Last-Modified", "LastModified", "created", "CRC"
+MOST_OPEN_FILES = 96
+
+
+@lru_cache(MOST_OPEN_FILES)
+def _handles_of(
+    file: "weakref.ref[File]",
+) -> "weakref.WeakKeyDictionary[File, dict[object, object]]":
+    """A file's handles go when it does, or when so many other files have been used since."""
+    return weakref.WeakKeyDictionary()
+
+
+at_fork(in_child=_handles_of.cache_clear)  # Handles may hold locks that no thread there releases.
+
+
+def _stamp(info: Mapping[str, Any]) -> tuple[int, str]:
+    version = next((info[name] for name in _VERSIONS if info.get(name)), "")
+    # A listing may give as a number the time that a request for one file gives as a datetime.
+    return info["size"], str(version.timestamp() if isinstance(version, datetime) else version)
+
+
+class _Checks:
+    """Threads that finish their reads at about the same time share the next check."""
+
+    def __init__(self) -> None:
+        self._lock, self._owner = threading.Lock(), os.getpid()
+        self._passed_at = self._failed_at = -math.inf
+        self._failure = OSError()
+
+    def run(self, check: Callable[[], None]) -> None:
+        if self._owner != os.getpid():  # A fork copies a lock as it is, even a held one.
+            self._lock, self._owner = threading.Lock(), os.getpid()
+        asked = time.monotonic()
+        with self._lock:
+            began = time.monotonic()
+            if self._passed_at > asked:
+                return
+            if self._failed_at > asked:
+                raise copy(self._failure)
+            try:
+                check()
+            except OSError as error:
+                self._failed_at, self._failure = time.monotonic(), copy(error)
+                raise
+            self._passed_at = began
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Checks, ()
+
+
+class File:
+    """One version of a file. It holds no descriptor between reads."""
+
+    def __init__(self, store: Store, path: str, info: Mapping[str, Any] | None = None) -> None:
+        self.store, self.path = store, path
+        info = info or self._info()
+        self.is_folder = info["type"] == "directory"
+        if info["size"] is None and not self.is_folder:
+            raise OSError(f"The server does not tell the size of {self}. Download the file.")
+        self._stamp = _stamp(info)
+        self.size = self._stamp[0]
+        self._checks = _Checks()
+
+    def __str__(self) -> str:
+        return self.store.shown(self.path)
+
+    @property
+    def name(self) -> str:
+        return without_secrets(self.path).rstrip("/").rpartition("/")[2]
+
+    def _info(self) -> Mapping[str, Any]:
+        def ask() -> Mapping[str, Any]:
+            self.store.fs.invalidate_cache(self.path)
+            return self.store.fs.info(self.path)
+
+        return self.store.attempt(self.path, ask)
+
+    def check(self) -> None:
+        """To be called after a read, which then is known to be of the version that was opened."""
+        if self.store.is_remote:
+            self._checks.run(self._compare)
+        else:
+            self._compare()
+
+    def _compare(self) -> None:
+        with suppress(FileNotFoundError):
+            if _stamp(self._info()) == self._stamp:
+                return
+        raise changed_file(self)
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        return self.fetch([(start, self.size if stop is None else stop)])[0]
+
+    def fetch(self, spans: Sequence[Span]) -> list[bytes]:
+        """The bytes of each span. Neighbours share a request, and requests run at once."""
+        spans = [(int(start), int(stop)) for start, stop in spans]
+        found = {span: b"" for span in spans if span[0] == span[1]}
+        cache = self._cache()
+        if cache is not None:
+            key = self.store.address(self.path), self._stamp
+            found |= {span: got for span in spans if (got := cache.get((key, span))) is not None}
+        if missing := sorted(set(spans) - found.keys()):
+            found |= self._fetched(missing)
+        if cache is not None:
+            for span in missing:
+                cache.put((key, span), found[span])
+        return [found[span] for span in spans]
+
+    def _cache(self) -> RangeCache | None:
+        cache = self.store.cache
+        if cache is None or self._stamp[1]:
+            return cache
+        cache.warn_once(
+            f"The server tells no version of {self} (no ETag or Last-Modified), so a cached copy "
+            "could be out of date. Such files are not cached. Download them to read them locally."
+        )
+        return None
+
+    def _fetched(self, spans: list[Span]) -> dict[Span, bytes]:
+        if max(stop for _, stop in spans) > self.size or spans[0][0] < 0:
+            raise StorageError(f"{self} is cut short, at {self.size:,} bytes. Restore a copy.")
+        runs: list[list[Span]] = []
+        for span in spans:
+            if runs and runs[-1][-1][1] == span[0] and self.store.is_remote:
+                runs[-1].append(span)
+            else:
+                runs.append([span])
+        wanted = [(run[0][0], run[-1][1]) for run in runs]
+        try:
+            replies = self.store.attempt(self.path, lambda: self._request(wanted))
+        except (TimeoutError, InterruptedError, PermissionError):
+            raise
+        except OSError:
+            self.check()  # A change would explain the failure.
+            raise
+        self.check()
+        return {
+            (start, stop): reply[start - run[0][0] : stop - run[0][0]]
+            for run, reply in zip(runs, replies, strict=True)
+            for start, stop in run
+        }
+
+    def _request(self, spans: list[Span]) -> list[bytes]:
+        starts, stops = map(list, zip(*spans, strict=True))
+        replies = self.store.fs.cat_ranges(
+            [self.path] * len(spans), starts, stops, on_error="raise"
+        )
+        for i, ((start, stop), reply) in enumerate(zip(spans, replies, strict=True)):
+            if isinstance(reply, Exception):
+                raise reply
+            if len(reply) == self.size:  # also from a server that takes no notice of ranges
+                replies[i] = reply[start:stop]
+            elif len(reply) != stop - start:
+                raise OSError(f"it gave {len(reply):,} of {stop - start:,} bytes")
+        return replies
+
+    def handle(self, name: object, make: Callable[[], T]) -> T:
+        """What a format's library needs to read this file, kept for the files used last."""
+        handles = _handles_of(weakref.ref(self)).setdefault(self, {})
+        if name not in handles:
+            handles.setdefault(name, make())
+        return cast(T, handles[name])
+
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """Name this file in whatever its format's library raises."""
+        try:
+            yield
+        except (MemoryError, ImportError, InterruptedError, Warning):
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and str(self).rstrip("/") in str(error):
+                raise
+            if not self.is_folder:
+                self.check()
+            raise StorageError(f"Cannot read {self}: {error}") from error
+
+
+def files_under(folder: File) -> dict[str, File]:
+    """All files of a folder and of those within, by their relative paths."""
+    store, root = folder.store, folder.path.rstrip("/")
+    store.fs.invalidate_cache()
+    found = store.attempt(root, lambda: store.fs.find(root, detail=True))
+    return {path[len(root) + 1 :]: listed(store, path, found[path]) for path in sorted(found)}
+
+
+def listed(store: Store, path: str, info: Mapping[str, Any]) -> File:
+    """A file from a listing, which describes a link and not what it leads to."""
+    return File(store, path, None if info.get("islink") or store.is_web else info)

@@ -1,1 +1,0 @@
-"""Reading files where they lie, on disk or in an object store. One module for each format."""

@@ -1,0 +1,187 @@
+"""Steps, with the raw columns that they were fitted on, applied to a set or to one record."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from skds.columns.base import Block, Column, is_ragged
+from skds.columns.convert import as_column
+from skds.columns.items import from_objects
+from skds.columns.kinds import map_items
+from skds.columns.lazy import Computed
+from skds.columns.ragged import as_ragged, ragged_of
+from skds.keys import Key, listing, show, suggestion, tags_in
+from skds.ops.tables import Tables
+from skds.skdict import SKDict, Value
+from skds.steps.base import Step, widest
+from skds.steps.driver import apply_step, working_copy
+from skds.steps.stack import Stack
+from skds.values import (
+    OBJECT,
+    Array,
+    DType,
+    is_float,
+    is_missing,
+    is_real,
+    may_be_text,
+    object_array,
+    rounded,
+)
+
+
+class Input(NamedTuple):
+    """A raw column as it was in training."""
+
+    dtype: DType
+    shape: tuple[int | None, ...]  # of a row
+
+    @classmethod
+    def of(cls, columns: Sequence[Column]) -> "Input":
+        column = widest(columns)
+        return cls(OBJECT if may_be_text(column.dtype) else column.dtype, column.shape[1:])
+
+    def conformed(self, what: str, items: Array) -> Array:
+        """Numbers in the float type of training, so that any container gives the same result."""
+        if items.dtype == self.dtype:
+            return items
+        if items.dtype == OBJECT and not self.dtype.hasobject:
+            items = from_objects(items.ravel().tolist()).reshape(items.shape)
+        if items.size and is_real(items.dtype) != is_real(self.dtype) and is_missing(items).all():
+            gap = np.nan if is_real(self.dtype) else "NaT" if self.dtype.kind in "mM" else None
+            return np.full(items.shape, gap, float if self.dtype.kind in "biu" else self.dtype)
+        if self.dtype.kind in "mM" and items.dtype.kind in "OU":
+            return items.astype(self.dtype)
+        if is_float(self.dtype) and is_real(items.dtype):
+            return rounded(what, items, self.dtype)
+        if is_real(items.dtype) != is_real(self.dtype) and items.size:
+            raise TypeError(
+                f"{what} holds {items.ravel()[:1].tolist()[0]!r}, but in training it held "
+                f"{'text' if self.dtype.hasobject else self.dtype}. Convert it."
+            )
+        return items if items.size else items.astype(self.dtype)
+
+
+def raw_names(steps: Sequence[Step]) -> list[Key]:
+    """The columns that the steps need and do not make."""
+    made, needed = set[Key](), dict[Key, None]()
+    for step in steps:
+        needed |= dict.fromkeys(name for name in step.inputs if name not in made)
+        made.update(step.outputs)
+    return list(needed)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    steps: tuple[Step, ...] = ()
+    inputs: Mapping[Key, Input] | None = None  # None until it is fitted
+
+    def then(self, later: "Chain") -> "Chain":
+        steps, known = self.steps + later.steps, {**(later.inputs or {}), **(self.inputs or {})}
+        return Chain(steps, {name: known[name] for name in raw_names(steps)})
+
+    @cached_property
+    def _needed(self) -> set[Key]:
+        """The columns that go into a column of another name."""
+        return {name for step in self.steps for name in step.inputs if name != step.name}
+
+    def _possible(
+        self, present: Collection[Key], is_strict: bool, offered: Collection[Key]
+    ) -> Iterator[Step]:
+        """The steps that are left once those on an absent label are left out."""
+        absent = {name for name in self.inputs or () if name not in present}
+        if absent:
+            lacking = absent if is_strict or not present else absent & self._needed
+            if lacking:
+                hint = suggestion(tags_in(lacking), tags_in(offered))
+                names = listing(sorted(map(show, lacking)))
+                raise KeyError(f"The recipe needs {names}, which the data lack.{hint}")
+        for step in self.steps:
+            if not absent or absent.isdisjoint(step.inputs):
+                yield step
+            elif step.subjects == (step.name,) and step.name in absent:
+                absent.update(step.outputs)
+            else:
+                raise KeyError(f"The recipe needs {listing(map(show, absent & set(step.inputs)))}.")
+
+    def on_set(self, source: Tables) -> SKDict:
+        work, present = working_copy(source), set()
+        for name, like in (self.inputs or {}).items():
+            for place in source.places(name):
+                present.add(name)
+                work.data[place | name] = _conformed(place | name, source.data[place | name], like)
+        # Only a stack tells the features from a label, which new data may lack.
+        is_strict = not any(isinstance(step, Stack) for step in self.steps)
+        for step in list(self._possible(present, is_strict, source.data)):
+            apply_step(work, step)
+        return work.data
+
+    def inverse(self, name: Key, values: Array, series: Array | None) -> Array:
+        """Take predictions of a column back through the steps that made it."""
+        for i, step in reversed(list(enumerate(self.steps))):
+            if step.name == name:
+                return step.inverse(
+                    values, series, partial(Chain(self.steps[:i]).inverse, series=series)
+                )
+        return values
+
+    def is_record(self, values: Mapping[Key, Value]) -> bool:
+        """Whether these are the values of one row, and not columns."""
+        for name, like in (self.inputs or {}).items():
+            if name in values:
+                return _depth(values[name]) <= len(like.shape)
+        return all(_depth(value) == 0 for value in values.values())
+
+    def on_record(self, record: Mapping[Key, Value]) -> dict[Key, Block]:
+        inputs = self.inputs or {}
+        row = {key: _one_row(key, value, inputs.get(key)) for key, value in record.items()}
+        for step in self._possible(row.keys() & inputs.keys(), False, row):
+            made = [
+                formula.func(*[row[name] for name in formula.inputs]) for formula in step.formulas
+            ]
+            for name in step.consumed:
+                row.pop(name, None)
+            for formula, block in zip(step.formulas, made, strict=True):
+                row[formula.output] = block
+        return row
+
+
+def _conformed(key: Key, value: Value, like: Input) -> Column:
+    column = as_column(key, value)
+    if column.dtype == OBJECT and not like.dtype.hasobject and isinstance(column, np.ndarray):
+        column = like.conformed(show(key), column)
+    if like.shape[:1] == (None,) and not is_ragged(column) and column.ndim > 1:
+        column = Computed(as_ragged, column)
+    is_same = column.dtype == like.dtype or (like.dtype.hasobject and column.dtype.kind in "STU")
+    if is_same or (is_real(column.dtype) and is_real(like.dtype) and not is_float(like.dtype)):
+        return column
+    return Computed(partial(map_items, partial(like.conformed, show(key))), column)
+
+
+def _depth(value: Value) -> int:
+    if isinstance(value, list | tuple):
+        return 1 + (_depth(value[0]) if value else 0)
+    return getattr(value, "ndim", 0)
+
+
+def _one_row(key: Key, value: Value, like: Input | None) -> Block:
+    if type(value) is float and like is not None and like.dtype.char == "d" and not like.shape:
+        return np.array([value])
+    is_text = isinstance(value, str | bytes) or value is None
+    block = object_array([value]) if is_text else from_objects([value])
+    if like is None:
+        return block
+    if isinstance(value, list | tuple) and block.ndim == 1:  # it has gaps
+        block = from_objects(value)[None]
+    if like.shape[:1] == (None,) and not block.size:
+        return ragged_of(
+            np.zeros([size or 0 for size in like.shape], like.dtype), np.zeros(2, np.int64)
+        )
+    if len(like.shape) != block.ndim - 1:
+        raise ValueError(
+            f"{show(key)} has the shape {block.shape[1:]}, but a row in training had {like.shape}."
+        )
+    block = like.conformed(show(key), block) if block.dtype != like.dtype else block
+    return as_ragged(block) if like.shape[:1] == (None,) else block

@@ -1,0 +1,65 @@
+"""The step that limits values to two quantiles."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from skds.columns.base import Block
+from skds.columns.kinds import map_items
+from skds.frameworks import keras
+from skds.ops.accumulators import Accumulator, PerKey, Quantiles
+from skds.skdict import Value
+from skds.steps.base import (
+    Formula,
+    NumericStep,
+    by_feature,
+    each_feature,
+    float_for,
+    no_values,
+    refuse_other_width,
+)
+from skds.steps.tensors import TensorColumns, as_floats, constant, wide
+from skds.values import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(NumericStep):
+    quantiles: tuple[float, float]
+    low: Array = field(default_factory=partial(np.zeros, 0))
+    high: Array = field(default_factory=partial(np.zeros, 0))
+    verb = "clip"
+    shown_options = ("quantiles",)
+    shown_values = ("low", "high")
+
+    def __post_init__(self) -> None:
+        if np.shape(self.quantiles) != (2,) or not 0 <= self.quantiles[0] <= self.quantiles[1] <= 1:
+            raise ValueError(
+                f"quantiles must be two rising shares in 0 to 1, got {self.quantiles}."
+            )
+
+    def accumulate(self, *blocks: Block) -> Accumulator:
+        return PerKey(enumerate(map(Quantiles, each_feature(by_feature(blocks[0])))))
+
+    def fitted(self, accumulator: Value, *empties: Block) -> Self:
+        found = np.array([own.at(self.quantiles) for own in accumulator.each.values()])
+        if np.isnan(found).any():
+            raise no_values(self)
+        low, high = (own.reshape(by_feature(empties[0]).shape[1:]) for own in found.T)
+        return replace(self, low=low, high=high)
+
+    def _clipped(self, items: Array) -> Array:
+        refuse_other_width(self.name, items, self.low)
+        return np.minimum(np.maximum(items, self.low), self.high).astype(float_for(items.dtype))
+
+    def _formulas(self) -> list[Formula]:
+        return [Formula(self.name, partial(map_items, self._clipped), self.inputs)]
+
+    def in_keras(self, columns: TensorColumns) -> TensorColumns:
+        ops, values = keras().ops, wide(columns[self.name].tensor)
+        low, high = constant(self.low), constant(self.high)
+        clipped = ops.where(
+            ops.less(values, low), low, ops.where(ops.greater(values, high), high, values)
+        )
+        return {self.name: as_floats(columns[self.name], clipped)}

@@ -1,0 +1,100 @@
+"""The step that replaces labels by codes."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, Self
+
+import numpy as np
+
+from skds.arguments import whole_number
+from skds.columns.base import Block, Column
+from skds.columns.checks import refuse_mask, refuse_sparse
+from skds.columns.kinds import items_of, map_items
+from skds.frameworks import keras
+from skds.keys import Key, listing, show
+from skds.ops.accumulators import Accumulator, Counts
+from skds.skdict import Value
+from skds.steps.base import (
+    Formula,
+    Step,
+    Undo,
+    no_values,
+)
+from skds.steps.classes import Lookup, sorted_values
+from skds.steps.tensors import TensorColumn, TensorColumns, looked_up
+from skds.values import (
+    Array,
+    is_float,
+    object_array,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Encode(Step):
+    unknown: Literal["error", "extra"]
+    min_count: int
+    classes: Array | None = None
+    verb = "encode"
+    shown_options = ("unknown", "min_count")
+    shown_values = ("classes",)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "min_count", whole_number("min_count", self.min_count))
+        if self.unknown not in ("error", "extra"):
+            raise ValueError(f'unknown must be "error" or "extra", got {self.unknown!r}.')
+
+    def checked(self, key: Key, column: Column) -> Column:
+        refuse_mask(key, column)
+        refuse_sparse(key, column)
+        return column
+
+    def accumulate(self, *blocks: Block) -> Accumulator:
+        return Counts(items_of(blocks[0]))
+
+    def fitted(self, accumulator: Value, *empties: Block) -> Self:
+        if not accumulator.of:
+            raise no_values(self)
+        common = (value for value, count in accumulator.of.items() if count >= self.min_count)
+        return replace(self, classes=sorted_values(self.name, common, empties[0].dtype))
+
+    def _codes(self, lookup: Lookup, items: Array) -> Array:
+        codes, classes = lookup(items), np.asarray(self.classes)
+        if (is_unknown := codes < 0).any():
+            if self.unknown == "error":
+                raise ValueError(
+                    f"{show(self.name)} holds {items[is_unknown][:1].tolist()[0]!r}, which is not "
+                    f"among its training values: {listing(map(repr, classes.tolist()), 8)}. Pass "
+                    'unknown="extra" to give unseen, rare and missing values a code.'
+                )
+            codes[is_unknown] = len(classes)
+        return codes
+
+    def _formulas(self) -> list[Formula]:
+        codes = partial(self._codes, Lookup(np.asarray(self.classes)))
+        return [Formula(self.name, partial(map_items, codes), self.inputs)]
+
+    def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
+        """`values` are codes, a score for each class, or the probability of the second of two."""
+        classes = np.asarray(self.classes)
+        count = len(classes) + (self.unknown == "extra")
+        if is_float(values.dtype) and values.ndim > 1 and values.shape[-1] == count > 1:
+            values = values.argmax(axis=-1)
+        elif is_float(values.dtype) and count == 2 and ((values >= 0) & (values <= 1)).all():
+            values = values > 0.5
+        if len(odd := values[~np.isin(values, np.arange(count))]):
+            raise ValueError(
+                f"{odd[0]} is no code of {show(self.name)}, which has {count}. Pass codes, or a "
+                "score for each class."
+            )
+        codes = values.astype(np.intp)
+        labels = classes if (codes < len(classes)).all() else object_array([*classes, None])
+        return earlier(self.name, labels[codes])
+
+    def in_keras(self, columns: TensorColumns) -> TensorColumns:
+        column = columns[self.name]
+        classes = np.asarray(self.classes)
+        is_strict = self.unknown == "error"
+        codes = looked_up(self.name, column, classes, is_strict)
+        if is_strict:  # where no layer could raise an error
+            codes = keras().ops.where(keras().ops.equal(codes, len(classes)), np.int32(-1), codes)
+        return {self.name: TensorColumn(codes, "int32", column.present)}

@@ -1,0 +1,54 @@
+"""The step that takes logarithms."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from skds.columns.base import Block
+from skds.columns.kinds import map_items
+from skds.frameworks import keras
+from skds.keys import Key, show
+from skds.skdict import Value
+from skds.steps.base import (
+    Formula,
+    NumericStep,
+    Undo,
+    float_for,
+)
+from skds.steps.tensors import TensorColumns, as_floats, constant, wide
+from skds.values import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Log(NumericStep):
+    offset: float
+    verb = "log"
+    shown_options = ("offset",)
+
+    @property
+    def fitted_on(self) -> tuple[Key, ...]:
+        return ()
+
+    def fitted(self, accumulator: Value, *empties: Block) -> Self:
+        return self
+
+    def _logged(self, items: Array) -> Array:
+        shifted = items.astype(np.float64) + self.offset
+        if (shifted <= 0).any():
+            raise ValueError(
+                f"{show(self.name)} holds {items[shifted <= 0].min()}, which has no logarithm with "
+                f"offset={self.offset}. Raise the offset, or clip first."
+            )
+        return np.log(shifted).astype(float_for(items.dtype))
+
+    def _formulas(self) -> list[Formula]:
+        return [Formula(self.name, partial(map_items, self._logged), self.inputs)]
+
+    def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
+        return earlier(self.name, np.exp(values.astype(np.float64)) - self.offset)
+
+    def in_keras(self, columns: TensorColumns) -> TensorColumns:
+        shifted = wide(columns[self.name].tensor) + constant(np.array(self.offset))
+        return {self.name: as_floats(columns[self.name], keras().ops.log(shifted))}

@@ -1,0 +1,138 @@
+"""The step that makes ragged rows rectangular."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+
+from skds.arguments import MOST_PLACES, whole_number
+from skds.columns.base import Block, Column, is_ragged
+from skds.columns.checks import refuse_mask, refuse_sparse
+from skds.columns.convert import as_column
+from skds.columns.items import filled_with
+from skds.columns.lazy import Computed
+from skds.columns.ragged import Ragged, as_ragged
+from skds.frameworks import keras
+from skds.keys import Key, keyify, name_of, show
+from skds.ops.accumulators import Maximum, accumulate
+from skds.ops.tables import Tables
+from skds.skdict import SKDict, Value
+from skds.steps.base import Formula, Step
+from skds.steps.driver import (
+    apply_step,
+    every_place,
+    groups_for,
+    working_copy,
+)
+from skds.steps.tensors import TensorColumn, TensorColumns, cast_to, constant, wide, widened
+from skds.values import Array
+
+Side: TypeAlias = Literal["left", "right"]
+
+
+def uneven(key: Key, value: Value) -> Column:
+    """Ragged rows, also where they happen to be of one length, as a single record is."""
+    column = as_column(key, value)
+    refuse_mask(key, column)
+    refuse_sparse(key, column)
+    if column.ndim < 2 and len(column):
+        raise TypeError(f"{show(key)} is not ragged: its shape is {column.shape}.")
+    if column.ndim < 2:
+        return Ragged.from_rows([])
+    return column if is_ragged(column) else Computed(as_ragged, column)
+
+
+def padded(block: Block, length: int, fill: object, side: Side) -> Array:
+    values = as_ragged(block).padded(length, fill)
+    if side == "right":
+        return values
+    moved = filled_with(fill, values.shape, values.dtype)
+    moved[pad_mask(block, length, side)] = values[pad_mask(block, length, "right")]
+    return moved
+
+
+def pad_mask(block: Block, length: int, side: Side) -> Array:
+    mask = as_ragged(block).mask(length)
+    return mask if side == "right" else mask[:, ::-1].copy()
+
+
+def mask_name(name: Key) -> Key:
+    return keyify(f"{name_of(name)}_mask")
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(Step):
+    length: int | None
+    fill: Value
+    side: Side
+    mask: Key | None
+    verb = "pad"
+    shown_options = ("fill", "side", "mask")
+    shown_values = ("length",)
+
+    def __post_init__(self) -> None:
+        if self.side not in ("left", "right"):
+            raise ValueError(f'side must be "left" or "right", got {self.side!r}.')
+        if self.length is not None:
+            object.__setattr__(self, "length", whole_number("length", self.length, 1, MOST_PLACES))
+
+    @property
+    def outputs(self) -> tuple[Key, ...]:
+        return (self.name,) if self.mask is None else (self.name, self.mask)
+
+    @property
+    def fitted_on(self) -> tuple[Key, ...]:
+        return self.inputs if self.length is None else ()
+
+    def checked(self, key: Key, column: Column) -> Column:
+        return uneven(key, column)
+
+    def accumulate(self, *blocks: Block) -> Maximum:
+        return Maximum(int(blocks[0].lengths.max(initial=1)))
+
+    def fitted(self, accumulator: Value, *empties: Block) -> Self:
+        return self if self.length else replace(self, length=accumulator.value)
+
+    def _formulas(self) -> list[Formula]:
+        form: dict[str, Value] = {"length": self.length, "side": self.side}
+        masks = (
+            []
+            if self.mask is None
+            else [Formula(self.mask, partial(pad_mask, **form), self.inputs)]
+        )
+        return [*masks, Formula(self.name, partial(padded, fill=self.fill, **form), self.inputs)]
+
+    def in_keras(self, columns: TensorColumns) -> TensorColumns:
+        ops = keras().ops
+        column = columns[self.name]
+        length = self.length or 1
+        if column.dtype == "string":
+            raise TypeError(f"Keras cannot pad the text {show(self.name)}. Encode it first.")
+        values, ndim = wide(column.tensor), len(column.tensor.shape)
+        present = ops.ones_like(values[(slice(None), slice(None), *[0] * (ndim - 2))])
+        present = present if column.present is None else wide(column.present)
+        places = np.arange(length, dtype=np.int32)
+        counts = ops.cast(ops.minimum(ops.sum(present, axis=1, keepdims=True), length), "int32")
+        sources = ops.add((counts - length) * int(self.side == "left"), places)
+        mask = ops.logical_and(ops.greater_equal(sources, 0), ops.less(sources, counts))
+        values = ops.pad(values, [(0, 0), (0, length), *[(0, 0)] * (ndim - 2)])
+        taken = ops.take_along_axis(values, widened(ops.maximum(sources, 0), ndim, -1), axis=1)
+        taken = ops.reshape(taken, (-1, length, *column.tensor.shape[2:]))
+        filled = ops.where(widened(mask, ndim, -1), taken, constant(np.array(self.fill)))
+        masks = {} if self.mask is None else {self.mask: TensorColumn(mask, "bool")}
+        return {self.name: TensorColumn(cast_to(filled, column.dtype), column.dtype), **masks}
+
+
+def padded_set(source: Tables, step: Pad) -> SKDict:
+    work = working_copy(source)
+    apply_step(work, _to_longest(source, step) if step.length is None else step, every_place)
+    return work.data
+
+
+def _to_longest(source: Tables, step: Pad) -> Pad:
+    """Group by group, since their items need not have one shape."""
+    longest = Maximum(1)
+    for columns in groups_for(source, step, every_place).values():
+        accumulate(step.accumulate, [columns[step.name]], longest)
+    return step.fitted(longest)

@@ -1,0 +1,230 @@
+"""The step that brings features to mean 0 and standard deviation 1."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from skds.columns.base import Block, cached_runs, is_ragged
+from skds.columns.buffers import aligned_empty
+from skds.columns.checks import numeric
+from skds.columns.kinds import items_of, kind_of
+from skds.frameworks import keras
+from skds.keys import Key, show
+from skds.ops.accumulators import Accumulator, Moments, PerKey, Quantiles
+from skds.ops.labels import refuse_missing, rows_by_code
+from skds.skdict import Value
+from skds.steps.base import (
+    Formula,
+    NumericStep,
+    Undo,
+    by_feature,
+    each_feature,
+    no_values,
+    refuse_other_width,
+)
+from skds.steps.classes import Lookup, sorted_values
+from skds.steps.tensors import TensorColumns, cast_to, constant, looked_up, wide, widened
+from skds.values import Array, DType, converted, is_float, plain_type, rounded
+
+_FEW_VALUES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Standardize(NumericStep):
+    weight: Key | None = None
+    mask: Key | None = None
+    robust: bool = False
+    by: Key | None = None
+    allows_gaps: bool = True
+    # With `by`, the first axis of the two statistics runs over the series.
+    series: Array | None = None
+    center: Array = field(default_factory=partial(np.zeros, 0))
+    spread: Array = field(default_factory=partial(np.zeros, 0))
+    dtype: str = "float32"
+    verb = "standardize"
+    shown_options = ("weight", "mask", "robust", "by")
+    shown_values = ("series", "center", "spread")
+
+    @property
+    def inputs(self) -> tuple[Key, ...]:
+        return tuple(key for key in (self.name, self.mask, self.by) if key is not None)
+
+    @property
+    def fitted_on(self) -> tuple[Key, ...]:
+        return self.inputs if self.weight is None else (*self.inputs, self.weight)
+
+    @property
+    def scale(self) -> Array:
+        return np.where(self.spread > 0, self.spread, 1)
+
+    def _mask_of(self, block: Block, mask: Block) -> Array:
+        """Whether each value of the block's items counts."""
+        marks, items = items_of(mask), items_of(block)
+        if is_ragged(mask) != is_ragged(block) or marks.shape != items.shape[: marks.ndim]:
+            raise ValueError(
+                f"The mask has shape {mask.shape}, which is not the start of the shape of "
+                f"{show(self.name)}, {block.shape}."
+            )
+        marks = converted("The mask", marks, np.dtype(bool))
+        return np.broadcast_to(
+            marks.reshape(marks.shape + (1,) * (items.ndim - marks.ndim)), items.shape
+        )
+
+    def _for_items(self, key: Key, block: Block, each_row: Block) -> Array:
+        """One value a row, repeated for each row of `by_feature`."""
+        if each_row.ndim != 1:
+            raise ValueError(f"{show(key)} has shape {each_row.shape}; give one value a row.")
+        within = int(np.prod(items_of(block).shape[1:-1]))
+        return each_row.repeat(within * block.lengths if is_ragged(block) else within)
+
+    def accumulate(self, *blocks: Block) -> Accumulator:
+        block, *rest = blocks
+        values, weights = by_feature(block), None
+        if self.mask is not None:
+            values = np.where(
+                self._mask_of(block, rest.pop(0)).reshape(values.shape), values, np.nan
+            )
+        if np.isinf(values).any() or (not self.allows_gaps and np.isnan(values).any()):
+            found = "infinity" if self.allows_gaps else "NaN or infinity"
+            raise ValueError(f"{show(self.name)} holds {found}. Fill, clip or drop those rows.")
+        if self.weight is not None:
+            weights = self._for_items(self.weight, block, numeric(self.weight, rest.pop()))
+            if not np.isfinite(weights).all() or (self.robust and (weights < 0).any()):
+                raise ValueError(
+                    f"{show(self.weight)} must be finite, and with robust=True not negative."
+                )
+        if self.by is None:
+            return self._gathered(values, weights)
+        refuse_missing(self.by, rest[0])
+        names, codes = np.unique(rest[0], return_inverse=True)
+        each = rows_by_code(
+            self._for_items(self.by, block, codes.reshape(rest[0].shape)), len(names)
+        )
+        return PerKey(
+            (name, self._gathered(values[rows], None if weights is None else weights[rows]))
+            for name, rows in zip(
+                names if names.dtype.kind in "mM" else names.tolist(), each, strict=True
+            )
+        )
+
+    def _gathered(self, values: Array, weights: Array | None) -> Accumulator:
+        if not self.robust:
+            return Moments.of(values, weights)
+        return PerKey((i, Quantiles(own, weights)) for i, own in enumerate(each_feature(values)))
+
+    def _statistics(self, accumulator: Value, shape: tuple[int, ...]) -> Array:
+        """The center and the spread. With a mask, a place that no row fills is left alone."""
+        if self.robust:
+            low, center, high = np.array(
+                [q.at([0.25, 0.5, 0.75]) for q in accumulator.each.values()]
+            ).T
+            found = np.array([center, high - low]).reshape(2, *shape)
+        else:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                found = np.array(
+                    [np.broadcast_to(own, shape) for own in (accumulator.mean, accumulator.std)]
+                )
+            is_unfilled = self.mask is not None and not np.all(accumulator.weight)
+            if not accumulator.is_defined and not (is_unfilled and np.min(accumulator.weight) == 0):
+                raise ValueError(
+                    f"{show(self.name)} has no standard deviation: the total weight of its values "
+                    f"is {np.min(accumulator.weight):g}, negative weights outweigh the rest, or "
+                    "the values are too large to square. Leave weight= out, or rescale the values."
+                )
+        if np.isnan(found).all() or (self.mask is None and np.isnan(found).any()):
+            raise no_values(self)
+        return np.nan_to_num(found)
+
+    def fitted(self, accumulator: Value, *empties: Block) -> Self:
+        like, series = by_feature(empties[0]), None
+        if self.by is None:
+            found = self._statistics(accumulator, like.shape[1:])
+        else:
+            series = sorted_values(self.by, accumulator.each, empties[-1].dtype)
+            each = [
+                self._statistics(accumulator.each[n], like.shape[1:])
+                for n in sorted(accumulator.each)
+            ]
+            found = np.stack(each, axis=1)
+        dtype = like.dtype.name if is_float(like.dtype) else "float32"
+        center, spread = np.array(found[0]), np.array(found[1])
+        return replace(self, series=series, center=center, spread=spread, dtype=dtype)
+
+    def series_of(self, labels: Array, lookup: Lookup | None = None) -> Array:
+        places = (lookup or Lookup(np.asarray(self.series)))(labels)
+        if (places < 0).any():
+            raise ValueError(
+                f"The series {labels[places < 0][:1].tolist()[0]!r} has no training rows, so "
+                f"{show(self.name)} has no statistics for it. Split by time, or leave by= out."
+            )
+        return places
+
+    def _applied(
+        self, scale: Array, dtype: DType, lookup: Lookup, block: Block, *rest: Block
+    ) -> Block:
+        items = items_of(block)
+        refuse_other_width(self.name, items, self.center if self.by is None else self.center[0])
+        mask = None if self.mask is None else self._mask_of(block, rest[0])
+        if self.by is None:
+            result = _scaled(items, self.center, scale, dtype)
+        else:
+            places = self._for_items(self.by, block, self.series_of(rest[-1], lookup))
+            wide = (by_feature(block) - self.center[places]) / scale[places]
+            result = rounded("A standardised feature", wide, dtype).reshape(items.shape)
+        if mask is not None:
+            result[~mask] = items[~mask]
+        return kind_of(block).with_items(block, result)
+
+    def _formulas(self) -> list[Formula]:
+        lookup = Lookup(np.asarray(self.series))
+        func = partial(self._applied, self.scale, np.dtype(self.dtype), lookup)
+        return [Formula(self.name, func, self.inputs)]
+
+    def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
+        center, scale = self.center, self.scale
+        if self.by is not None:
+            if series is None:
+                raise ValueError(f"{show(self.name)} was scaled by series. Pass each row's as by=.")
+            places = self.series_of(series)
+            shape = (len(places), *[1] * (values.ndim - center.ndim), *center.shape[1:])
+            center, scale = center[places].reshape(shape), scale[places].reshape(shape)
+        return earlier(self.name, values * scale + center)
+
+    def in_keras(self, columns: TensorColumns) -> TensorColumns:
+        ops, column = keras().ops, columns[self.name]
+        values = wide(column.tensor)
+        center = constant(self.center)
+        scale = constant(self.scale)
+        if self.by is not None:
+            places = looked_up(self.by, columns[self.by], np.asarray(self.series), is_strict=True)
+            padded = (
+                np.concatenate([own, np.full_like(own[:1], np.nan)]) for own in (center, scale)
+            )
+            center, scale = (
+                widened(ops.take(p, places, axis=0), len(values.shape), 1) for p in padded
+            )
+        result = ops.divide(ops.subtract(values, center), scale)
+        if self.mask is not None:
+            mask = widened(ops.cast(columns[self.mask].tensor, "bool"), len(values.shape), -1)
+            result = ops.where(mask, result, values)
+        return {self.name: replace(column, tensor=cast_to(result, self.dtype), dtype=self.dtype)}
+
+
+def _scaled(values: Array, center: Array, scale: Array, dtype: DType) -> Array:
+    """Worked out in float64. `center` and `scale` have one value for each feature, or one."""
+    rows, what = values.reshape(-1, *center.shape), "A standardised feature"
+    wide = np.promote_types(plain_type(rows.dtype), np.float64)
+    if rows.size <= _FEW_VALUES:
+        return rounded(what, (values.astype(wide) - center) / scale, dtype)
+    result = aligned_empty(rows.shape, dtype)
+    runs = list(cached_runs(result))
+    if center.ndim:  # repeated for a run, since numpy is slow to broadcast along a short last axis
+        center, scale = (np.broadcast_to(a, rows[runs[0]].shape).copy() for a in (center, scale))
+    for run in runs:
+        own = rows[run].astype(wide)
+        own -= center[: len(own)] if center.ndim else center
+        own /= scale[: len(own)] if center.ndim else scale
+        result[run] = rounded(what, own, dtype)
+    return result.reshape(values.shape)

@@ -1,1 +1,0 @@
-"""The npy directory and its commit, scratch files, and other formats."""

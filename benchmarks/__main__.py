@@ -20,6 +20,7 @@ SUITES = [
     "batches",
     "kinds",
     "sources",
+    "opening",
     "stores",
     "recipes",
     "cold",

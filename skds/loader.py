@@ -16,7 +16,7 @@ from skds.export.layout import Layout, Selector
 from skds.export.pytorch import TorchBatches
 from skds.keys import ByKey
 from skds.moved import public
-from skds.skdict import Value, from_flat
+from skds.skdict import SKDict, Value, from_flat
 
 if TYPE_CHECKING:
     from keras import Model
@@ -24,10 +24,15 @@ if TYPE_CHECKING:
     from tensorflow.data import Dataset
     from torch import device as Device
     from torch import dtype as TorchType
+    from typing_extensions import TypeVar
+
+    _Batch = TypeVar("_Batch", bound=SKDict, default=Value)  # so that a plain Loader is a type
+else:
+    _Batch = AnySet
 
 
 @public
-class Loader(Generic[AnySet]):
+class Loader(Generic[_Batch]):
     """Batches of a set, an epoch to each loop. `DSS.loader` makes one.
 
     A loop that is left early counts as an epoch: the next loop starts the next one.
@@ -39,13 +44,13 @@ class Loader(Generic[AnySet]):
     [[0, 1], [2, 3], [4]]
     """
 
-    def __init__(self, feed: Feed, batch_class: type[AnySet]) -> None:
+    def __init__(self, feed: Feed, batch_class: type[_Batch]) -> None:
         self._feed, self._cursor, self._batch_class = feed, Cursor(feed), batch_class
 
     def __len__(self) -> int:
         return self._feed.schedule.steps
 
-    def __iter__(self) -> Iterator[AnySet]:
+    def __iter__(self) -> Iterator[_Batch]:
         return self._cursor.epoch(partial(from_flat, self._batch_class))
 
     @property

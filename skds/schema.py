@@ -42,6 +42,8 @@ class Schema:
     # The names of the columns that were stacked into the entries with these tags.
     features: Mapping[Key, list[str]] = field(default_factory=dict)
     recipe: Mapping[str, Json] | None = None  # the one that made the set, in its stored form
+    # Columns that folders gave. Programs from before they did may make their own of those names.
+    from_folders: Key = EVERYTHING
 
     def features_of(self, key: Key, shape: tuple[int | None, ...]) -> list[str]:
         """The names along the last axis of an entry, if they are known."""
@@ -52,6 +54,10 @@ class Schema:
     @property
     def part_names(self) -> Key:
         return USUAL_PARTS | self.former | self.declared
+
+    def firm(self, entries: Mapping[Key, Value]) -> Mapping[Key, Value]:
+        """The entries that a new column may not replace."""
+        return {key: value for key, value in entries.items() if not key & self.from_folders}
 
     def declaring(self, tags: Key, seams: Mapping[Key, RowGaps] | None = None) -> "Schema":
         return replace(self, declared=self.declared | tags, seams={**self.seams, **(seams or {})})
@@ -98,6 +104,7 @@ class Schema:
             self,
             declared=self.declared | other.declared,
             former=self.former | other.former,
+            from_folders=self.from_folders | other.from_folders,
             seams={
                 **self.seams,
                 **{part: found for part, found in seams.items() if part or not under},

@@ -23,6 +23,7 @@ class Server:
     def reset(self):
         self.faults, self.method, self.delay = [], "GET", 0
         self.sent = self._active = 0
+        self.absent = 404  # the status of a file that is not there
         self.hidden = []  # the headers that are left out of replies
         self.had_three_at_once = threading.Event()  # which ends the delays
 
@@ -45,6 +46,8 @@ class Server:
             request.get_data()
             return Response(status=403 if fault == "denied" else 503)(environ, start_response)
         reply = Response.from_app(self._app, environ, buffered=True)
+        if reply.status_code == 404:
+            reply.status_code = self.absent
         for header in self.hidden:
             reply.headers.remove(header)
         size = len(reply.data)

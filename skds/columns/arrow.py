@@ -22,9 +22,6 @@ from skds.values import (
 if TYPE_CHECKING:
     import pyarrow
 
-ORDER_LOST = "an array would lose its categories' order. Use .cat.codes or .astype()."
-ZONE_LOST = "an array would lose its time zone. Use .dt.tz_convert(None) for UTC."
-
 
 def warn_of_missing_rows(what: str) -> None:
     warn(f"{what} has missing lists, which become empty rows.")
@@ -89,8 +86,6 @@ def from_arrow(what: str, array: "pyarrow.Array | pyarrow.ChunkedArray", is_whol
         block = from_arrow(what, array.storage, is_whole)
         return _as_tensors(block, kind) if isinstance(kind, pa.FixedShapeTensorType) else block
     if types.is_dictionary(kind):
-        if kind.ordered:
-            raise TypeError(ORDER_LOST)
         values = array.dictionary
         if str(values.type) == "string_view":  # of polars, from which Arrow cannot take
             values = values.cast(pa.large_string())
@@ -117,8 +112,6 @@ def _nulls(array: "pyarrow.Array") -> Array:
 
 def _flat(array: "pyarrow.Array", is_whole: bool) -> Array:
     kind, types = array.type, optional_module("pyarrow", "arrow").types
-    if getattr(kind, "tz", None) is not None:
-        raise TypeError(ZONE_LOST)
     if types.is_nested(kind) or types.is_time(kind) or types.is_interval(kind):
         raise TypeError(f"skds has no entries of Arrow's type {kind}. Convert it with pyarrow.")
     if types.is_null(kind):

@@ -41,6 +41,15 @@ def is_view(value: Value) -> bool:
     return isinstance(values, LazyColumn) or _is_sliceable(value)
 
 
+def refuse_backed_sparse(key: Key, value: Value) -> None:
+    """AnnData's looks like an array on disk, but gives sparse rows."""
+    if library_of(value) == "anndata" and getattr(value, "format", None) in ("csr", "csc"):
+        raise TypeError(
+            f"{show(key)} is a backed sparse matrix of AnnData, which skds cannot read by row. "
+            "Pass its .to_memory(), or append it in pieces to a DSS.appender()."
+        )
+
+
 def is_sparse(column: Column) -> bool:
     return not isinstance(column, np.ndarray) and isinstance(no_rows(column), SparseRows)
 

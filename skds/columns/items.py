@@ -123,6 +123,8 @@ def from_objects(items: Sequence[Block]) -> Array:
         values = _from_decimals(present)
     elif kinds == {datetime.date}:
         values = np.array(present, "M8[D]")
+    elif kinds and all(getattr(item, "tzinfo", None) and hasattr(item, "date") for item in present):
+        values = np.array([in_utc(item) for item in present])
     elif all(issubclass(kind, str | bytes) for kind in kinds):
         objects[missing] = None
         return objects
@@ -133,6 +135,14 @@ def from_objects(items: Sequence[Block]) -> Array:
     spread = np.zeros(len(items), values.dtype)
     spread[~missing] = values
     return with_gaps(spread, missing)
+
+
+def in_utc(time: datetime.datetime) -> np.datetime64:
+    """A time with no zone is taken to be in UTC already."""
+    if hasattr(time, "to_datetime64"):  # of pandas, which may have nanoseconds
+        return time.to_datetime64()
+    offset = np.timedelta64(time.utcoffset() or datetime.timedelta())
+    return np.datetime64(time.replace(tzinfo=None)) - offset
 
 
 def _from_decimals(decimals: Sequence[Decimal]) -> Array:

@@ -203,6 +203,19 @@ class Progression(LazyColumn):
         return ReadPlan([], lambda: self._first + numbers_of(rows, len(self)) * self._step)
 
 
+class Runs(LazyColumn):
+    """Each of some rows many times over, such as one value for each file."""
+
+    def __init__(self, values: Block, lengths: Sequence[int]) -> None:
+        self._values, self._offsets = values, offsets_of(lengths)
+        self._empty = read(values, np.arange(0))
+        super().__init__(int(self._offsets[-1]), [])
+
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        places = self._offsets.searchsorted(numbers_of(rows, len(self)), "right") - 1
+        return ReadPlan([], partial(read, self._values, places))
+
+
 class Windows(LazyColumn):
     """Row ``i`` holds the source's rows ``i + offsets``."""
 

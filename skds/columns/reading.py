@@ -396,7 +396,10 @@ def read_runs(
         else:
             reads = (partial(read_together, columns, rows) for rows in runs)
             yield from map(_run, islice(reads, 1))  # A single read needs no threads.
-        yield from on_threads(_run, reads, threads, threads) if threads else map(_run, reads)
+        if threads:
+            yield from on_threads(_run, reads, threads, threads)
+        else:
+            yield from map(_run, reads)
 
 
 def _run(read: Callable[[], list[Block]]) -> list[Block]:

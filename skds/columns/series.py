@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skds.columns.arrow import ORDER_LOST, ZONE_LOST, from_arrow, warn_of_missing_rows
+from skds.columns.arrow import from_arrow, warn_of_missing_rows
 from skds.columns.base import Block
 from skds.columns.items import from_objects, stacked, with_gaps
 from skds.columns.ragged import Ragged
@@ -16,10 +16,8 @@ if TYPE_CHECKING:
 
 def from_series(what: str, series: "pandas.Series") -> Block:
     dtype = series.dtype
-    if getattr(dtype, "ordered", False):
-        raise TypeError(ORDER_LOST)
     if getattr(dtype, "tz", None) is not None:
-        raise TypeError(ZONE_LOST)
+        return series.to_numpy(dtype.base)  # in UTC
     if hasattr(dtype, "pyarrow_dtype"):
         return _as_matrix_if_even(from_arrow(what, series.array.__arrow_array__(), is_whole=True))
     if hasattr(dtype, "numpy_dtype"):  # nullable numbers and booleans

@@ -1,7 +1,7 @@
 """What a file format must say about the columns that it holds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -21,6 +21,8 @@ class Source(ABC):
     can_crop = False
     # What tells these data from others without a read, and is the same for a copy of them.
     fingerprint: object = None
+    units = ""  # what the stored numbers count, where a convention says so
+    far_times: Collection[Hashable] = ()  # the columns whose times nanoseconds may not hold
 
     @abstractmethod
     def __len__(self) -> int: ...

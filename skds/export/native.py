@@ -15,6 +15,10 @@ from skds.export.values import exportable, refuse_off_tensorflow
 from skds.frameworks import keras, refuse_keras_sharding
 from skds.keys import Key
 
+# Keras asks for the length more often around a pass that only builds the model. Should that
+# change, a whole epoch that fits in the building is counted, and nothing worse.
+_REQUESTS_BEFORE_AN_EPOCH, _REQUESTS_AFTER_AN_EPOCH = 2, 1
+
 
 class NativeBatches(PyDataset):  # type: ignore[misc]
     """Keras asks for the batches of an epoch in order, and batch 0 begins a pass."""
@@ -30,26 +34,27 @@ class NativeBatches(PyDataset):  # type: ignore[misc]
         # The entries whose batches usually need no conversion, with the type that shows so.
         self._ready = {key: self._converted(key, example[key]).dtype for key in self._keys}
         self._pass: Iterator[tuple[int, Batch]] = iter(())
-        self._has_ended_pass = self._was_building = False
+        self._length_requests = 0  # since the latest batch, or the end of an epoch
+        self._is_first_pass = False  # of a fit
 
     def on_epoch_begin(self) -> None:
         refuse_keras_sharding()
 
     def on_epoch_end(self) -> None:
-        if self._was_building:
+        if self._is_first_pass and self._length_requests > _REQUESTS_AFTER_AN_EPOCH:
             self._epochs.discount_pass()
-        self._has_ended_pass = self._was_building = False
+        self._length_requests, self._is_first_pass = 0, False
 
     def __len__(self) -> int:
-        # After a pass that it trained on, Keras ends the epoch before it asks for the length.
-        self._was_building = self._has_ended_pass
+        self._length_requests += 1
         return self._steps
 
     def _batches_from(self, step: int) -> Iterator[tuple[int, Batch]]:
         epoch = self._epochs.begin_pass()
+        self._is_first_pass = self._length_requests > _REQUESTS_BEFORE_AN_EPOCH
         for number, batch in enumerate(self._feed.batches(epoch, step), step):
-            self._has_ended_pass, self._was_building = number == self._steps - 1, False
-            if self._has_ended_pass:
+            self._length_requests = 0
+            if number == self._steps - 1:
                 self._epochs.end_pass(epoch)
             yield number, batch
 

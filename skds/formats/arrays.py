@@ -27,6 +27,8 @@ _CONVENTIONS = {
     "add_offset": _PACKED,
     "_FillValue": _PACKED,
     "missing_value": _PACKED,
+    "counted_from": ("counted from a date, by the CF conventions", "xarray.open_dataset"),
+    "encoding-type": ("in AnnData's encoding", "anndata.read_h5ad or anndata.read_zarr"),
     "MATLAB_class": ("transposed, as MATLAB stores it", "mat73 or hdf5storage"),
     "pandas_type": ("in the blocks and pickles of pandas's to_hdf", "pandas.read_hdf"),
 }
@@ -161,11 +163,25 @@ def warn_of_conventions(attributes: Mapping[str, Mapping[str, Value]], where: st
     """Of arrays whose attributes say that the stored numbers are not the values."""
     marked: dict[tuple[str, str], dict[str, None]] = {}
     for name, attrs in attributes.items():
+        if " since " in units_of(attrs):
+            attrs = {**attrs, "counted_from": True}
         for mark in (mark for mark in _CONVENTIONS if mark in attrs):
             if not np.any(attrs[mark] != attrs[mark]):  # a gap marked by NaN needs no decoding
                 marked.setdefault(_CONVENTIONS[mark], {})[name] = None
     for (stored, reader), names in marked.items():
         warn(f"In {where}, {listing(names, 5)} is {stored}, and is read so. {reader} decodes it.")
+
+
+def units_of(attrs: Mapping[str, Value]) -> str:
+    """What must be alike in two files for their stored numbers to be joined."""
+
+    def text(name: str) -> str:
+        value = attrs.get(name, "")
+        return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+    is_time = " since " in text("units") or "timedelta" in text("dtype")
+    packing = [f"{name} {text(name)}" for name in ("scale_factor", "add_offset") if name in attrs]
+    return ", ".join([text("units"), *packing] if is_time else packing)
 
 
 def plain_attrs(attrs: Mapping[str, Value]) -> dict[str, Value]:

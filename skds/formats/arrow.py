@@ -5,7 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
-from types import ModuleType
+from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from skds.columns.checks import refuse_mask
 from skds.columns.kinds import items_of, map_items
 from skds.columns.lazy import Progression
 from skds.columns.reading import chunks
+from skds.errors import warn
 from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, by_key, contents
 from skds.io.files import File
 from skds.io.manifest import parse_tags, stored_tags
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     import pyarrow
 
 _METADATA = b"skds"
+_PLAIN_EXTENSIONS = ("", "arrow.fixed_shape_tensor", "arrow.json")
+_HUGGING_FACE_ARRAY = re.compile(r"datasets\..*\.Array\dDExtensionType")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -41,10 +44,13 @@ class Leaf(NamedTuple):
     path: tuple[str, ...]
     tags: tuple[Hashable, ...]
     type: "pyarrow.DataType"  # of its values, within any lists
+    extension: str  # the name of its extension type, if it has one
 
 
 class TableSource(FileSource):
     """A file of Arrow tables end to end, each of which is a chunk."""
+
+    _shaped: "Mapping[FieldPath, pyarrow.DataType]" = MappingProxyType({})
 
     def __init__(self, file: File, lengths: Sequence[int]) -> None:
         super().__init__(file, sum(lengths))
@@ -68,6 +74,7 @@ class TableSource(FileSource):
         ours, leaves = outline(schema)
         pa = pyarrow_module()
         nothing = pa.table([pa.nulls(0, field.type) for field in schema], schema.names)
+        self._shaped = shaped_types(schema)
         columns: list[tuple[Sequence[Hashable], Column]] = [
             ((name,), Progression(len(self), rows.start, rows.step))
             for name, rows in named_ranges(schema)
@@ -75,6 +82,7 @@ class TableSource(FileSource):
         ]
         for leaf in leaves:
             if is_entry(leaf) and choice.admits(leaf.tags):
+                warn_of_extension(leaf)
                 empty = partial(self._empty_of, nothing, leaf)
                 columns.append((leaf.tags, self.offer(leaf.path, empty, self._stored_bytes(leaf))))
         return contents(self.file, columns, ours)
@@ -91,7 +99,7 @@ class TableSource(FileSource):
 
     def _block(self, table: "pyarrow.Table", path: FieldPath) -> Block:
         what = f"{'.'.join(path)!r} of {self.file}"
-        return from_arrow(what, field_at(table[path[0]], path[1:]), is_whole=False)
+        return from_arrow(what, array_at(table, path, self._shaped), is_whole=False)
 
     def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
         first, last = self._ends.searchsorted(start, "right") - 1, self._ends.searchsorted(stop)
@@ -177,7 +185,12 @@ def outline(schema: "pyarrow.Schema") -> tuple[Schema, list[Leaf]]:
     attrs = json.loads(metadata.get(b"PANDAS_ATTRS", "{}"))
     tags = {name: tuple(parse_tags(own)) for name, own in ours.get("tags", {}).items()}
     leaves = [
-        Leaf((field.name, *path), (*tags.get(field.name, [field.name]), *path), kind)
+        Leaf(
+            (field.name, *path),
+            (*tags.get(field.name, [field.name]), *path),
+            kind,
+            _extension_of(field, kind)[0],
+        )
         for field in schema
         for path, kind in fields_of(field.type)
     ]
@@ -187,6 +200,44 @@ def outline(schema: "pyarrow.Schema") -> tuple[Schema, list[Leaf]]:
 def is_entry(leaf: Leaf) -> bool:
     """An index of pandas that has no name is none, as in `from_pandas`."""
     return not _UNNAMED_INDEX.fullmatch(leaf.path[0])
+
+
+def _extension_of(field: "pyarrow.Field", kind: "pyarrow.DataType") -> tuple[str, bytes]:
+    """Its name and parameters. They stay in the field's metadata until a library registers it."""
+    if hasattr(kind, "extension_name"):
+        return kind.extension_name, getattr(kind, "__arrow_ext_serialize__", bytes)()
+    metadata = field.metadata or {}
+    name = metadata.get(b"ARROW:extension:name", b"").decode()
+    return name, metadata.get(b"ARROW:extension:metadata", b"")
+
+
+def warn_of_extension(leaf: Leaf) -> None:
+    name = leaf.extension
+    if name not in _PLAIN_EXTENSIONS and not _HUGGING_FACE_ARRAY.fullmatch(name):
+        warn(
+            f"{'.'.join(leaf.path)!r} has the Arrow extension type {name}, and is read as the "
+            "plain values that store it. Decode those with define(), or use from_pandas()."
+        )
+
+
+def shaped_types(schema: "pyarrow.Schema") -> "dict[FieldPath, pyarrow.DataType]":
+    """Hugging Face stores arrays as plain lists. These types give the lists their sizes."""
+    found: dict[FieldPath, pyarrow.DataType] = {}
+    for field in schema:
+        name, parameters = _extension_of(field, field.type)
+        if _HUGGING_FACE_ARRAY.fullmatch(name):
+            ((_, kind),) = fields_of(getattr(field.type, "storage_type", field.type))
+            for size in reversed(json.loads(parameters)[0]):
+                kind = pyarrow_module().list_(kind, -1 if size is None else size)
+            found[field.name,] = kind
+    return found
+
+
+def array_at(
+    table: "pyarrow.Table", path: FieldPath, shaped: "Mapping[FieldPath, pyarrow.DataType]"
+) -> "pyarrow.Array":
+    array = field_at(table[path[0]], path[1:])
+    return array.cast(shaped[path]) if path in shaped else array
 
 
 def named_ranges(schema: "pyarrow.Schema") -> Iterator[tuple[str, range]]:
@@ -203,15 +254,17 @@ def from_table(given: Value) -> tuple[Schema, dict[Key, Column]]:
         return Schema(frozenset(given)), entries
     table = _as_table(given)
     schema, leaves = outline(table.schema)
-    found = by_key(((leaf.tags, leaf.path) for leaf in filter(is_entry, leaves)), "the table")
+    found = by_key(((leaf.tags, leaf) for leaf in filter(is_entry, leaves)), "the table")
+    shaped = shaped_types(table.schema)
     entries = {
         keyify(name): np.arange(rows.start, rows.stop, rows.step)
         for name, rows in named_ranges(table.schema)
         if len(rows) == len(table)
     }
-    for key, path in found.items():
+    for key, leaf in found.items():
+        warn_of_extension(leaf)
         try:
-            entries[key] = from_arrow(show(key), field_at(table[path[0]], path[1:]), is_whole=True)
+            entries[key] = from_arrow(show(key), array_at(table, leaf.path, shaped), is_whole=True)
         except (TypeError, ValueError) as error:
             raise TypeError(f"Cannot use {show(key)} as an entry: {error}") from error
     return schema, entries

@@ -2,21 +2,31 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
 
 from skds.arguments import PathLike
-from skds.errors import warn
 from skds.formats.arrow import open_arrow
 from skds.formats.base import ColumnFilter, Contents
 from skds.formats.hdf5 import open_hdf5
+from skds.formats.layouts import (
+    refuse_table_formats,
+    saved_splits,
+    warn_of_parts,
+    without_leftovers,
+)
 from skds.formats.npy.reading import open_npy
 from skds.formats.parquet import open_parquet
+from skds.formats.patterns import Glob, in_writers_order, warn_of_numbers
 from skds.formats.root import open_root
-from skds.formats.zarr import open_zarr
-from skds.io.files import File, files_under, listed
+from skds.formats.zarr import ZARR_MARKS, open_zarr
+from skds.io.files import File
+from skds.io.listing import is_folder, listed, listing_of, within
 from skds.io.manifest import MANIFEST, is_own_file
 from skds.io.stores import Store
+from skds.keys import EVERYTHING, Key, keyify
 
 FormatName: TypeAlias = Literal["npy", "parquet", "arrow", "zarr", "hdf5", "root"]
 
@@ -32,11 +42,10 @@ FORMATS: dict[str, Format] = {
     "npy": Format(open_npy, (".npy",), has_folders=True),
     "parquet": Format(open_parquet, (".parquet", ".parq", ".pq")),
     "arrow": Format(open_arrow, (".arrow", ".arrows", ".feather", ".ipc")),
-    "zarr": Format(open_zarr, (".zarr",), has_folders=True, has_inner=True),
-    "hdf5": Format(open_hdf5, (".h5", ".hdf5", ".hdf", ".he5", ".nc"), has_inner=True),
+    "zarr": Format(open_zarr, (".zarr", ".zarr.zip"), has_folders=True, has_inner=True),
+    "hdf5": Format(open_hdf5, (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc"), has_inner=True),
     "root": Format(open_root, (".root",), has_inner=True),
 }
-_ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _TEXT = re.compile(r"\.(csv|tsv|txt|jsonl?|ndjson|xlsx?)(\.\w+)?$", re.IGNORECASE)
 
 
@@ -44,6 +53,9 @@ class Found(NamedTuple):
     file: File
     format: str
     inner: str | None
+    top: str  # the folder below which those named as ``year=2024`` count
+    is_named: bool = False  # by the user, and not found by a pattern or in a folder
+    split: Key = EVERYTHING  # of a saved Hugging Face dataset
 
 
 def _format_of(name: str) -> str | None:
@@ -61,70 +73,120 @@ def split_inner(place: PathLike, format: str | None) -> tuple[PathLike, str | No
 
 
 def find(store: Store, format: str | None, inner: str | None) -> list[Found]:
-    return [
-        Found(file, name, inner)
-        for match in _matches(store, format)
-        for file, name in _with_formats(match, format)
-    ]
-
-
-def _matches(store: Store, format: str | None) -> list[File]:
-    path = store.path
+    glob = Glob.of(store)
+    if glob.pattern:
+        matches = _matches(store, glob, format)
+        return [Found(*found, inner, glob.top) for found in matches]
+    path, top = store.path, store.path.rstrip("/").rpartition("/")[0]
     if store.is_web and (format or _format_of(path.partition("?")[0].rstrip("/"))) == "zarr":
-        return [File(store, path, {"type": "directory", "size": 0})]
-    pattern = path.partition("?")[0] if store.is_web else path
-    if not re.search(r"[*?[]", pattern) or (not store.is_remote and store.fs.exists(path)):
-        return [File(store, path)]
-    store.fs.invalidate_cache()
-    found = store.attempt(path, lambda: store.fs.glob(path, detail=True))
-    names = [name for name in sorted(found) if _is_meant(name, path)]
-    if not names:
-        raise FileNotFoundError(f"No file matches {store.shown(path)}. Check the pattern.")
-    return [listed(store, name, found[name]) for name in names]
+        is_zipped = path.partition("?")[0].lower().endswith(".zip")
+        file = File(store, path, None if is_zipped else {"type": "directory", "size": 0})
+        return [Found(file, "zarr", inner, top, is_named=True)]
+    file = File(store, path)
+    if file.is_folder and not store.is_web and (splits := saved_splits(file)):
+        return [
+            Found(*found, inner, path, split=keyify(split))
+            for split in splits
+            for found in _with_formats(File(store, within(path, split)), format)
+        ]
+    return [Found(own, name, inner, top, own is file) for own, name in _with_formats(file, format)]
 
 
-def _is_meant(path: str, pattern: str) -> bool:
-    """Hidden files, and markers such as Spark's ``_SUCCESS``, match only where they are named."""
-    fixed = re.split(r"[*?[]", pattern)[0].count("/")
-    named = {step[:1] for step in pattern.split("/")[fixed:]}
-    return not any(
-        step[:1] not in named and (step[:1] == "." or (step[:1] == "_" and not _format_of(step)))
-        for step in path.split("/")[fixed:]
-    )
+def each_once(files: list[Found]) -> list[Found]:
+    """Patterns may overlap, and links may lead to a file that is found by its own path too."""
+
+    @cache
+    def real_folder(folder: str) -> str:
+        return os.path.realpath(folder)
+
+    def real_path(file: File) -> str:
+        if file.store.is_remote:
+            return repr(file.store.address(file.path))
+        folder, name = os.path.split(file.path)
+        if os.path.islink(file.path):  # noqa: PTH114
+            return os.path.realpath(file.path)
+        return real_folder(folder) + os.sep + name
+
+    def is_direct(found: Found, real: str) -> bool:
+        return real.replace(os.sep, "/").endswith(found.file.path[len(found.top) :])
+
+    kept: dict[object, tuple[int, bool]] = {}
+    for place, found in enumerate(files):
+        real = real_path(found.file)
+        name, direct = place if found.is_named else (real, found.inner), is_direct(found, real)
+        if name not in kept or direct > kept[name][1]:
+            kept[name] = place, direct
+    return [files[place] for place, _ in sorted(kept.values())]
+
+
+def _matches(store: Store, glob: Glob, format: str | None) -> list[tuple[File, str]]:
+    infos = glob.listing(store)
+    paths = [path for path in glob.matches(list(infos)) if _is_meant(path, glob)]
+    if not paths:
+        raise FileNotFoundError(f"No file matches {store.shown(store.path)}. Check the pattern.")
+    found: list[tuple[File, str]] = []
+    folders: set[str] = set()
+    for path in paths:
+        if folders.isdisjoint(accumulate(path.split("/"), "{}/{}".format)):
+            file = listed(store, within(glob.top, path), infos[path])
+            found += _with_formats(file, format)
+            folders.add(path)
+    found = _live(store, glob.top, found, infos)
+    warn_of_numbers(store, glob.top, paths)
+    warn_of_parts(store, glob.top, paths)
+    return found
+
+
+def _is_meant(path: str, glob: Glob) -> bool:
+    steps = path.split("/")
+    is_hidden = any(glob.hides(s) and (s[0] == "." or not _format_of(s)) for s in steps)
+    return not is_hidden and not path.endswith("_$folder$")
+
+
+def _live(
+    store: Store, top: str, found: list[tuple[File, str]], beside: Iterable[str]
+) -> list[tuple[File, str]]:
+    """Those of the files that their writer's own reader would read."""
+    if store.is_web:
+        return found
+    if any(format == "parquet" for _, format in found):
+        refuse_table_formats(store, top, beside)
+    live = set(without_leftovers(store, [file.path for file, _ in found]))
+    return [(file, format) for file, format in found if file.path in live]
 
 
 def _with_formats(file: File, format: str | None) -> list[tuple[File, str]]:
+    """A file or a folder that is one set, or else the files of a folder."""
     name = format or _format_of(file.name)
     if not file.is_folder:
         return [(file, name or _refuse(file))]
     if name is not None and FORMATS[name].has_folders:
         return [(file, name)]
-    within = files_under(file)
-    if name is None and any(mark in within for mark in _ZARR_MARKS):
+    store, glob = file.store, Glob(file.path, "**")
+    infos = listing_of(store, file.path, lambda names: _is_meant(names[-1], glob))
+    if name is None and any(mark in infos for mark in ZARR_MARKS):
         return [(file, "zarr")]
-    if name is None and (MANIFEST in within or any(map(is_own_file, within))):
+    if name is None and (MANIFEST in infos or any(map(is_own_file, infos))):
         return [(file, "npy")]
-    visible = {path: own for path, own in within.items() if _is_meant(path, "*")}
-    known = {path: own for path, own in visible.items() if _format_of(path)}
-    if not (known or (name and visible)):
-        for own in visible.values():
-            _refuse(own)
+    visible = [p for p, info in infos.items() if not is_folder(info) and _is_meant(p, glob)]
+    paths = in_writers_order(list(filter(_format_of, visible)) or visible)
+    if not paths:
         raise FileNotFoundError(f"{file} holds no files of data. Check its name.")
-    if partition := next((path for path in known if "=" in path.rpartition("/")[0]), None):
-        warn(
-            f"In {file}, folders such as {partition.rpartition('/')[0]} do not become columns. "
-            "Open them as a mapping of groups, and fuse() those with a label."
-        )
-    return [
-        (own, format or _format_of(path) or str(name)) for path, own in (known or visible).items()
-    ]
+    found = []
+    for path in paths:
+        own = listed(store, within(file.path, path), infos[path])
+        found.append((own, format or _format_of(path) or name or _refuse(own)))
+    found = _live(store, file.path, found, infos)
+    warn_of_parts(store, file.path, paths)
+    return found
 
 
 def _refuse(file: File) -> str:
     if _TEXT.search(file.name):
         raise ValueError(
             f"{file} is a table of text, which cannot be read by row. Read it with pandas and use "
-            "DSS.from_pandas(), or convert it to Parquet once."
+            "DSS.from_pandas(), or convert it to Parquet once. For a CSV, that is "
+            f"polars.scan_csv({str(file)!r}).sink_parquet('table.parquet')."
         )
     if file.name.lower().endswith(".npz"):
         raise ValueError(f"{file} is an archive, which cannot be read by row. Use from_npz().")

@@ -25,6 +25,7 @@ from skds.formats.arrays import (
     Raw,
     give_chunks,
     plain_attrs,
+    units_of,
     warn_of_conventions,
 )
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
@@ -201,6 +202,7 @@ def _described(file: File, handle: "OpenFile", inner: str | None, choice: Column
         own = [_source(file, path, datasets[name], is_ours) for name in names]
         if form != {"kind": "dense"} and choice.admits(tags):
             own = [Encoded(file, path, form, [source.whole() for source in own])]
+        own[0].units = units_of(first.attrs)
         sources.append((tags, own[0], file.size // len(listed)))
     give_chunks(source for _, source, _ in sources)
     for tags, source, size in sources:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from skds.columns.items import with_gaps
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed, Joined, Progression
 from skds.columns.ragged import as_ragged, ragged_of
+from skds.columns.reading import chunks
 from skds.columns.stored import Refused, Stored
 from skds.keys import Key, listing, show
 from skds.values import (
@@ -17,13 +19,32 @@ from skds.values import (
     always_holds,
     common_types,
     converted,
+    is_real,
     may_be_text,
     no_common_type,
 )
 
 
-def _is_blank(column: Column) -> bool:
+def is_blank(column: Column) -> bool:
     return isinstance(column, Stored) and column.source.is_blank(column.name)
+
+
+def _blanks(columns: list[Column]) -> set[int]:
+    """The ids of those with nothing but gaps. pandas writes even empty text as floats."""
+    floats = [column for column in columns if column.dtype.kind == "f" and column.ndim == 1]
+    has_others = any(c.ndim > 1 or not is_real(c.dtype) for c in columns if not is_blank(c))
+    empty = (c for c in floats if has_others and all(np.isnan(b).all() for (b,) in chunks(c)))
+    return set(map(id, chain(filter(is_blank, columns), empty)))
+
+
+def _refuse_other_units(key: Key, pieces: Sequence[tuple[str, Column]]) -> None:
+    units = {c.source.units: name for name, c in pieces if isinstance(c, Stored)}
+    if len(units) > 1:
+        found = listing(f"{own or 'plain numbers'} in {name}" for own, name in units.items())
+        raise ValueError(
+            f"The stored numbers of {show(key)} mean different things: {found}. Leave it out with "
+            "columns=, or let xarray.open_mfdataset decode and join the files."
+        )
 
 
 def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
@@ -35,13 +56,17 @@ def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
             return Refused(sum(len(own) for _, own in pieces), column.message)
         if not column.ndim:
             raise TypeError(f"{show(key)} of {name} is a single value. Leave it out with columns=.")
-    typed = [(name, column) for name, column in pieces if not _is_blank(column)] or list(pieces)
+    _refuse_other_units(key, pieces)
+    blanks = _blanks([column for _, column in pieces])
+    typed = [piece for piece in pieces if id(piece[1]) not in blanks] or list(pieces)
     like = _widest(key, typed)
-    filled = [(name, _as_gaps(c, like) if _is_blank(c) else c) for name, c in pieces]
-    dtypes = {c.dtype: name for name, c in filled if not (_is_blank(c) and is_ragged(c))}
+    filled = [(name, _as_gaps(c, like) if id(c) in blanks else c) for name, c in pieces]
+    dtypes = {c.dtype: name for name, c in filled if not (is_blank(c) and is_ragged(c))}
     common = common_types(dtypes or [like.dtype])
     if not common or len(set(map(may_be_text, dtypes))) > 1:
         raise no_common_type(key, {name: dtype for dtype, name in dtypes.items()})
+    wide = [c.dtype for _, c in pieces if isinstance(c, Stored) and c.name in c.source.far_times]
+    common = wide or common
     dtype, parts = common[0], []
     for name, column in filled:
         if not always_holds(dtype, column.dtype):  # checked as it is read

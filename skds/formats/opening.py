@@ -3,23 +3,39 @@
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from skds.arguments import PathLike, whole_number
 from skds.columns.base import Column
-from skds.columns.lazy import Progression
+from skds.columns.lazy import Progression, Runs
+from skds.columns.stored import Refused
 from skds.errors import warn
 from skds.formats.base import ColumnFilter, Contents
-from skds.formats.finding import FORMATS, Found, find, split_inner
-from skds.formats.joining import across_files
+from skds.formats.finding import FORMATS, Found, each_once, find, split_inner
+from skds.formats.joining import across_files, is_blank
+from skds.formats.partitions import default_row, partition_values
 from skds.io.paths import as_path
 from skds.io.range_cache import DEFAULT_BYTES, RangeCache
 from skds.io.stores import Store
-from skds.keys import EVERYTHING, ByKey, Key, keyify, listing, show, suggestion
+from skds.keys import (
+    EVERYTHING,
+    ByKey,
+    Key,
+    keyify,
+    listing,
+    name_of,
+    show,
+    sorted_tags,
+    suggestion,
+    tags_in,
+)
+from skds.ops.origins import ENTRY, FILE
 from skds.ops.tables import Parts, refuse_existing, row_count
 from skds.progress import progress
 from skds.schema import Schema, joined_schema
 from skds.threads import on_threads
+from skds.values import Array
 
 Locations: TypeAlias = "PathLike | Iterable[PathLike] | ByKey[Locations]"
 
@@ -33,6 +49,16 @@ def cache_at(folder: PathLike | None, limit: int | None) -> RangeCache | None:
     return None if folder is None else RangeCache(as_path(folder), size)
 
 
+class _OpenedFile(NamedTuple):
+    name: str
+    entries: dict[Key, Column]
+    rows: Mapping[Key, int]  # of each of its tables, if columns are to be added to them
+
+    @property
+    def has_rows(self) -> bool:
+        return any(self.rows.values()) or any(map(row_count, self.entries.values()))
+
+
 @dataclass
 class Opening:
     """One call of `DSS.open`."""
@@ -42,19 +68,25 @@ class Opening:
     origin: bool
     cache: RangeCache | None
     options: Mapping[str, object] | None
+    defaults: ByKey[object]
     _files: list[str] = field(default_factory=list)
 
     def __call__(self, places: Locations) -> Contents:
         if self.format not in (None, *FORMATS):
             raise ValueError(f"format must be one of {', '.join(FORMATS)}, got {self.format!r}.")
+        if not isinstance(self.defaults, Mapping):
+            raise TypeError(f"defaults must map columns to values, got {self.defaults!r:.60}.")
+        groups = [(tags, *self._group(tags, own)) for tags, own in self._found(places)]
+        self._fill_defaults([file for _, _, files, _ in groups for file in files])
         schema, entries = Schema(), dict[Key, Column]()
-        for tags, own in _groups(places, EVERYTHING):
-            group = self._group(tags, [found for place in own for found in self._found(place)])
-            # Lone arrays side by side are one table, whose rows have the origin of the first.
-            origins = ({"file"}, {"entry"}) if self.origin and tags in group.entries else ()
-            added = {k: c for k, c in group.entries.items() if not (k in origins and k in entries)}
+        for tags, own_schema, files, partitions in groups:
+            own = _joined(tags, files) | partitions
+            # Lone arrays side by side are one table, whose added columns are those of the first.
+            added = {
+                k: c for k, c in own.items() if tags not in own or tags <= k or k not in entries
+            }
             refuse_existing(entries, added)
-            earlier, later = _with_shared_attrs([schema, group.schema])
+            earlier, later = _with_shared_attrs([schema, own_schema])
             schema, entries = earlier.merged(later), entries | added
         if unused := [p for p in self.choice.patterns or () if keyify(p) not in self.choice.used]:
             offered = sorted(self.choice.offered)
@@ -63,57 +95,122 @@ class Opening:
                 f"No column matches {listing(map(repr, unused))}.{hint} "
                 f"The columns are {listing(offered)}."
             )
-        files = {"files": self._files} if self.origin else {}
-        return Contents(replace(schema, attrs=schema.attrs | files), entries)
+        attrs = schema.attrs | ({"files": self._files} if self.origin else {})
+        return Contents(replace(schema, attrs=attrs), entries)
 
-    def _found(self, place: PathLike) -> list[Found]:
-        outer, inner = split_inner(place, self.format)
-        return find(Store(outer, self.options, self.cache), self.format, inner)
+    def _found(self, places: Locations) -> Iterator[tuple[Key, list[Found]]]:
+        """The files of each group."""
+        for tags, own in _groups(places, EVERYTHING):
+            files: list[Found] = []
+            for outer, inner in (split_inner(place, self.format) for place in own):
+                files += find(Store(outer, self.options, self.cache), self.format, inner)
+            files = each_once(files)
+            for split in dict.fromkeys(found.split for found in files):
+                yield tags | split, [found for found in files if found.split == split]
 
-    def _opened(self, found: Found) -> Contents:
-        file, format, inner = found
+    def _opened(self, found: Found, choice: ColumnFilter) -> Contents:
+        file = found.file
         if not (file.size or file.is_folder):
             return Contents(Schema(), {})
         try:
             with file.decoding():
-                return FORMATS[format].open(file, inner, self.choice)
+                return FORMATS[found.format].open(file, found.inner, choice)
         except ModuleNotFoundError as error:
             raise ModuleNotFoundError(f"Cannot open {file}. {error}") from error
 
-    def _group(self, tags: Key, files: list[Found]) -> Contents:
+    def _group(
+        self, tags: Key, files: list[Found]
+    ) -> tuple[Schema, list[_OpenedFile], dict[Key, Column]]:
+        """A group's schema, its files, and the columns that their folders give."""
+        partitions = {n: v for n, v in partition_values(files).items() if self.choice.admits([n])}
+        open_one = partial(self._opened, choice=self.choice)
         is_remote = len(files) > 1 and files[0].file.store.is_remote
-        opened = (
-            on_threads(self._opened, files, _THREADS, _THREADS)
-            if is_remote
-            else map(self._opened, files)
+        each = (
+            on_threads(open_one, files, _THREADS, _THREADS) if is_remote else map(open_one, files)
         )
         # A lone array has no name, so it takes that of its group, or else of its file.
         lone = tags or keyify(files[0].file.name.partition(".")[0])
-        schemas, tables = [], []
+        schemas, opened = [], []
         with progress("Opening", len(files), "files") as advance:
-            for (file, _, _), (schema, own) in zip(files, opened, strict=True):
-                if not (file.size or file.is_folder):
-                    warn(f"{file} has no bytes at all, and is taken for a file with no rows.")
+            for found, (schema, own) in zip(files, each, strict=True):
+                name, place = str(found.file), EVERYTHING if EVERYTHING in own else tags
+                if not (found.file.size or found.file.is_folder):
+                    warn(f"{name} has no bytes at all, and is taken for a file with no rows.")
                 entries = {key | tags if key else lone: column for key, column in own.items()}
+                rows = self._row_counts(found, schema, own) if partitions or self._adds else {}
+                opened.append(_OpenedFile(name, entries, {place | p: n for p, n in rows.items()}))
                 if self.origin:
-                    entries |= self._origins(own, schema, EVERYTHING if EVERYTHING in own else tags)
-                self._files.append(str(file))
+                    self._add_origins(opened[-1])
                 schemas.append(schema)
-                tables.append((str(file), entries))
                 advance(1)
-        named = {
-            name: own for (name, _), own in zip(tables, _with_shared_attrs(schemas), strict=True)
-        }
-        return Contents(joined_schema(named), _joined(tables))
+        shared = zip(opened, _with_shared_attrs(schemas), strict=True)
+        schema = joined_schema({file.name: own for file, own in shared}).declaring(files[0].split)
+        columns = _partition_columns(partitions, opened)
+        added = frozenset(name for name in partitions if any(name in key for key in columns))
+        return replace(schema, from_folders=added), opened, columns
 
-    def _origins(self, own: Mapping[Key, Column], schema: Schema, tags: Key) -> dict[Key, Column]:
+    @property
+    def _adds(self) -> bool:
+        return self.origin or bool(self.defaults)
+
+    def _row_counts(
+        self, found: Found, schema: Schema, own: Mapping[Key, Column]
+    ) -> dict[Key, int]:
+        """Of each table of a file, even if none of its own columns was chosen."""
+        own = own or self._opened(found, ColumnFilter()).entries
         sizes = {key: len(column) for key, column in own.items() if row_count(column) is not None}
-        added: dict[Key, Column] = {}
-        for part, count in Parts(sizes, schema).sizes(sizes).items():
-            refuse_existing(own, [part | {"file"}, part | {"entry"}])
-            added[tags | part | {"file"}] = Progression(count, len(self._files))
-            added[tags | part | {"entry"}] = Progression(count, 0, step=1)
-        return added
+        counts = set(sizes.values())
+        if len(counts) == 1 and all(schema.part_names.isdisjoint(key) for key in sizes):
+            return {EVERYTHING: counts.pop()}
+        try:
+            return Parts(sizes, schema).sizes(sizes)
+        except ValueError as error:
+            if self._adds:
+                raise
+            warn(f"The folders of {found.file} give no columns, as it is no table. {error}")
+            return {}
+
+    def _add_origins(self, file: _OpenedFile) -> None:
+        for table, count in file.rows.items():
+            refuse_existing(file.entries, [table | FILE, table | ENTRY])
+            file.entries[table | FILE] = Progression(count, len(self._files))
+            file.entries[table | ENTRY] = Progression(count, 0, step=1)
+        self._files.append(file.name)
+
+    def _fill_defaults(self, files: list[_OpenedFile]) -> None:
+        """A default takes the type that its column has in any file of any group."""
+        for name, value in self.defaults.items():
+            if not self.choice.admits(sorted_tags(tags := keyify(name))):
+                continue
+            places = [(file, table | tags, n) for file in files for table, n in file.rows.items()]
+            held = (file.entries[key] for file, key, _ in places if key in file.entries)
+            like = next((c for c in held if not (is_blank(c) or isinstance(c, Refused))), None)
+            names = tags_in({key for file in files for key in file.entries})
+            if like is None and tags - set(names) and (hint := suggestion(tags, names, 0.85)):
+                warn(f"No file has {show(tags)}, so all rows get its default.{hint}")
+            try:
+                row = default_row(value, like)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"{value!r} is no default for {show(tags)}: {error}.") from error
+            for file, key, count in places:
+                if key not in file.entries:
+                    file.entries[key] = Runs(row, [count])
+
+
+def _partition_columns(values: Mapping[str, Array], files: list[_OpenedFile]) -> dict[Key, Column]:
+    """A column that some files hold is read from those, and is added to the others here."""
+    columns: dict[Key, Column] = {}
+    for table in dict.fromkeys(table for file in files for table in file.rows):
+        counts = [file.rows.get(table, 0) for file in files]
+        for name, each in values.items():
+            key = table | {name}
+            if not any(key in file.entries for file in files):
+                columns[key] = Runs(each, counts)
+                continue
+            for i, file in enumerate(files):
+                if key not in file.entries and table in file.rows:
+                    file.entries[key] = Runs(each[i : i + 1], counts[i : i + 1])
+    return columns
 
 
 def _groups(places: Locations, tags: Key) -> Iterator[tuple[Key, list[PathLike]]]:
@@ -139,16 +236,19 @@ def _with_shared_attrs(schemas: Sequence[Schema]) -> list[Schema]:
     return [replace(schema, attrs=shared) for schema in schemas]
 
 
-def _joined(tables: list[tuple[str, dict[Key, Column]]]) -> dict[Key, Column]:
+def _joined(tags: Key, files: list[_OpenedFile]) -> dict[Key, Column]:
     """A file with no rows has no say, as its writer may not have known the columns."""
-    filled = [table for table in tables if any(map(row_count, table[1].values()))]
+    tables = [(file.name, file.entries) for file in files]
+    filled = [(file.name, file.entries) for file in files if file.has_rows]
     filled = filled or [max(tables, key=lambda table: len(table[1]))]
     owners = {key: name for name, entries in reversed(filled) for key in entries}
     for name, entries in filled:
         if missing := [key for key in owners if key not in entries]:
+            names = [key - tags or key for key in missing]
             raise ValueError(
-                f"{name} lacks {listing(map(show, missing), 5)}, which {owners[missing[0]]} has. "
-                "List the shared columns in columns=, or open the files as groups of their own."
+                f"{name} lacks {listing(map(show, names), 5)}, which {owners[missing[0]]} has. "
+                f"Give it a value there with defaults={{{name_of(names[0])!r}: ...}}, list the "
+                "shared columns in columns=, or open the files as groups of their own."
             )
     _refuse_misaligned(filled)
     return {key: across_files(key, [(n, own[key]) for n, own in filled]) for key in filled[0][1]}

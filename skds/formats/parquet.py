@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from skds import budgets
-from skds.columns.base import row_bytes, run_slices
+from skds.columns.base import Block, row_bytes, run_slices
+from skds.columns.kinds import items_of, map_items
 from skds.columns.reading import read_runs
 from skds.formats.arrow import Leaf, TableConverter, TableSource, outline, pyarrow_module
 from skds.formats.base import ColumnFilter, Contents, FieldPath
@@ -17,12 +20,17 @@ from skds.io.scratch import in_stored_order
 from skds.ops.tables import Table
 from skds.progress import progress
 from skds.schema import Schema
+from skds.values import Array
 
 if TYPE_CHECKING:
     import pyarrow
 
 
 _MAGIC = b"PAR1"
+_NANOSECOND_TIMES = np.array(["1677-09-22", "2262-04-11"], "M8[us]")
+_FIRST_JULIAN_DAY = np.datetime64("-4713-11-24", "us")
+# Beyond the year 287,000 Spark writes a negative day and time, which Arrow reads as unsigned.
+_UNSIGNED_EXCESS = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64
 _TAIL_BYTES = 8  # the length of the metadata, and the magic
 
 
@@ -52,7 +60,11 @@ class _RowGroups(TableSource):
     def _opened(self, reader: Reader) -> "pyarrow.parquet.ParquetReader":
         opened = pyarrow_module("pyarrow.parquet").ParquetReader()
         opened.open(
-            reader, metadata=self._metadata(), pre_buffer=False, page_checksum_verification=True
+            reader,
+            metadata=self._metadata(),
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us" if self.far_times else "ns",
         )
         return opened
 
@@ -60,10 +72,43 @@ class _RowGroups(TableSource):
         schema, place = self._opened(Reader(self.file)).schema_arrow, 0
         extra = {key: v for key, v in (self._metadata().metadata or {}).items() if b":" not in key}
         schema = schema.with_metadata(extra | (schema.metadata or {}))
-        for leaf in outline(schema)[1]:
+        leaves = outline(schema)[1]
+        for leaf in leaves:
             self._places[leaf.path] = place
             place += _leaf_count(leaf.type)
+        if self._widen_times(schema, leaves, choice):
+            schema = self._opened(Reader(self.file)).schema_arrow.with_metadata(schema.metadata)
         return self.contents(schema, choice)
+
+    def _widen_times(
+        self, schema: "pyarrow.Schema", leaves: list[Leaf], choice: ColumnFilter
+    ) -> bool:
+        """Read INT96 times in microseconds if nanoseconds, which span 584 years, might wrap."""
+        stored = self._metadata().schema
+        self.far_times = [
+            leaf.path
+            for leaf in leaves
+            if str(leaf.type) == "timestamp[ns]"
+            and stored.column(self._places[leaf.path]).physical_type == "INT96"
+            and choice.admits(leaf.tags)
+        ]
+        # Spark has no nanoseconds to lose. Any other writer's times must be read to tell.
+        is_sparks = any(name.startswith(b"org.apache.spark") for name in schema.metadata or ())
+        if not (is_sparks or any(map(self._reaches_far, self.far_times))):
+            self.far_times = ()
+        return bool(self.far_times)
+
+    def _block(self, table: "pyarrow.Table", path: FieldPath) -> Block:
+        block = super()._block(table, path)
+        return map_items(_signed, block) if path in self.far_times else block
+
+    def _reaches_far(self, path: FieldPath) -> bool:
+        first, last = _NANOSECOND_TIMES
+        for chunk in range(len(self._ends) - 1):
+            times = items_of(self._block(self._table([path], [chunk]), path))
+            if ((times < first) | (times > last)).any():
+                return True
+        return False
 
     def _pieces(self, path: FieldPath) -> "list[pyarrow.parquet.ColumnChunkMetaData]":
         groups = self.file.handle("groups", self._groups)
@@ -94,6 +139,10 @@ class _RowGroups(TableSource):
         groups = map(self._metadata().row_group, chunks)
         with reader.ready(_span(group.column(place)) for group in groups for place in places):
             return self._opened(reader).read_row_groups(list(chunks), places, use_threads=False)
+
+
+def _signed(times: Array) -> Array:
+    return np.where(times < _FIRST_JULIAN_DAY, times - _UNSIGNED_EXCESS, times)
 
 
 def _leaf_count(kind: "pyarrow.DataType") -> int:

@@ -67,7 +67,7 @@ class _Clusters(FileSource):
     def __init__(self, file: File, name: str) -> None:
         self.file, self._name = file, name
         tree = self._tree()
-        super().__init__(file, tree.num_entries)
+        super().__init__(file, int(tree.num_entries))  # Geant4 writes a float.
         self._is_ttree = hasattr(tree, "common_entry_offsets")
         self._branches: dict[FieldPath, tuple[str, FieldPath]] = {}  # and the fields within each
 

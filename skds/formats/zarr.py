@@ -1,17 +1,27 @@
 """Zarr arrays and groups, of either version of the format."""
 
+import base64
+from contextlib import suppress
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from skds.arguments import optional_module
 from skds.columns.base import Block
 from skds.columns.source import regular_borders
-from skds.formats.arrays import ArraySource, plain_attrs, warn_of_conventions
+from skds.formats.arrays import ArraySource, plain_attrs, units_of, warn_of_conventions
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
-from skds.io.files import File, files_under
+from skds.io.files import File
+from skds.io.listing import files_under, listing_of
 from skds.schema import Schema
+from skds.skdict import Value
 
 if TYPE_CHECKING:
     import zarr
+
+    from skds.formats.zarr_store import OpenedFiles
+
+ZARR_MARKS = ("zarr.json", ".zgroup", ".zarray")
 
 
 class _Array(ArraySource):
@@ -21,6 +31,7 @@ class _Array(ArraySource):
     def __init__(self, folder: File, path: FieldPath, array: "zarr.Array") -> None:
         super().__init__(folder, path, array.shape, array.dtype)
         self._array, self.can_crop = array, array.dtype.names is None
+        self.units = units_of(array.attrs)
         self.borders = regular_borders(len(self), array.chunks[0])
         if folder.store.is_web:
             name = ".zarray" if array.metadata.zarr_format == 2 else "zarr.json"
@@ -37,23 +48,48 @@ class _Array(ArraySource):
         return block
 
 
+def _unzipped(archive: File) -> File:
+    """The folder of the store within a zip archive, which may be its top or the one below."""
+    store = archive.store.unzipped(archive.path)
+    paths = [path for path in listing_of(store, "") if path.rpartition("/")[2] in ZARR_MARKS]
+    top = min((path.rpartition("/")[0] for path in paths), key=len, default="")
+    return File(store, top, {"type": "directory", "size": 0})
+
+
+def _root(store: "OpenedFiles", inner: str | None, is_listed: bool) -> "zarr.Array | zarr.Group":
+    zarr = optional_module("zarr", "zarr")
+    with suppress(ValueError, FileNotFoundError):
+        return zarr.open_array(store, path=inner, mode="r")
+    # Consolidated metadata may be out of date, so they serve only where nothing can be listed.
+    if inner and not is_listed:
+        with suppress(ValueError, FileNotFoundError):  # They usually lie at the top.
+            return zarr.open_group(store, mode="r", use_consolidated=True)[inner]
+    return zarr.open_group(store, path=inner, mode="r", use_consolidated=not is_listed)
+
+
+def _marks(node: "zarr.Array | zarr.Group") -> dict[str, Value]:
+    """A node's attributes, with xarray's mark of a gap where netCDF has it."""
+    attrs = dict(node.attrs)
+    if "_ARRAY_DIMENSIONS" in attrs and node.metadata.fill_value is not None:
+        attrs["_FillValue"] = node.metadata.fill_value if node.dtype.kind in "iuf" else np.nan
+    elif isinstance(attrs.get("_FillValue"), str) and node.dtype.kind == "f":
+        attrs["_FillValue"] = np.frombuffer(base64.b64decode(attrs["_FillValue"]), "<f8")
+    return attrs
+
+
 def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents:
     zarr = optional_module("zarr", "zarr")
     from skds.formats.zarr_store import OpenedFiles
 
-    files = None if folder.store.is_web else files_under(folder)
-    store = OpenedFiles(folder, files)
-    # Consolidated metadata may be out of date, so they serve only where nothing can be listed.
+    folder = folder if folder.is_folder else _unzipped(folder)
+    store = OpenedFiles(folder, None if folder.store.is_web else files_under(folder))
     try:
-        root = zarr.open_array(store, path=inner, mode="r")
-    except (ValueError, FileNotFoundError):
-        root = zarr.open_group(store, path=inner, mode="r", use_consolidated=files is None)
+        root = _root(store, inner, is_listed=not folder.store.is_web)
+    except (ValueError, FileNotFoundError) as error:
+        raise store.denial or error from None
     nodes = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
     arrays = {name: node for name, node in nodes if isinstance(node, zarr.Array)}
-    marks = {
-        name: dict(array.attrs) | {"_FillValue": float("nan")} for name, array in arrays.items()
-    }
-    warn_of_conventions(marks, str(folder))
+    warn_of_conventions({name or "/": _marks(n) for name, n in [("", root), *nodes]}, str(folder))
     attrs, columns = plain_attrs(dict(root.attrs)), []
     for name, array in arrays.items():
         if not array.shape:

@@ -8,7 +8,7 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from copy import copy
 from functools import cache, cached_property
 from typing import NoReturn
 
@@ -29,6 +29,7 @@ def _threads(process: int) -> ThreadPoolExecutor:
 class OpenedFiles(Store):  # type: ignore[misc]
     supports_writes = supports_deletes = supports_partial_writes = False
     supports_listing = True
+    denial: PermissionError | None = None  # the latest
 
     def __init__(self, folder: File, files: Mapping[str, File] | None) -> None:
         """A web server lists no `files`, so there each is looked up when it is needed."""
@@ -48,8 +49,14 @@ class OpenedFiles(Store):  # type: ignore[misc]
             return self._files.get(key)
         if key not in self._seen:
             base, mark, query = self._folder.path.partition("?")
-            with suppress(FileNotFoundError):
+            try:
                 self._seen[key] = File(self._folder.store, f"{base.rstrip('/')}/{key}{mark}{query}")
+            except FileNotFoundError:
+                pass
+            except PermissionError as error:
+                # Some servers answer so for an absent key. If access has ended, the check of the
+                # array's metadata that follows each read fails too.
+                self.denial = copy(error)
         return self._seen.get(key)
 
     def _read(self, key: str, wanted: ByteRequest | None) -> bytes | None:

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 from skds.errors import StorageError, changed_file
 from skds.io.range_cache import RangeCache
-from skds.io.stores import Store, without_secrets
+from skds.io.stores import VERSION, Store, without_secrets
 from skds.system import at_fork
 
 T = TypeVar("T")
@@ -89,7 +89,7 @@ class File:
 
     @property
     def name(self) -> str:
-        return without_secrets(self.path).rstrip("/").rpartition("/")[2]
+        return without_secrets(self.path).partition(VERSION)[0].rstrip("/").rpartition("/")[2]
 
     def _info(self) -> Mapping[str, Any]:
         def ask() -> Mapping[str, Any]:
@@ -197,16 +197,3 @@ class File:
             if not self.is_folder:
                 self.check()
             raise StorageError(f"Cannot read {self}: {error}") from error
-
-
-def files_under(folder: File) -> dict[str, File]:
-    """All files of a folder and of those within, by their relative paths."""
-    store, root = folder.store, folder.path.rstrip("/")
-    store.fs.invalidate_cache()
-    found = store.attempt(root, lambda: store.fs.find(root, detail=True))
-    return {path[len(root) + 1 :]: listed(store, path, found[path]) for path in sorted(found)}
-
-
-def listed(store: Store, path: str, info: Mapping[str, Any]) -> File:
-    """A file from a listing, which describes a link and not what it leads to."""
-    return File(store, path, None if info.get("islink") or store.is_web else info)

@@ -22,6 +22,7 @@ T = TypeVar("T")
 # Elsewhere than on the web, a name before an @ may be that of a container.
 _LOGIN = re.compile(r"(https?://)[^/\s]*@|(://)[^/\s]*:[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
+VERSION = "?versionId="  # follows the name of one version of a file in S3
 _SHORTEST_SECRET = 4
 _SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|credential|header|connection", re.I)
 
@@ -52,6 +53,8 @@ class Store:
         self.is_remote = local is None
         self._url = os.fspath(place) if local is None else as_path(local).as_posix()
         self._options, self.cache = dict(options or {}), cache if self.is_remote else None
+        if self._url.startswith(("s3://", "s3a://")) and VERSION in self._url:
+            self._options["version_aware"] = True
         self._reached: tuple[Connection, str] | None = None
 
     def __getstate__(self) -> dict[str, object]:
@@ -90,6 +93,11 @@ class Store:
         options = self._scrubbed(repr(_plain(self._options)))
         return self.fs.unstrip_protocol(path), self._url.partition("::")[2], options
 
+    def unzipped(self, path: str) -> "Store":
+        """The store of what a zip archive in this one holds."""
+        url = self.fs.unstrip_protocol(path)
+        return Store(f"zip://::{url}", {url.partition("://")[0]: self._options}, self.cache)
+
     @property
     def is_web(self) -> bool:
         """A web server has neither folders nor listings."""
@@ -98,7 +106,8 @@ class Store:
     def shown(self, path: str) -> str:
         if not self.is_remote:
             return os.path.normpath(path)
-        return without_secrets(self.fs.unstrip_protocol(path))
+        archive = self._url.partition("::")[2] if "zip" in self.protocols else ""
+        return without_secrets("::".join(filter(None, [self.fs.unstrip_protocol(path), archive])))
 
     def attempt(self, path: str, action: Callable[[], T]) -> T:
         """Carry out one request, and repeat it after a failure that may pass."""

@@ -79,7 +79,7 @@ def new_columns(
     """The key that `name` gets in each group, and the columns that it is made of."""
     _refuse_other_than_function(func)
     found = {place | keyify(name): columns for place, columns in source.holding(names)}
-    refuse_existing(source.data, found)
+    refuse_existing(source.schema.firm(source.data), found)
     return found
 
 

@@ -10,6 +10,7 @@ from skds.columns.base import Block, Column, no_rows, read, user_form
 from skds.columns.convert import as_column
 from skds.columns.joining import joined
 from skds.columns.lazy import Joined, Progression
+from skds.errors import warn
 from skds.keys import ByKey, Key, KeyLike, Keys, keyify, listing, name_of, shared_keys, show
 from skds.ops.tables import Parts, Tables, disjoint_groups, refuse_existing, row_count
 from skds.schema import Schema
@@ -70,7 +71,7 @@ def fuse(
     ):
         if tag is not None:
             added = _numbered(_sizes(pieces), schema, keyify(tag), numbers)
-            refuse_existing(fused, added)
+            refuse_existing(schema.firm(fused), added)
             fused |= added
             named = {name_of(keyify(tag)): list(map(_plain_name, names))}
             schema = replace(schema, attrs=schema.attrs | named)
@@ -94,6 +95,11 @@ def _pieces(source: Tables, titles: Mapping[Key, str]) -> _Pieces:
     data = source.data
     own = {g: {key - g: data[key] for key in selected_keys(data, g)} for g in titles}
     examples = {sub: value for entries in own.values() for sub, value in entries.items()}
+    for sub in [sub for sub in examples if sub & source.schema.from_folders]:
+        if not all(any(sub & source.schema.from_folders <= k for k in e) for e in own.values()):
+            warn(f"{show(sub)} is left out, since only the folders of some groups give it.")
+            for entries in (examples, *own.values()):
+                entries.pop(sub, None)
     if any(len(entries) < len(examples) for entries in own.values()):
         if not _lacks_only_tables(list(own.values()), examples, source.schema):
             group = min(own, key=lambda group: len(own[group]))

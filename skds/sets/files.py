@@ -1,7 +1,7 @@
 """The methods that save, load and convert sets."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from functools import partial
@@ -18,7 +18,7 @@ from skds.formats.npy.uploading import folder_of, upload
 from skds.formats.opening import Locations, Opening, cache_at
 from skds.io.paths import as_path
 from skds.io.stores import Store, local_path
-from skds.keys import Keys, key_list
+from skds.keys import ByKey, Keys, key_list
 from skds.ops.tables import table_of
 from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
@@ -42,6 +42,7 @@ class Files(RowSet):
         columns: Keys = None,
         format: FormatName | None = None,
         origin: bool = False,
+        defaults: ByKey[object] | None = None,
         cache: PathLike | None = None,
         cache_bytes: int | None = None,
         storage_options: Mapping[str, object] | None = None,
@@ -53,12 +54,15 @@ class Files(RowSet):
         source : path, URL, glob, list or mapping
             The files of a glob (in sorted order) or of a list are joined end to end. A mapping
             makes a group of each key. ``file.root:Tree`` names a tree, or in HDF5 and Zarr a group.
+            Folders such as ``year=2024`` become columns.
         columns : list of str, optional
             Names, or patterns such as ``"Jet_*"``. By default, all columns.
         format : {"npy", "parquet", "arrow", "zarr", "hdf5", "root"}, optional
             By default, the name of each file decides.
         origin : bool
             Add each row's ``file``, its position in ``attrs["files"]``, and its ``entry`` there.
+        defaults : mapping, optional
+            From a column to its value in the files that lack it. ``None`` is a gap.
         cache : path, optional
             A local folder that keeps what was fetched from URLs. Processes may share it.
         cache_bytes : int, optional
@@ -74,8 +78,9 @@ class Files(RowSet):
         array([2023, 2023, 2024, 2024])
         """
         patterns = None if columns is None else key_list(columns)
+        ranges = cache_at(cache, cache_bytes)
         opening = Opening(
-            ColumnFilter(patterns), format, origin, cache_at(cache, cache_bytes), storage_options
+            ColumnFilter(patterns), format, origin, ranges, storage_options, defaults or {}
         )
         return cls()._as_views(())._with(*opening(source))
 
@@ -295,15 +300,21 @@ class Files(RowSet):
         parquet.write_parquet(table_of(self), schema_of(self), as_path(path))
 
     @classmethod
-    def from_folder(cls, dir: PathLike, pattern: str | None = None) -> Self:
+    def from_folder(
+        cls, dir: PathLike, pattern: str | None = None, *, classes: Sequence[str] | None = None
+    ) -> Self:
         """List a folder of class folders as ``path`` and ``y``. ``attrs["classes"]`` names them.
 
         Parameters
         ----------
         dir : path
+            If it holds no folders, the set has ``path`` alone.
         pattern : str, optional
             For the names of the files, in upper or lower case, such as ``"*.wav"``. By default
             all files count but hidden ones, and among pictures only the pictures.
+        classes : list of str, optional
+            The classes in their order, such as those of the training folder. Any other folder is
+            an error. By default, the folders in sorted order.
 
         Examples
         --------
@@ -313,7 +324,7 @@ class Files(RowSet):
         >>> pets["y"], pets.attrs["classes"]
         (array([0, 1]), ['cat', 'dog'])
         """
-        return cls()._with(*folders.class_files(as_path(dir), pattern))
+        return cls()._with(*folders.class_files(as_path(dir), pattern, classes))
 
     @classmethod
     def from_uproot(cls, arrays: object) -> Self:

@@ -8,7 +8,7 @@ import numpy as np
 
 from skds.arguments import PathLike
 from skds.columns.base import Column, VirtualColumn, user_form
-from skds.columns.convert import as_column, has_rows, in_memory, is_view
+from skds.columns.convert import as_column, has_rows, in_memory, is_view, refuse_backed_sparse
 from skds.columns.mapped import adopt, is_mapped
 from skds.io.paths import as_path
 from skds.io.scratch import spill, spill_batches
@@ -44,6 +44,7 @@ class DSS(Selecting, Preparing, Files, Feeding, Exploring):
     """
 
     def _stored(self, key: Key, value: Value) -> Value:
+        refuse_backed_sparse(key, value)
         # Another library's array is the user's own to keep on disk.
         is_ours = isinstance(value, VirtualColumn) and is_view(value)
         return user_form(in_memory(value) if is_ours else value)
@@ -126,6 +127,7 @@ class DSSDisk(DSS):
     _always_streams = True
 
     def _stored(self, key: Key, value: Value) -> Value:
+        refuse_backed_sparse(key, value)
         if isinstance(value, np.memmap) and is_mapped(value):
             return adopt(value)
         if not has_rows(value) or (is_mapped(value) and not isinstance(value, np.ndarray)):
@@ -165,6 +167,7 @@ class DSSLazy(DSS):
     _keeps_views = True
 
     def _stored(self, key: Key, value: Value) -> Value:
+        refuse_backed_sparse(key, value)
         return value if is_view(value) else user_form(value)
 
     def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:

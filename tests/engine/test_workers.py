@@ -21,7 +21,7 @@ from helpers import (
     workers_of,
 )
 
-from skds import ProcessingError, SkdsWarning
+from skds import DSS, ProcessingError, SkdsWarning
 
 
 @pytest.fixture(autouse=True)

@@ -39,10 +39,6 @@ def test_a_frame_goes_through_parquet_and_storage():
     [
         pd.array([2**60 + 1, None], "Int64"),
         [Decimal("0.12345678901234567891")] * 2,
-        pd.arrays.ArrowExtensionArray(pa.DictionaryArray.from_arrays([0], ["a"], ordered=True)),
-        pd.array([0, 1], pd.ArrowDtype(pa.timestamp("s", "UTC"))),
-        pd.Categorical(["low", "high"], ["low", "high"], ordered=True),
-        pd.date_range("2020", periods=2, tz="UTC"),
     ],
 )
 def test_a_column_that_would_lose_its_meaning_is_refused_by_name(column):

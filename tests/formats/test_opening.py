@@ -196,8 +196,7 @@ def test_a_folder_as_spark_writes_it():
     Path("out.parquet/year=1").mkdir(parents=True)
     parquet("out.parquet/year=1/part-0", table(4), 2)
     Path("out.parquet/_SUCCESS").touch()
-    with pytest.warns(SkdsWarning, match="year=1 do not become columns"):
-        assert DSS.open("out.parquet").blen == 4
+    assert DSS.open("out.parquet")["year"][:].tolist() == [1] * 4
     assert DSS.open("out.parquet/**/*.parquet").blen == 4
 
 

@@ -27,7 +27,9 @@ class Unchunked:
         self._values, self.shape, self.dtype = values, values.shape, values.dtype
 
     def __getitem__(self, run):
-        return self._values[run.start : run.stop].copy()
+        if isinstance(run, np.ndarray):
+            raise TypeError("Only slices are allowed.")
+        return self._values[run].copy()
 
 
 def rows_in(columns, names):
@@ -82,7 +84,7 @@ def through_load(data, model, rng):
     assert rows_in(data.load(), model) == rows_in(model, model)
     rows = rng.integers(count(model), size=9)
     for name, values in model.items():
-        assert as_lists(data[name][rows]) == as_lists(values[rows])
+        assert as_lists(data.take(rows).load()[name]) == as_lists(values[rows])
 
 
 def through_npy(data, model, rng):

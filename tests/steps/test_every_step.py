@@ -90,7 +90,6 @@ def test_its_inverse_undoes_any_change_of_units(verb):
 @each_step
 def test_its_keras_form_gives_the_same(verb):
     data, recipe, name = fitted(verb)
-    model, raw = recipe.keras_model([name]), data["valid"].copy()
-    raw["hits"] = raw["hits"].padded(fill=np.nan)
+    model, raw = recipe.keras_model([name]), data["valid"].pad("hits", fill=np.nan)
     found = model({own: raw[own] for own in model.input})[name]
     np.testing.assert_allclose(found, recipe(data)["valid", name], rtol=1e-6)

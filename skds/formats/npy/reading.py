@@ -17,7 +17,8 @@ from skds.errors import StorageError, warn
 from skds.formats.arrays import ArraySource, Encoded, Raw, give_chunks
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
 from skds.io.commit import Snapshot
-from skds.io.files import File, files_under
+from skds.io.files import File
+from skds.io.listing import files_under
 from skds.io.manifest import (
     MANIFEST,
     Manifest,

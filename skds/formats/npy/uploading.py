@@ -14,7 +14,8 @@ from pathlib import Path
 from skds.errors import StorageError
 from skds.formats.npy.reading import manifest_in
 from skds.io.commit import Snapshot
-from skds.io.files import File, files_under
+from skds.io.files import File
+from skds.io.listing import files_under
 from skds.io.manifest import (
     MANIFEST,
     Entry,

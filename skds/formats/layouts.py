@@ -1,0 +1,98 @@
+"""Folders in which a writer's own records decide which files hold the rows."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from skds.errors import warn
+from skds.formats.patterns import exists
+from skds.io.files import File
+from skds.io.listing import listing_of, within
+from skds.io.stores import Store
+from skds.schema import USUAL_PARTS
+from skds.skdict import Value
+
+# The folder that marks each kind of table, and a line that gives its rows.
+_TABLES = {
+    "_delta_log": (
+        "a Delta",
+        "DSS.open(deltalake.DeltaTable({path!r}).file_uris()), or if it has deletion vectors, "
+        "DSS.from_arrow(polars.read_delta({path!r}))",
+    ),
+    ".hoodie": ("a Hudi", "DSS.from_arrow(daft.read_hudi({path!r}).to_arrow())"),
+    "metadata": ("an Iceberg", "DSS.from_arrow(catalog.load_table(name).scan().to_arrow())"),
+}
+_PART = re.compile(rf"(?:^|/)({'|'.join(sorted(map(str, USUAL_PARTS)))})(?=[-_./0-9])")
+
+
+def refuse_table_formats(store: Store, top: str, paths: Iterable[str]) -> None:
+    """Their folders keep the files of old versions. `paths` are those that were listed in `top`."""
+    beside = [within(top, path) for path in paths if path.rpartition("/")[2] in _TABLES]
+    around = [within(folder, mark) for folder in _table_folders(top) for mark in _TABLES]
+    for marker in [*beside, *(path for path in around if exists(store, path))]:
+        folder, _, mark = marker.rpartition("/")
+        if mark == "metadata" and not _is_iceberg(store, marker):
+            continue
+        (kind, line), table = _TABLES[mark], store.shown(folder)
+        raise ValueError(
+            f"{table} is {kind} table, whose folder also holds rows that were "
+            f"replaced or deleted. Let its own reader choose: {line.format(path=table)}."
+        )
+
+
+def _table_folders(folder: str) -> Iterator[str]:
+    """A folder, and those around it while it could be part of a table."""
+    folder = folder.rstrip("/")
+    while folder:
+        yield folder
+        folder, _, name = folder.rpartition("/")
+        if "=" not in name and name != "data":
+            return
+
+
+def _is_iceberg(store: Store, metadata: str) -> bool:
+    paths = (
+        listing_of(store, metadata, lambda names: False) if File(store, metadata).is_folder else ()
+    )
+    return any(path.endswith(".metadata.json") for path in paths)
+
+
+def _record(store: Store, path: str, name: str) -> list[Value] | None:
+    """One list in a JSON file of Hugging Face's, if there is such a file."""
+    if not exists(store, path):
+        return None
+    file = File(store, path)
+    with file.decoding():
+        content = json.loads(file.read())
+    return content.get(name) if isinstance(content, dict) else None
+
+
+def saved_splits(folder: File) -> list[str]:
+    """The splits of a Hugging Face ``DatasetDict`` that was saved to this folder."""
+    return _record(folder.store, within(folder.path, "dataset_dict.json"), "splits") or []
+
+
+def without_leftovers(store: Store, paths: list[str]) -> list[str]:
+    """Beside a saved dataset, Hugging Face leaves caches and the files of earlier saves."""
+    stale = set()
+    for folder in {path.rpartition("/")[0] for path in paths if path.endswith(".arrow")}:
+        saved = _record(store, within(folder, "state.json"), "_data_files") or []
+        live = {within(folder, file["filename"]) for file in saved}
+        own = {path for path in paths if path.rpartition("/")[0] == folder}
+        if own & live:
+            stale |= own - live
+    return [path for path in paths if path not in stale]
+
+
+def warn_of_parts(store: Store, top: str, paths: Iterable[str]) -> None:
+    """Training on files named for testing would leak their rows."""
+    starts = {found[1]: path[: found.end() + 1] for path in paths if (found := _PART.search(path))}
+    if len(starts) > 1:
+        mapping = {
+            part: store.shown(within(top, start if start.endswith("/") else f"{start}*"))
+            for part, start in starts.items()
+        }
+        warn(
+            f"The files of {' and '.join(starts)} are read as one table. To keep them apart, "
+            f"pass a mapping: DSS.open({mapping})."
+        )

@@ -1,0 +1,246 @@
+"""What a library wrote with its ordinary options opens as the same library reads it back."""
+
+import datetime
+import re
+import warnings
+import zoneinfo
+from pathlib import Path
+
+import duckdb
+import h5py
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
+import pytest
+import zarr
+
+from skds import DSS, SkdsWarning
+
+
+def random_frame(seed, count=60):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "id": np.arange(count),
+            "x": rng.normal(size=count),
+            "month": rng.choice([1, 2, 10, -3], count),
+            "site": rng.choice(["a b", "x/y=1", "Größe", "100%", "07"], count),
+            "day": [datetime.date(2024, 2, 27 + i) for i in rng.integers(3, size=count)],
+            "maybe": pd.array(rng.choice([4, 5, None], count), "Int64"),
+            "at": pd.date_range("2024-03-30", periods=count, freq="h", tz="Europe/Berlin"),
+        }
+    )
+
+
+def plain(values):
+    """Any library's column as Python values, with times in UTC."""
+
+    def one(value):
+        if pd.isna(value):
+            return None
+        if isinstance(value, datetime.date | np.datetime64):
+            return pd.Timestamp(value).as_unit("ns").value
+        return value
+
+    return [one(value) for value in values]
+
+
+def assert_same(data, frame):
+    assert set(data.pretty) == set(frame.columns)
+    for name in frame.columns:
+        assert plain(data[name][:]) == plain(frame[name]), name
+
+
+def with_pandas(frame, by):
+    frame.to_parquet("t", partition_cols=by)
+
+
+def with_pyarrow(frame, by):
+    options = dict(partitioning=by, partitioning_flavor="hive", max_rows_per_group=2)
+    table = pa.table(frame).replace_schema_metadata()
+    pa.dataset.write_dataset(table, "t", format="parquet", max_rows_per_file=2, **options)
+
+
+def with_polars(frame, by):
+    pl.from_pandas(frame).write_parquet("t", partition_by=by)
+
+
+def with_duckdb(frame, by):
+    duckdb.sql(f"COPY frame TO 't' (FORMAT parquet, PARTITION_BY ({', '.join(by)}))")
+
+
+@pytest.mark.parametrize("by", [["month"], ["site", "day"], ["maybe", "month"]], ids="+".join)
+@pytest.mark.parametrize("write", [with_pandas, with_pyarrow, with_polars, with_duckdb])
+def test_partitioned_folders_give_what_was_written(write, by):
+    frame = random_frame(len(by))
+    write(frame, by)
+    data = DSS.open("t")
+    assert_same(data.sort("id"), frame)
+    assert data["id"][:].tolist() == pa.dataset.dataset("t").to_table()["id"].to_pylist()
+    assert data["month"].dtype == np.int64
+    assert data["day"].dtype.kind == data["at"].dtype.kind == "M"
+    files = sorted(map(str, Path("t").rglob("*.parquet")))
+    assert DSS.open(files).sort("id") == data.sort("id")
+    with warnings.catch_warnings(action="ignore", category=SkdsWarning):  # of part-11 and part-2
+        assert DSS.open("t/**/*.parquet") == data
+    assert DSS.open("t", columns=by).load() == data.only(*by).load()
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "options", [{}, {"partition_on": ["month"]}, {"write_metadata_file": True}]
+)
+def test_dask_folders_come_in_dasks_order(options):
+    import dask.dataframe as dd
+
+    dd.from_pandas(random_frame(0)[["id", "month"]], npartitions=12).to_parquet(
+        "t", write_index=False, **options
+    )
+    assert_same(DSS.open("t"), dd.read_parquet("t").compute())
+    with pytest.warns(SkdsWarning, match="sorted as text"):
+        DSS.open("t/**/*.parquet")
+
+
+@pytest.mark.heavy
+def test_a_delta_table_is_refused_with_a_line_that_works():
+    import deltalake
+
+    for seed in (0, 1):
+        table = pa.table(random_frame(seed)[["id", "x", "site"]])
+        deltalake.write_deltalake("lake/t", table, mode="overwrite", partition_by=["site"])
+    deltalake.DeltaTable("lake/t").create_checkpoint()
+    for source in ("lake", "lake/t/*/*.parquet", "lake/**/*.parquet", "lake/t/site=07", "lake/t"):
+        with pytest.raises(ValueError, match="is a Delta table") as refusal:
+            DSS.open(source)
+    line = re.search(r"DSS\.open\(.*?file_uris\(\)\)", str(refusal.value))[0]
+    expected = random_frame(1)[["id", "x", "site"]]
+    assert_same(eval(line).sort("id"), expected)
+
+
+@pytest.mark.heavy
+def test_hugging_face_folders_give_what_load_from_disk_gives():
+    import datasets
+
+    def numbers(count):
+        return datasets.Dataset.from_dict({"id": list(range(count))})
+
+    numbers(30).save_to_disk("one", num_shards=3)
+    numbers(12).save_to_disk("one", num_shards=2)
+    datasets.load_from_disk("one").map(lambda row: {"id": -row["id"]})
+    assert len(list(Path("one").glob("*.arrow"))) == 6
+    for source in ("one", "one/*.arrow"):
+        assert DSS.open(source)["id"][:].tolist() == list(range(12))
+
+    datasets.DatasetDict(train=numbers(5), extra=numbers(3)).save_to_disk("two")
+    saved = datasets.load_from_disk("two")
+    saved.filter(lambda row: row["id"] > 1)
+    data = DSS.open("two", origin=True)
+    assert data.only("id") == DSS.from_arrow(saved)
+    assert data.shuffle(0)["extra"].blen == 3
+
+
+@pytest.mark.heavy
+def test_hugging_face_arrays_have_their_shape():
+    import datasets
+    from helpers import run_python
+
+    values = np.arange(24, dtype="f4").reshape(4, 2, 3)
+    shapes = {"a": datasets.Array2D((2, 3), "float32"), "b": datasets.Array2D((None, 3), "float32")}
+    uneven = [rows[: i % 2 + 1] for i, rows in enumerate(values)]
+    saved = datasets.Dataset.from_dict({"a": values, "b": uneven}, datasets.Features(shapes))
+    saved.to_parquet("a.parquet")
+    saved.save_to_disk("saved")
+    for data in (DSS.open("a.parquet").load(), DSS.open("saved").load(), DSS.from_arrow(saved)):
+        np.testing.assert_array_equal(data["a"], values, strict=True)
+        assert data["b"].tolist() == [rows.tolist() for rows in uneven]
+    code = "import skds; print(skds.DSS.open('a.parquet')['a'][:].shape)"
+    assert run_python(code) == "(4, 2, 3)"  # where the type is not registered
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_conventions_of_xarray_are_named(version):
+    import xarray as xr
+
+    xr.Dataset({"v": ("n", [1.0, np.nan])}).to_zarr("plain.zarr", zarr_format=version)
+    assert np.isnan(DSS.open("plain.zarr")["v"][1])
+    encoding = {"v": {"_FillValue": -9999.0}}
+    xr.open_zarr("plain.zarr").to_zarr("f.zarr", encoding=encoding, zarr_format=version)
+    with pytest.warns(SkdsWarning, match="filled by netCDF's conventions"):
+        DSS.open("f.zarr")
+    for year in (2023, 2024):
+        times = {"t": pd.date_range(f"{year}-01-01", periods=2)}
+        xr.Dataset({"v": ("t", [1.0, year])}, times).to_zarr(f"y{year}.zarr", zarr_format=version)
+    with pytest.warns(SkdsWarning, match="counted from a date"):
+        assert DSS.open("y*.zarr", columns=["v"])["v"][:].tolist() == [1, 2023, 1, 2024]
+    with pytest.warns(SkdsWarning), pytest.raises(ValueError, match="since 2023.*since 2024"):
+        DSS.open("y*.zarr")
+
+
+def test_anndata_is_named():
+    with h5py.File("a.h5ad", "w") as file:
+        file.attrs["encoding-type"], file["X/data"] = "anndata", [1.0]
+    group = zarr.open_group("a.zarr", mode="w", attributes={"encoding-type": "anndata"})
+    group.create_array("X/data", data=np.ones(1))
+    for path in ("a.h5ad", "a.zarr"):
+        with pytest.warns(SkdsWarning, match="AnnData.*read_h5ad"):
+            DSS.open(path)
+    backed = type("Backed", (), {"__module__": "anndata._core", "format": "csr"})()
+    with pytest.raises(TypeError, match="{'X'} is a backed sparse.*to_memory"):
+        DSS(X=backed)
+
+
+def test_zoned_times_and_ordered_categories_are_their_values():
+    frame = random_frame(0)[["at"]]
+    frame["size"] = pd.cut(np.arange(60), [-1, 9, 30, 50], labels=["s", "m", "l"])
+    frame.loc[3, "at"] = pd.NaT
+    frame.to_parquet("a.parquet")
+    frame.to_feather("a.feather")
+    enums = pl.from_pandas(frame).with_columns(
+        pl.col("size").cast(pl.String).cast(pl.Enum(list("sml")))
+    )
+    enums.write_parquet("b.parquet")
+    for data in (
+        *map(DSS.open, ["a.parquet", "a.feather", "b.parquet"]),
+        *map(DSS.from_arrow, [pa.table(frame), enums]),
+        DSS.from_pandas(frame),
+    ):
+        assert_same(data, frame)
+    zones = map(zoneinfo.ZoneInfo, ["Asia/Tokyo", "UTC"])
+    mixed = pd.Series([datetime.datetime(2024, 1, 1, 9, tzinfo=zone) for zone in zones])
+    hours = DSS.from_pandas(mixed.to_frame("t"))["t"].astype("M8[h]")
+    assert hours.astype(str).tolist() == ["2024-01-01T00", "2024-01-01T09"]
+
+
+def test_int96_times_keep_their_years_and_their_nanoseconds():
+    far = np.array(["0001-01-01", "9999-12-31T23:59:59.999999", "NaT"], "M8[us]")
+    fine = np.array(["2024-01-01T00:00:00.000000001"], "M8[ns]")
+    for name, times in dict(far=far, fine=fine, near=fine.astype("M8[us]")).items():
+        pq.write_table(
+            pa.table({"t": times}), f"{name}.parquet", use_deprecated_int96_timestamps=True
+        )
+    np.testing.assert_array_equal(DSS.open("far.parquet")["t"][:], far, strict=True)
+    np.testing.assert_array_equal(DSS.open("fine.parquet")["t"][:], fine, strict=True)
+    np.testing.assert_array_equal(DSS.open(["near.parquet", "far.parquet"])["t"][1:], far)
+
+
+def test_an_unknown_extension_type_is_named():
+    pd.DataFrame({"p": pd.period_range("2024-01", periods=2, freq="M"), "x": 1}).to_parquet("a.pq")
+    with pytest.warns(SkdsWarning, match="'p' has the Arrow extension type pandas.period"):
+        DSS.open("a.pq")
+    assert DSS.open("a.pq", columns=["x"]).blen == 2
+
+
+@pytest.mark.parametrize("values", [["a", "b"], pd.to_datetime(["2024-01-01", "2024-01-02"])])
+def test_a_column_that_pandas_left_empty_is_gaps(values):
+    frames = [pd.DataFrame({"v": [np.nan] * 3}), pd.DataFrame({"v": values})]
+    for i, frame in enumerate(frames):
+        frame.to_parquet(f"{i}.parquet")
+    assert plain(DSS.open("*.parquet")["v"][:]) == [None] * 3 + plain(values)
+    pd.DataFrame({"v": [np.nan, 1.0]}).to_parquet("0.parquet")
+    with pytest.raises(TypeError, match="no common type"):
+        DSS.open("*.parquet")

@@ -21,6 +21,8 @@ SUITES = [
     "kinds",
     "sources",
     "opening",
+    "columns",
+    "classes",
     "stores",
     "recipes",
     "cold",

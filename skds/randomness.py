@@ -19,6 +19,7 @@ class Purpose(IntEnum):
     REPLAY = 2
     BUCKET = 3
     LANES = 4
+    MIX = 5
 
 
 def as_rng(rng: RngLike) -> Rng:

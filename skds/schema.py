@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from skds.arguments import Json
 from skds.errors import warn
-from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, renamed, show, sorted_tags
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, name_of, renamed, show, sorted_tags
 from skds.moved import old_names
 from skds.skdict import Entries, SKDict, Value
 from skds.values import same_value
@@ -50,6 +50,12 @@ class Schema:
         tags = max((tags for tags in self.features if tags <= key), key=len, default=None)
         names = [] if tags is None else self.features[tags]
         return names if shape[1:][-1:] == (len(names),) else []
+
+    def class_names(self, name: Key) -> list[Value]:
+        """The names that `fuse` or `from_folder` gave the codes of a column, if any."""
+        names = self.attrs.get(name_of(name), self.attrs.get("classes") if name == {"y"} else None)
+        names = names if isinstance(names, list) else []
+        return names if all(isinstance(own, str | int) for own in names) else []
 
     @property
     def part_names(self) -> Key:

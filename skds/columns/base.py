@@ -151,13 +151,25 @@ def numbers_of(rows: Rows, count: int) -> Array:
 
 
 def in_order(numbers: Array) -> tuple[Array, Array | None]:
-    """Row numbers sorted, and where each of them then stands, unless they were sorted."""
+    """Row numbers sorted, and where each of them stood, unless they were sorted."""
     if not (numbers[1:] < numbers[:-1]).any():
         return numbers, None
-    order = np.argsort(numbers)
+    bits = len(numbers).bit_length()
+    if int(numbers.max()).bit_length() + bits > 63:
+        order = np.argsort(numbers)
+        return numbers[order], order
+    # With its place in its low bits, each number sorts several times as fast as in an argsort.
+    packed = numbers.astype(np.int64) << bits
+    packed |= np.arange(len(numbers))
+    packed.sort()
+    return packed >> bits, packed & ((1 << bits) - 1)
+
+
+def places_of(order: Array) -> Array:
+    """The permutation that undoes this one."""
     places = np.empty_like(order)
     places[order] = np.arange(len(order))
-    return numbers[order], places
+    return places
 
 
 def count_of(rows: Rows, count: int) -> int:

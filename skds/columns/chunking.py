@@ -1,16 +1,18 @@
 """Which rows of a view lie in the same stored chunk."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import Column, offsets_of, spans
-from skds.columns.lazy import Joined, Selected
+from skds.columns.base import Column, Rows, offsets_of, spans
+from skds.columns.lazy import Fused, Joined, Runs, Selected
 from skds.columns.reading import LazyColumn, chunked_bytes
 from skds.columns.source import regular_borders
 from skds.columns.stored import Stored
+from skds.keys import Key
 from skds.values import Array
 
 
@@ -24,6 +26,10 @@ class Chunking(NamedTuple):
     @property
     def chunks(self) -> int:
         return len(self.borders) - 1
+
+    def rows_of(self, chunk: int) -> Rows:
+        run = slice(*self.borders[chunk : chunk + 2].tolist())
+        return run if self.rows is None else self.rows[run]
 
 
 class _Runs(NamedTuple):
@@ -91,6 +97,41 @@ class _ChunkFinder:
         return _Runs(borders, np.arange(first, self._total))
 
 
+class _GroupFinder(_ChunkFinder):
+    """Numbers the groups that `fuse` joined in place of the chunks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._numbers: dict[tuple[int, int], int] = {}  # by a group, and one within it
+
+    def _bottom(self, column: Column) -> _Runs:
+        if not isinstance(column, Joined):
+            return _Runs(np.array([0, len(column)]), np.array([-1]))
+        ends = column.group_offsets if isinstance(column, Fused) else np.arange(0)
+        lengths, numbers = [], []
+        for start, part in zip(column._offsets, column._sources, strict=False):
+            group, (borders, inner) = int(ends.searchsorted(start, "right")), self.runs(part)
+            if group:
+                names, which = np.unique(inner, return_inverse=True)
+                known = self._numbers
+                inner = np.array([known.setdefault((group, n), len(known)) for n in names], int)[
+                    which
+                ]
+            lengths.append(np.diff(borders))
+            numbers.append(inner)
+        return _Runs(offsets_of(np.concatenate(lengths)), np.concatenate(numbers))
+
+
+def fused_groups(columns: Iterable[Column]) -> "Column | None":
+    """For each row, the number of the group that it was fused from. None if there is just one."""
+    borders, numbers = _GroupFinder().runs(max(columns, key=chunked_bytes))
+    lengths = np.diff(borders)
+    distinct, codes = np.unique(numbers[lengths > 0], return_inverse=True)
+    if len(distinct) < 2:
+        return None
+    return Runs(codes.astype(np.min_scalar_type(len(distinct))), lengths[lengths > 0])
+
+
 def _through(view: LazyColumn, runs: _Runs) -> _Runs:
     """The runs of a view, from those of its source."""
     borders, numbers = runs
@@ -108,11 +149,17 @@ def _through(view: LazyColumn, runs: _Runs) -> _Runs:
     return _Runs(np.append(starts, len(each)), each[starts])
 
 
-def sorted_by_chunk(column: Column) -> tuple[Selected, Array] | None:
-    """For rows that are out of their stored order: them in that order, and the way back."""
+def stored_order(column: Column) -> Array | None:
+    """The rows of a view chunk by chunk, or None if they come so already."""
     chunking = chunking_of([column])
-    if chunking is None or chunking.rows is None:
-        return None
-    places = np.empty_like(chunking.rows)
-    places[chunking.rows] = np.arange(len(places))
-    return Selected(column, chunking.rows), places
+    return None if chunking is None else chunking.rows
+
+
+def by_stored_order(columns: Mapping[Key, Column]) -> list[tuple[dict[Key, Column], Array | None]]:
+    """The columns that are best read together, each lot with its `stored_order`."""
+    lots: dict[tuple[int, bytes], tuple[dict[Key, Column], Array | None]] = {}
+    for key, column in columns.items():
+        order = stored_order(column)
+        name = len(column), b"" if order is None else hashlib.sha1(order.data).digest()
+        lots.setdefault(name, ({}, order))[0][key] = column
+    return list(lots.values())

@@ -6,17 +6,27 @@ import numpy as np
 
 from skds.arguments import library_of, optional_module
 from skds.columns.arrow import from_arrow
-from skds.columns.base import Block, Column, VirtualColumn, buffers_of, is_scipy, no_rows, read
-from skds.columns.chunking import sorted_by_chunk
+from skds.columns.base import (
+    Block,
+    Column,
+    VirtualColumn,
+    buffers_of,
+    is_scipy,
+    no_rows,
+    places_of,
+    read,
+)
+from skds.columns.chunking import by_stored_order
 from skds.columns.items import from_awkward_items, stacked
 from skds.columns.kinds import items_of, kind_of
+from skds.columns.lazy import Selected
 from skds.columns.mapped import is_mapped
 from skds.columns.ragged import Ragged
-from skds.columns.reading import LazyColumn, chunk_slices, chunks, read_runs
+from skds.columns.reading import LazyColumn, chunk_slices, chunks, read_runs, read_together
 from skds.columns.series import from_frame, from_series
 from skds.columns.sparse import SparseRows
 from skds.columns.stored import sliced_column
-from skds.keys import Key, show
+from skds.keys import EVERYTHING, Key, show
 from skds.skdict import Value
 from skds.values import object_array, same_value
 
@@ -127,25 +137,49 @@ def _from_awkward(array: Value) -> Column:
 
 def in_memory(column: Column) -> Block:
     """All rows in RAM, copied only if they are not there yet."""
-    if isinstance(column, LazyColumn) and len(runs := list(chunk_slices(column))) > 1:
-        if found := sorted_by_chunk(column):
-            return read(_filled(found[0], runs), found[1])
-        return _filled(column, runs)
-    block = read(column)
+    if isinstance(column, LazyColumn):
+        return all_in_memory({EVERYTHING: column})[EVERYTHING]
+    return _unmapped(read(column))
+
+
+def _unmapped(block: Block) -> Block:
     if not any(map(is_mapped, buffers_of(block))):
         return block
-    return block.copy() if isinstance(block, np.ndarray) else _filled(block, [slice(None)])
+    return block.copy() if isinstance(block, np.ndarray) else _filled([block], [slice(None)])[0]
 
 
-def _filled(column: Column, runs: list[slice]) -> Block:
+def all_in_memory(columns: Mapping[Key, Column]) -> dict[Key, Block]:
+    """Columns that share their rows are read together, so what they share is done once."""
+    found: dict[Key, Block] = {}
+    for table, order in by_stored_order(columns):
+        own = list(table.values())
+        runs = list(chunk_slices(*own))
+        if len(runs) < 2:
+            blocks = list(map(_unmapped, read_together(own, slice(None))))
+        elif order is None:
+            blocks = _filled(own, runs)
+        else:
+            blocks, places = _filled([Selected(c, order) for c in own], runs), places_of(order)
+            blocks = [read(blocks.pop(0), places) for _ in own]
+        found |= zip(table, blocks, strict=True)
+    return found
+
+
+def _filled(columns: Sequence[Column], runs: list[slice]) -> list[Block]:
     """Read run by run, so that no temporary is as large as the result."""
-    empty, blocks = no_rows(column), (block for (block,) in read_runs([column], runs))
-    if type(empty) is not np.ndarray:
-        return kind_of(empty).join("An entry", list(blocks), empty.dtype)
-    result = np.empty(column.shape, column.dtype)
-    for run, block in zip(runs, blocks, strict=True):
-        result[run] = block
-    return result
+    results: list[Block] = [
+        np.empty(c.shape, c.dtype) if type(no_rows(c)) is np.ndarray else [] for c in columns
+    ]
+    for run, blocks in zip(runs, read_runs(columns, runs), strict=True):
+        for result, block in zip(results, blocks, strict=True):
+            if isinstance(result, list):
+                result.append(block)
+            else:
+                result[run] = block
+    for i, empty in enumerate(map(no_rows, columns)):
+        if isinstance(results[i], list):
+            results[i] = kind_of(empty).join("An entry", results[i], empty.dtype)
+    return results
 
 
 def same_rows(a: Column, b: Column) -> bool:

@@ -1,14 +1,20 @@
 """Fetching stored chunks ahead of use, and holding each for as long as reads go on needing it."""
 
+import mmap
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import pickle
+import tempfile
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol, TypeAlias
 
 from skds import budgets
 from skds.columns.base import Block
 from skds.errors import warn
+from skds.system import allow_open_files
 from skds.threads import cores
 
 _FEWEST_HELD = 2  # however large they are, since one read may straddle two chunks
@@ -29,6 +35,28 @@ class ChunkSource(Protocol):
     def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]: ...
 
 
+class OnDisk:
+    """Decoded blocks in a temporary file, which is mapped only while they are in use."""
+
+    def __init__(self, blocks: list[Block]) -> None:
+        buffers: list[pickle.PickleBuffer] = []
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        allow_open_files(4 * self._file.fileno())
+        self._pickled = pickle.dumps(blocks, protocol=5, buffer_callback=buffers.append)
+        self._places = []
+        for buffer in buffers:
+            start = self._file.tell()
+            self._places.append(slice(start, start + self._file.write(buffer.raw())))
+            self._file.write(bytes(64 - self._file.tell() % 64))  # which aligns the next
+        self._file.write(b"\0")  # An empty file cannot be mapped.
+        self._file.flush()
+
+    def blocks(self) -> list[Block]:
+        mapped = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+        return pickle.loads(self._pickled, buffers=[mapped[place] for place in self._places])
+
+
 @dataclass(eq=False)
 class Fetch:
     """The reading of neighbouring chunks. Unless it was started ahead, it happens on demand."""
@@ -38,7 +66,7 @@ class Fetch:
     start: int
     stop: int
     width: int
-    future: Future[list[Block]] | None = None
+    future: Future[list[Block] | OnDisk] | None = None
 
     @property
     def size(self) -> int:
@@ -47,7 +75,8 @@ class Fetch:
     def blocks(self) -> list[Block]:
         if self.future is None:
             return self.source.read(self.names, self.start, self.stop)
-        return self.future.result()
+        found = self.future.result()
+        return found.blocks() if isinstance(found, OnDisk) else found
 
 
 def threads_for(source: ChunkSource) -> int:
@@ -108,13 +137,16 @@ class ChunkPrefetcher:
 
     def _hold(self, fetch: Fetch) -> None:
         if fetch.future is None:
-            count = threads_for(fetch.source)
-            if count not in self._pools:
-                self._pools[count] = ThreadPoolExecutor(count, "skds")
-            read = fetch.source.read
-            fetch.future = self._pools[count].submit(read, fetch.names, fetch.start, fetch.stop)
+            self._start(fetch, list)
         self._bytes += 0 if fetch in self._held else fetch.size
         self._held.add(fetch)
+
+    def _start(self, fetch: Fetch, keep: Callable[[list[Block]], list[Block] | OnDisk]) -> None:
+        count = threads_for(fetch.source)
+        if count not in self._pools:
+            self._pools[count] = ThreadPoolExecutor(count, "skds")
+        read = partial(fetch.source.read, fetch.names, fetch.start, fetch.stop)
+        fetch.future = self._pools[count].submit(lambda: keep(read()))
 
     def _warn_of_repeats(self, fetch: Fetch) -> None:
         key, before = (id(fetch.source), fetch.names, fetch.start), self._repeated_bytes
@@ -130,3 +162,48 @@ class ChunkPrefetcher:
         if os.getpid() == self._owner:
             for pool in self._pools.values():
                 pool.shutdown(wait=False, cancel_futures=True)
+
+
+class StreamPrefetcher(ChunkPrefetcher):
+    """For an order of many streams, each of which is part way through a chunk.
+
+    Chunks that memory has no room for wait on disk, so each is still decoded once. A slow stream
+    is not in every read, so small chunks linger for a while.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reads = 0
+        self._last_read: dict[Fetch, int] = {}
+
+    def begin_read(self) -> None:
+        self._reads += 1
+        ages = {fetch: self._reads - 1 - read for fetch, read in self._last_read.items()}
+        lingering = 0
+        for fetch in sorted(filter(ages.get, ages), key=lambda fetch: ages[fetch] * fetch.size):
+            lingering += fetch.size
+            if lingering > budgets.LINGERING_CHUNK_BYTES:
+                del self._last_read[fetch]
+        self._held &= self._last_read.keys()
+        self._bytes = sum(fetch.size for fetch in self._held)
+        self._current = {
+            key: kept
+            for key, known in self._current.items()
+            if (kept := {start: f for start, f in known.items() if f in self._last_read})
+        }
+
+    def fetches(
+        self, source: ChunkSource, names: Names, chunks: Iterable[tuple[int, int]]
+    ) -> dict[int, Fetch]:
+        known = self._current.setdefault((id(source), names), {})
+        found = fetches_of(source, names, chunks, known)
+        for fetch in dict.fromkeys(found.values()):
+            self._last_read[fetch] = self._reads
+            if fetch.future is not None:
+                continue
+            if self._bytes + fetch.size <= budgets.HELD_CHUNK_BYTES or not self._held:
+                self._hold(fetch)
+            else:
+                self._start(fetch, OnDisk)
+        known |= found
+        return found

@@ -68,8 +68,8 @@ def of_one_shape(key: Key, named: Mapping[str, Column], is_loose: bool) -> dict[
     return pieces
 
 
-def joined(key: Key, named: Mapping[str, Value]) -> Joined:
+def joined(key: Key, named: Mapping[str, Value], kind: type[Joined] = Joined) -> Joined:
     columns = {name: as_column(key, value) for name, value in named.items()}
     is_loose = all(may_be_ragged(named[name], column) for name, column in columns.items())
     pieces = of_one_shape(key, columns, is_loose)
-    return Joined(list(pieces.values()), joint_dtype(key, columns), show(key))
+    return kind(list(pieces.values()), joint_dtype(key, columns), show(key))

@@ -12,17 +12,20 @@ from skds.columns.base import (
     Block,
     Column,
     Rows,
+    Shape,
+    VirtualColumn,
     in_order,
     no_rows,
     numbers_of,
     offsets_of,
+    places_of,
     read,
     row_bytes,
 )
 from skds.columns.kinds import kind_of
 from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, chunked_bytes
 from skds.keys import Key
-from skds.values import Array, DType
+from skds.values import OBJECT, Array, DType
 
 
 def _as_rows(index: Array | range) -> Rows:
@@ -101,7 +104,7 @@ class Joined(LazyColumn):
             source
             for part in parts
             for source in (
-                part._sources if isinstance(part, Joined) and part.dtype == dtype else [part]
+                part._sources if type(part) is Joined and part.dtype == dtype else [part]
             )
         ]
         self._offsets = offsets_of([len(part) for part in parts])
@@ -146,6 +149,14 @@ class Joined(LazyColumn):
         return ReadPlan(needs, partial(_arranged, self._what, places, self._empty))
 
 
+class Fused(Joined):
+    """Groups end to end. It knows where each lies, so that a loader can spread it."""
+
+    def __init__(self, parts: Sequence[Column], dtype: DType, what: str) -> None:
+        self.group_offsets = offsets_of([len(part) for part in parts])
+        super().__init__(parts, dtype, what)
+
+
 def _picked_in(
     indices: list[Array | range], owned: list[tuple[int, Rows]], memo: ReadMemo
 ) -> list[tuple[int, Rows]]:
@@ -166,12 +177,12 @@ def _routed(offsets: Array, rows: Rows) -> tuple[list[tuple[int, Rows]], Array |
             (i, slice(int(starts[i] - offsets[i]), int(starts[i + 1] - offsets[i])))
             for i in np.flatnonzero(np.diff(starts)).tolist()
         ], None
-    numbers, places = in_order(numbers_of(rows, int(offsets[-1])))
+    numbers, order = in_order(numbers_of(rows, int(offsets[-1])))
     starts = np.searchsorted(numbers, offsets)
     return [
         (i, numbers[starts[i] : starts[i + 1]] - offsets[i])
         for i in np.flatnonzero(np.diff(starts)).tolist()
-    ], places
+    ], None if order is None else places_of(order)
 
 
 class Computed(LazyColumn):
@@ -192,6 +203,68 @@ class Computed(LazyColumn):
         return max(8, row_bytes(self._empty), sum(map(row_bytes, self._sources)))
 
 
+class Several(VirtualColumn):
+    """The blocks that one call of a function gave, on their way to the views that each pick one."""
+
+    def __init__(self, blocks: Mapping[Key, Block]) -> None:
+        self._blocks = blocks
+
+    def part(self, key: Key) -> Block:
+        return self._blocks[key]
+
+    def __len__(self) -> int:
+        return len(next(iter(self._blocks.values())))
+
+    def _read(self, rows: Rows) -> "Several":
+        return Several({key: read(block, rows) for key, block in self._blocks.items()})
+
+    @property
+    def _row_bytes(self) -> int:
+        return sum(map(row_bytes, self._blocks.values()))
+
+    @property
+    def dtype(self) -> DType:
+        return OBJECT
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self),)
+
+
+class Shortcut(Computed):
+    """A computed column that is read through an equal and quicker view.
+
+    Its sources still decide its order and its fingerprints, so those do not depend on the route.
+    """
+
+    def __init__(self, func: Callable[..., Block], *sources: Column, route: Column) -> None:
+        self._route = route
+        self._height = 1 + max(getattr(view, "_height", 0) for view in (route, *sources))
+        super().__init__(func, *sources, empty=func(*map(no_rows, sources)))
+
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return ReadPlan([(self._route, rows)], _as_it_is)
+
+
+class Pinned(LazyColumn):
+    """A column of which some rows, given in order, are also in memory and are taken from there."""
+
+    def __init__(self, source: Column, rows: Array, block: Block) -> None:
+        self._rows = rows
+        super().__init__(len(source), [Joined([source, block], source.dtype)])
+
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        moved = memo.once(id(self._rows), rows, self._moved, rows)
+        return ReadPlan([(self._sources[0], moved)], _as_it_is)
+
+    def _moved(self, rows: Rows) -> Array:
+        numbers = numbers_of(rows, len(self))
+        places = self._rows.searchsorted(numbers)
+        return np.where(
+            self._rows.take(places, mode="clip") == numbers, len(self) + places, numbers
+        )
+
+
 class Progression(LazyColumn):
     """``first``, ``first + step``, ...: row numbers, or with no step a constant."""
 
@@ -206,7 +279,7 @@ class Progression(LazyColumn):
 class Runs(LazyColumn):
     """Each of some rows many times over, such as one value for each file."""
 
-    def __init__(self, values: Block, lengths: Sequence[int]) -> None:
+    def __init__(self, values: Block, lengths: Sequence[int] | Array) -> None:
         self._values, self._offsets = values, offsets_of(lengths)
         self._empty = read(values, np.arange(0))
         super().__init__(int(self._offsets[-1]), [])

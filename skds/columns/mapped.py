@@ -30,6 +30,9 @@ class MappedFile(NamedTuple):
         now = _stamp(self.path, self.writable)
         return bool(now and self.stamp and now[0] == self.stamp[0] and now != self.stamp)
 
+    def is_current(self) -> bool:
+        return self.stamp is not None and self.stamp == _stamp(self.path, self.writable)
+
 
 def _stamp(path: Path, writable: bool) -> tuple[int, ...] | None:
     """What tells this file from another that took its name."""

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from itertools import islice, pairwise
-from operator import attrgetter
+from operator import attrgetter, call, methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -382,25 +382,22 @@ def chunks(*columns: Column, widen: int = 1) -> Iterator[list[Block]]:
 
 
 def read_runs(
-    columns: Sequence[Column], runs: Iterable[Rows], threads: int = 0
+    columns: Sequence[Column],
+    runs: Iterable[Rows],
+    threads: int = 0,
+    prefetching: type[ChunkPrefetcher] = ChunkPrefetcher,
 ) -> Iterator[list[Block]]:
     """One read after another. A stored chunk that several in a row need is fetched once.
 
     With `threads`, so many reads are carried out ahead of their use.
     """
-    with closing(ChunkPrefetcher()) as prefetcher:
+    with closing(prefetching()) as prefetcher:
         reads: Iterator[Callable[[], list[Block]]]
         if any(map(chunked_bytes, columns)):
             reads = (PlannedRead(columns, rows).start(prefetcher) for rows in runs)
             reads = reads if threads else ahead_of_use(reads, _READS_AHEAD)
         else:
             reads = (partial(read_together, columns, rows) for rows in runs)
-            yield from map(_run, islice(reads, 1))  # A single read needs no threads.
-        if threads:
-            yield from on_threads(_run, reads, threads, threads)
-        else:
-            yield from map(_run, reads)
-
-
-def _run(read: Callable[[], list[Block]]) -> list[Block]:
-    return read()
+            yield from map(call, islice(reads, 1))  # A single read needs no threads.
+        run = methodcaller("__call__")
+        yield from on_threads(run, reads, threads, threads) if threads else map(run, reads)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import Block, in_order, read, row_bytes
+from skds.columns.base import Block, in_order, places_of, read, row_bytes
 from skds.columns.kinds import kind_of
 from skds.values import Array
 
@@ -42,13 +42,17 @@ class Source(ABC):
         """Whether the column holds nothing but gaps, and so has no type of its own."""
         return False
 
+    def version(self) -> object:
+        """What changes whenever the rows do, or None if only reading them tells."""
+        return None
+
     def crop(self, window: tuple[slice, ...]) -> Array:
         """Part of the only column of a source that `can_crop`."""
         raise NotImplementedError
 
     def take(self, names: Sequence[Hashable], rows: Array) -> list[Block]:
         """Any rows of a source with no chunks, read in sorted runs."""
-        rows, places = in_order(rows)
+        rows, order = in_order(rows)
         width = sum(map(self.row_bytes, names))
         is_apart = np.diff(rows) > 1 + budgets.BRIDGED_BYTES // width
         is_apart |= np.diff(rows // max(1, budgets.RUN_BYTES // width)) > 0
@@ -58,7 +62,7 @@ class Source(ABC):
             blocks = self.read(names, int(run[0]), int(run[-1]) + 1)
             pieces.append([read(block, run - run[0]) for block in blocks])
         blocks = self.joined(names, pieces)
-        return blocks if places is None else [read(block, places) for block in blocks]
+        return blocks if order is None else [read(block, places_of(order)) for block in blocks]
 
     def joined(self, names: Sequence[Hashable], pieces: Sequence[Sequence[Block]]) -> list[Block]:
         """Several runs of rows of these columns, end to end."""

@@ -11,7 +11,17 @@ import numpy as np
 
 from skds import budgets
 from skds.arguments import library_of, optional_module
-from skds.columns.base import Block, Rows, Shape, count_of, in_order, numbers_of, offsets_of, read
+from skds.columns.base import (
+    Block,
+    Rows,
+    Shape,
+    count_of,
+    in_order,
+    numbers_of,
+    offsets_of,
+    places_of,
+    read,
+)
 from skds.columns.buffers import aligned_empty
 from skds.columns.fetching import ChunkPrefetcher, Fetch, fetches_of, threads_for
 from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, misread
@@ -38,7 +48,7 @@ class Stored(LazyColumn):
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         def begin() -> _Request:
-            request = _Request(self.source, rows)
+            request = _Request(self.source, rows, memo.once("sorted", rows, _Sorting, rows))
             memo.starters.append(request.start)
             return request
 
@@ -48,16 +58,27 @@ class Stored(LazyColumn):
         return ReadPlan([], lambda: request.block(name))
 
 
+class _Sorting:
+    """Sorts some rows once for all sources that are asked for them."""
+
+    def __init__(self, rows: Array) -> None:
+        self._rows = rows
+
+    @cached_property
+    def result(self) -> tuple[Array, Array | None]:
+        return in_order(self._rows)
+
+
 class _Request:
     """Some rows of several columns of a source, read together and in stored order."""
 
-    def __init__(self, source: Source, rows: Rows) -> None:
-        self._source, self._rows = source, rows
+    def __init__(self, source: Source, rows: Rows, sorting: _Sorting) -> None:
+        self._source, self._rows, self._sorting = source, rows, sorting
         is_run = isinstance(rows, slice) and rows.step in (None, 1)
         self._run = range(len(source))[cast(slice, rows)] if is_run else None
         self.names: dict[Hashable, None] = {}  # in order, and each once
         self._pieces: list[tuple[Fetch, Rows]] | None = None
-        self._places: Array | None = None
+        self._order: Array | None = None
         self._blocks: dict[Hashable, Block] | None = None
 
     def start(self, prefetcher: ChunkPrefetcher | None) -> None:
@@ -65,7 +86,10 @@ class _Request:
         source, borders = self._source, self._source.borders
         if borders is None:
             return
-        numbers, self._places = in_order(numbers_of(self._rows, len(source)))
+        if isinstance(self._rows, slice):
+            numbers, self._order = in_order(numbers_of(self._rows, len(source)))
+        else:
+            numbers, self._order = self._sorting.result
         cuts = np.searchsorted(numbers, borders)
         touched = np.flatnonzero(np.diff(cuts))
         chunks = zip(borders[touched].tolist(), borders[touched + 1].tolist(), strict=True)
@@ -95,8 +119,6 @@ class _Request:
             blocks = (
                 self._unchunked(names) if self._source.borders is None else self._chunked(names)
             )
-            if self._places is not None:
-                blocks = [read(block, self._places) for block in blocks]
             self._blocks = dict(zip(names, blocks, strict=True))
         return self._blocks[name]
 
@@ -112,14 +134,18 @@ class _Request:
         waiting = [fetch.size for fetch, _ in pieces if fetch.future is None]
         empties = list(map(self._source.empty, names))
         if not waiting and all(type(e) is np.ndarray and not e.dtype.hasobject for e in empties):
-            return [_gathered(pieces, place, empty) for place, empty in enumerate(empties)]
+            return _gathered(pieces, empties, self._order)
         count = min(
             threads_for(self._source),
             len(waiting),
             budgets.HELD_CHUNK_BYTES // 2 // max([1, *waiting]),
         )
         taken = on_threads(_taken, pieces, count, 2 * count) if count > 1 else map(_taken, pieces)
-        return self._source.joined(names, list(taken))
+        blocks = self._source.joined(names, list(taken))
+        if self._order is None:
+            return blocks
+        places = places_of(self._order)
+        return [read(block, places) for block in blocks]
 
 
 def _check_cover(pieces: list[tuple[Fetch, Rows]], numbers: Array) -> None:
@@ -138,17 +164,30 @@ def _check_cover(pieces: list[tuple[Fetch, Rows]], numbers: Array) -> None:
         raise misread(f"The pieces of a read hold {done} of its {len(numbers)} rows")
 
 
-def _gathered(pieces: list[tuple[Fetch, Rows]], place: int, like: Array) -> Array:
-    """One dense column of chunks that are held, with one copy fewer than a join would take."""
+def _gathered(
+    pieces: list[tuple[Fetch, Rows]], empties: list[Array], order: Array | None
+) -> list[Array]:
+    """Dense columns of chunks that are held. Each row goes straight to its place in `order`."""
     ends = offsets_of([count_of(rows, fetch.stop - fetch.start) for fetch, rows in pieces])
-    out = aligned_empty((int(ends[-1]), *like.shape[1:]), like.dtype)
+    outs = [aligned_empty((int(ends[-1]), *like.shape[1:]), like.dtype) for like in empties]
     for (fetch, rows), (start, stop) in zip(pieces, pairwise(ends.tolist()), strict=True):
-        block = converted("A stored chunk", fetch.blocks()[place], like.dtype)
-        if isinstance(rows, slice):
-            out[start:stop] = block[rows]
-        else:
-            block.take(rows, axis=0, out=out[start:stop], mode="wrap")
-    return out
+        for block, out in zip(fetch.blocks(), outs, strict=True):
+            block = converted("A stored chunk", block, out.dtype)
+            if order is not None and out.size:
+                taken = block[rows] if isinstance(rows, slice) else block.take(rows, axis=0)
+                _whole_rows(out)[order[start:stop]] = _whole_rows(np.ascontiguousarray(taken))
+            elif isinstance(rows, slice):
+                out[start:stop] = block[rows]
+            else:
+                block.take(rows, axis=0, out=out[start:stop], mode="wrap")
+    return outs
+
+
+def _whole_rows(array: Array) -> Array:
+    """Each row as one item, which numpy moves far more quickly than value by value."""
+    if array.ndim == 1:
+        return array
+    return array.reshape(len(array), -1).view(f"V{array.nbytes // len(array)}")[:, 0]
 
 
 def _taken(piece: tuple[Fetch, Rows]) -> list[Block]:

@@ -1,7 +1,7 @@
 """Weighted histograms of one feature, filled in chunks."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,10 +15,22 @@ from skds.columns.convert import as_column, has_rows
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks
 from skds.display.grouping import facts_of, grouped
-from skds.keys import Key, KeyLike, Keys, key_list, keyify, listing, name_of, show, suggestion
+from skds.keys import (
+    Key,
+    KeyLike,
+    Keys,
+    key_list,
+    keyify,
+    listing,
+    name_of,
+    renamed,
+    show,
+    suggestion,
+)
 from skds.ops.accumulators import Quantiles
 from skds.ops.labels import class_columns
 from skds.ops.tables import Tables, members
+from skds.skdict import Value
 from skds.values import Array, is_real
 
 _MOST_CURVES = 20
@@ -80,6 +92,7 @@ class Feature:
             if self.by is not None
         }
         classes = class_columns(dict(beside.values()))
+        titles: dict[Hashable, Value] = dict(enumerate(source.schema.class_names(keyify(self.by))))
         for key, column in columns.items():
             part = source.parts.of(key) - keyify(self.name)
             group = key - keyify(self.name) - part
@@ -91,8 +104,9 @@ class Feature:
                     values, weights = weighted_items(*(block[rows] for block in blocks))
                     values, weights = self._chosen(key, values, weights)
                     keep = np.isfinite(values)
-                    names = [name_of(group), *(f"{name_of(keyify(self.by))} = {n}" for n in label)]
-                    curve = Curve(group, part, label, ", ".join(filter(None, names)))
+                    names = [str(titles.get(n, f"{name_of(keyify(self.by))} = {n}")) for n in label]
+                    title = ", ".join(filter(None, [name_of(group), *names]))
+                    curve = Curve(group, part, tuple(titles.get(n, n) for n in label), title)
                     yield curve, values[keep], weights[keep].astype(np.float64)
 
     def _chosen(self, key: Key, values: Array, weights: Array) -> tuple[Array, Array]:
@@ -143,6 +157,12 @@ def _classes(labels: Array | None) -> list[tuple[tuple[Hashable, ...], Array | s
     names, codes = np.unique(labels, return_inverse=True)
     refuse_crowding(len(names))
     return [((name,), codes == code) for code, name in enumerate(names.tolist())]
+
+
+def class_tags(names: Sequence[Hashable], given: KeyLike) -> KeyLike:
+    """A group or class as the curves know it, which is by its name where it has one."""
+    codes = {code: name for code, name in enumerate(names) if code not in names}
+    return renamed(keyify(given), codes) if keyify(given) & codes.keys() else given
 
 
 def refuse_crowding(curves: int) -> None:

@@ -1,18 +1,23 @@
 """A set's batches for any epoch and step. It keeps no position; its users do."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
 
 from skds.columns.base import Column, is_even
-from skds.columns.convert import as_column
-from skds.columns.lazy import Computed, Progression
+from skds.columns.convert import all_in_memory, as_column
+from skds.columns.fetching import ChunkPrefetcher, StreamPrefetcher
+from skds.columns.lazy import Computed, Pinned, Progression, select
+from skds.columns.reading import chunked_bytes, roots
+from skds.columns.stored import Stored
 from skds.engine.cache import cached, cached_rows
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
 from skds.engine.fingerprints import rows_digest, sampled_digest
 from skds.engine.options import Options
+from skds.engine.orders.lanes import LaneShuffle
 from skds.engine.pipeline import Batch, BatchBlock, Pipeline, cut, read_blocks
 from skds.engine.plans import BatchPlan
 from skds.engine.pool import Pool
@@ -65,7 +70,7 @@ class Feed:
         if floats is not None and not self._is_processed:
             self._cast_while_reading(floats)
         self.collation = Collation(floats if self._is_processed else None, widths)
-        self.pipeline = self._pipeline(self._pool)
+        self._pinned: dict[Key, Column] = {}
         self.use(self.schedule_for(draw_seed(options.rng)))
         self.schedule.ordering.warn_of_costs()
 
@@ -87,18 +92,38 @@ class Feed:
 
     def _pipeline(self, pool: Pool[Task, Batch]) -> Pipeline[BatchPlan]:
         process = partial(_processed, self._columns, self._cache, pool)
+        prefetching = StreamPrefetcher if self.schedule.ordering.has_streams else ChunkPrefetcher
         return Pipeline(
-            read=partial(read_blocks, self._columns),
+            read=partial(read_blocks, self._columns | self._pinned, prefetching=prefetching),
             process=process if self._is_processed else cut,
             collate=self.collation if self.collation.has_work else None,
         )
 
-    def schedule_for(self, seed: int) -> Schedule:
-        return Schedule(self._data, self._columns.values(), self.options, seed)
+    def schedule_for(self, seed: int, spreads_groups: bool = True) -> Schedule:
+        return Schedule(self._data, self._columns.values(), self.options, seed, spreads_groups)
 
     def use(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self._functions.seed = schedule.seed
+        if len(rows := schedule.ordering.pinned) and not self._pinned:
+            slow = {key: column for key, column in self._columns.items() if chunked_bytes(column)}
+            blocks = all_in_memory(select(slow, rows))
+            self._pinned = {key: Pinned(slow[key], rows, blocks[key]) for key in slow}
+        self.pipeline = self._pipeline(self._pool)
+
+    def warn_of_bursts(self, keys: Iterable[Key], most_bytes: int) -> None:
+        """Look at these labels, unless that takes reading more than so much from files."""
+        ordering = self.schedule.ordering
+        if not (isinstance(ordering, LaneShuffle) and self.schedule.is_chunked):
+            return
+        for key in keys:
+            labels = self.sources.get(key)
+            if labels is None or labels.ndim > 1 or labels.dtype.kind not in "biuSUO":
+                continue
+            is_remote = any(isinstance(r, Stored) and r.source.is_remote for r in roots(labels))
+            if not is_remote and len(labels) * chunked_bytes(labels) <= most_bytes:
+                with suppress(TypeError, ValueError):  # Not all targets are classes.
+                    ordering.warn_of_bursts(key, labels)
 
     @cached_property
     def data_digest(self) -> str:

@@ -70,6 +70,8 @@ class _CodePickler(pickle.Pickler):
             return sorted(map(digest, value))
         if isinstance(value, VirtualColumn) and (buffers := buffers_of(value)):
             return tuple(buffers)
+        if isinstance(value, np.ma.MaskedArray):
+            return value.data, np.ma.getmaskarray(value)
         if isinstance(value, np.ndarray | np.generic):
             content = value.tolist() if value.dtype.hasobject else value.tobytes()
             return str(value.dtype), value.shape, content

@@ -12,7 +12,7 @@ from skds.engine.collating import Widths
 from skds.engine.orders.samplers import Sampler
 from skds.engine.processing import Process
 from skds.engine.transforms import AnySet, Transform
-from skds.keys import ByKey, KeyLike, suggestion
+from skds.keys import ByKey, KeyLike, Keys, suggestion
 from skds.randomness import RngLike
 from skds.skdict import Value
 
@@ -28,6 +28,7 @@ class LoaderOptions(TypedDict, Generic[AnySet], total=False):
     shuffle: Shuffle
     drop_remainder: bool
     sampler: Sampler[AnySet] | None
+    stratify: Keys
     process: ByKey[Process] | None
     transform: Transform[AnySet] | Sequence[Transform[AnySet]] | None
     workers: int
@@ -53,6 +54,7 @@ class Options:
     shuffle: Shuffle = "auto"
     drop_remainder: bool = False
     sampler: Sampler[Value] | None = None
+    stratify: Keys = None
     process: ByKey[Process] | None = None
     transform: Transform[Value] | Sequence[Transform[Value]] | None = None
     workers: int = 0
@@ -89,6 +91,7 @@ class Options:
             shuffle=False,
             drop_remainder=False,
             sampler=None,
+            stratify=None,
             steps_per_epoch=None,
             initial_epoch=0,
         )
@@ -114,8 +117,13 @@ class Options:
             raise TypeError(
                 f"sampler needs a bind(data, batch_size, seed) method, got {self.sampler!r}."
             )
-        if self.sampler is not None and self.shuffle in ("chunks", "lanes"):
+        refused = ("chunks",) if hasattr(self.sampler, "_in_lanes") else ("chunks", "lanes")
+        if self.sampler is not None and self.shuffle in refused:
             raise ValueError(f"The sampler decides the order. Leave shuffle={self.shuffle!r} out.")
+        if self.stratify is not None and (self.sampler is not None or not self.shuffle):
+            raise ValueError(
+                "stratify= decides the order. It takes no sampler, and no shuffle=False."
+            )
         if not 0 < self.cache_fraction <= 1:
             raise ValueError(f"cache_fraction must be in (0, 1], got {self.cache_fraction}.")
         if (self.cache or self.cache_fraction < 1) and not (self.cache and self.process):

@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from skds import budgets
 from skds.columns.base import Block, Column, is_even, pieces_of, user_form
+from skds.columns.fetching import ChunkPrefetcher
 from skds.columns.reading import bytes_together, read_runs, within_budget
 from skds.engine.plans import BatchPlan
 from skds.keys import Key
@@ -57,11 +58,15 @@ class Pipeline(Generic[Plan]):
         return self.process is cut and self.collate is None
 
 
-def read_blocks(columns: Mapping[Key, Column], plans: Iterable[BatchPlan]) -> Iterator[BatchBlock]:
+def read_blocks(
+    columns: Mapping[Key, Column],
+    plans: Iterable[BatchPlan],
+    prefetching: type[ChunkPrefetcher] = ChunkPrefetcher,
+) -> Iterator[BatchBlock]:
     """The stage "read": the rows of each plan, gathered on threads a little ahead of their use."""
     plans, ahead = tee(_within_budget(list(columns.values()), plans))
-    blocks = read_runs(list(columns.values()), (plan.to_read for plan in ahead), _READING_THREADS)
-    for values in blocks:
+    runs = (plan.to_read for plan in ahead)
+    for values in read_runs(list(columns.values()), runs, _READING_THREADS, prefetching):
         yield BatchBlock(next(plans), dict(zip(columns, values, strict=True)))
 
 

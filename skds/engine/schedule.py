@@ -5,18 +5,20 @@ from contextlib import suppress
 
 from skds.arguments import MOST_BATCH_ROWS, whole_number
 from skds.columns.base import Column
-from skds.columns.chunking import chunking_of
+from skds.columns.chunking import chunking_of, fused_groups
 from skds.columns.convert import as_column
 from skds.engine.options import Options, Shuffle
 from skds.engine.orders.base import EndlessOrder, Ordering, RowsToOrder, Unshuffled
 from skds.engine.orders.exact import ExactShuffle
 from skds.engine.orders.lanes import LaneShuffle
 from skds.engine.orders.runs import RunShuffle
-from skds.engine.orders.samplers import Sampled
+from skds.engine.orders.samplers import Sampled, label_columns
+from skds.engine.orders.streams import Streams
 from skds.engine.plans import BatchPlan, block_batches, growing_runs
+from skds.ops.labels import classes_in
 from skds.ops.tables import row_count
 from skds.randomness import Purpose
-from skds.skdict import SKDict
+from skds.skdict import SKDict, Value
 from skds.values import Array
 
 _SHUFFLES: dict[Shuffle, type[Ordering]] = {
@@ -32,8 +34,14 @@ class Schedule:
     """Plans a loader's batches. It depends on the seed and the options alone."""
 
     def __init__(
-        self, data: SKDict, wanted: Collection[Column], options: Options, seed: int
+        self,
+        data: SKDict,
+        wanted: Collection[Column],
+        options: Options,
+        seed: int,
+        spreads_groups: bool = True,
     ) -> None:
+        """Only a state from before fused groups were spread turns off `spreads_groups`."""
         self.seed, self._options, self._wanted = seed, options, wanted
         count, batch_size = len(next(iter(wanted))), options.batch_size
         # The chunks are those of all entries, whichever of them are exported.
@@ -43,10 +51,10 @@ class Schedule:
         self.shuffle = _resolved(options, self.is_chunked)
         if options.steps_per_epoch is not None or options.sampler is not None:  # which repeat rows
             whole_number("batch_size", batch_size, 1, max(count, MOST_BATCH_ROWS))
-        if count and options.sampler is not None:
-            self.ordering: Ordering = Sampled(table, options.sampler, data)
-        else:
-            self.ordering = _SHUFFLES[self.shuffle if count else False](table)
+        may_spread = spreads_groups and self.is_chunked and self.shuffle == "lanes"
+        groups = fused_groups(columns) if may_spread and options.stratify is None else None
+        self.spreads_groups = groups is not None
+        self.ordering = self._ordering(data, table, groups) if count else Unshuffled(table)
         self._order = EndlessOrder(self.ordering)
         if options.steps_per_epoch is None:
             self._epoch_rows = self._order.epoch_rows
@@ -57,6 +65,20 @@ class Schedule:
         full_steps, tail = divmod(self._epoch_rows, batch_size)
         self.tail = 0 if options.drop_remainder else tail
         self.steps = full_steps + bool(self.tail)
+
+    def _ordering(self, data: SKDict, table: RowsToOrder, groups: "Column | None") -> Ordering:
+        def shuffled() -> Ordering:
+            return _SHUFFLES[self.shuffle](table) if groups is None else Streams(table, groups)
+
+        sampler: Value = self._options.sampler
+        if self._options.stratify is not None:
+            codes = classes_in(label_columns(data, self._options.stratify))[1]
+            return Streams(table, codes, is_exact=self.shuffle is True)
+        if sampler is None:
+            return shuffled()
+        if self.shuffle == "lanes":
+            return sampler._in_lanes(data, table, shuffled)
+        return Sampled(table, sampler, data)
 
     def share(self, size: int) -> range:
         """This rank's places in a batch of `size` rows. Earlier ranks get the odd ones."""

@@ -9,6 +9,7 @@ from skds.columns.base import row_numbers
 from skds.engine.feed import Feed
 from skds.engine.fingerprints import digest, sampled_digest
 from skds.engine.schedule import Schedule
+from skds.keys import Keys, keyify, listing, show
 from skds.skdict import Value
 
 _VERSION = 1
@@ -47,10 +48,16 @@ def _settings(feed: Feed, schedule: Schedule) -> dict[str, Value]:
         "drop_remainder": bool(options.drop_remainder),
         "steps_per_epoch": options.steps_per_epoch,
         "sampler": None if options.sampler is None else type(options.sampler).__name__,
+        "stratify": None if options.stratify is None else _names(options.stratify),
+        "spreading of fused groups": schedule.spreads_groups or None,
         "batches": schedule.steps,
         "seed": schedule.seed,
         "order": digest(schedule.opening_rows(_COMPARED_ROWS)),
     }
+
+
+def _names(keys: Keys) -> str:
+    return listing(show(keyify(key)) for key in (keys if isinstance(keys, list) else [keys]))
 
 
 def saved(feed: Feed, position: Position) -> dict[str, Value]:
@@ -67,8 +74,10 @@ def restored(feed: Feed, state: Mapping[str, Value]) -> Position:
     except (KeyError, TypeError) as error:
         raise ValueError(f"This is not what state_dict() returns ({error!r}).") from error
     schedule = feed.schedule
-    if seed != schedule.seed and not isinstance(feed.options.rng, Integral):
-        schedule = feed.schedule_for(seed)
+    seed = schedule.seed if isinstance(feed.options.rng, Integral) else seed
+    spreads_groups = bool(settings.get("spreading of fused groups"))
+    if (seed, spreads_groups) != (schedule.seed, schedule.spreads_groups):
+        schedule = feed.schedule_for(seed, spreads_groups)
     for name, own in _settings(feed, schedule).items():
         if name == "data" and settings.get(name) != own:  # as the first release worked it out
             own = sampled_digest(feed.sources, with_padding=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
+from skds import budgets
 from skds.engine.collating import widths_by_key
 from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
@@ -29,8 +30,10 @@ def feed_for(data: SKDict, options: Options, layout: Layout, batch_class: type[S
         return Feed(data, options, batch_class)
     keys = [*data, *([] if options.index is None else [keyify(options.index)])]
     masks = {mask_name(key): key for key in widths_by_key(data, options.pad)}
-    wanted = layout.nesting([*keys, *masks]).sources
-    return Feed(data, options, batch_class, [masks.get(key, key) for key in wanted])
+    nesting = layout.nesting([*keys, *masks])
+    feed = Feed(data, options, batch_class, [masks.get(key, key) for key in nesting.sources])
+    feed.warn_of_bursts(nesting.targets, budgets.LABEL_BYTES)
+    return feed
 
 
 class Passes(Protocol):

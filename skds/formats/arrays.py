@@ -95,6 +95,9 @@ class Raw(ArraySource):
         shape, order = (count, *self.shape[1:]), "F" if self._is_fortran else "C"
         return np.ndarray(shape, self.dtype, buffer, offset, order=order)  # type: ignore[arg-type]
 
+    def version(self) -> object:
+        return self._version_of([self.file], self._offset)
+
     def _rows(self, start: int, stop: int) -> Array:
         if not self.is_remote:
             return self._gathered(np.arange(start, stop))
@@ -133,6 +136,9 @@ class Encoded(ArraySource):
 
     def _nothing(self) -> Block:
         return no_rows(self._column)
+
+    def version(self) -> object:
+        return None  # Its arrays may lie in other files.
 
     def _rows(self, start: int, stop: int) -> Block:
         return read(self._column, slice(start, stop))

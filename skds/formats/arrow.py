@@ -3,8 +3,8 @@
 import json
 import re
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from functools import cache, partial
 from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,7 +27,7 @@ from skds.keys import Key, keyify, show, unique_names
 from skds.ops.tables import Table
 from skds.schema import Schema
 from skds.skdict import Value
-from skds.values import converted
+from skds.values import Array, DType, converted
 
 if TYPE_CHECKING:
     import pyarrow
@@ -51,6 +51,7 @@ class TableSource(FileSource):
     """A file of Arrow tables end to end, each of which is a chunk."""
 
     _shaped: "Mapping[FieldPath, pyarrow.DataType]" = MappingProxyType({})
+    _plain: Set[FieldPath] = frozenset()  # flat numbers, which need no conversion
 
     def __init__(self, file: File, lengths: Sequence[int]) -> None:
         super().__init__(file, sum(lengths))
@@ -74,7 +75,7 @@ class TableSource(FileSource):
         ours, leaves = outline(schema)
         pa = pyarrow_module()
         nothing = pa.table([pa.nulls(0, field.type) for field in schema], schema.names)
-        self._shaped = shaped_types(schema)
+        self._shaped, self._plain = shaped_types(schema), set()
         columns: list[tuple[Sequence[Hashable], Column]] = [
             ((name,), Progression(len(self), rows.start, rows.step))
             for name, rows in named_ranges(schema)
@@ -92,9 +93,13 @@ class TableSource(FileSource):
             raise ValueError("two columns have this name")
         if pyarrow_module().types.is_null(leaf.type):
             self._blanks.add(leaf.path)
-        block = self._block(nothing, leaf.path)
+        kind = nothing.schema.field(leaf.path[0]).type
+        is_number = (types := pyarrow_module().types).is_floating(kind) or types.is_integer(kind)
+        block = _no_numbers(kind) if is_number else self._block(nothing, leaf.path)
         if block.dtype.kind in "biu" and self._has_gaps(leaf.path):
             return map_items(lambda items: items.astype(float), block)
+        if is_number:
+            self._plain |= {leaf.path}
         return block
 
     def _block(self, table: "pyarrow.Table", path: FieldPath) -> Block:
@@ -105,14 +110,37 @@ class TableSource(FileSource):
         first, last = self._ends.searchsorted(start, "right") - 1, self._ends.searchsorted(stop)
         table, blocks = self._table(paths, range(first, last)), []
         for path in paths:
+            if path in self._plain and not (column := table.column(path[0])).null_count:
+                blocks.append(_numbers(column, self.empty(path).dtype))
+                continue
             try:
                 block, dtype = self._block(table, path), self.empty(path).dtype
                 blocks.append(map_items(partial(converted, "it", dtype=dtype), block))
             except ValueError as error:
                 raise ValueError(f"in {'.'.join(path)!r}, {error}") from error
-        if table.nbytes > budgets.PASS_BYTES:  # Arrow would keep what decoding so much took.
+        if (
+            table.get_total_buffer_size() > budgets.PASS_BYTES
+        ):  # Arrow would keep what decoding so much took.
             pyarrow_module().default_memory_pool().release_unused()
         return blocks
+
+
+@cache
+def _no_numbers(kind: "pyarrow.DataType") -> Array:
+    return pyarrow_module().nulls(0, kind).to_numpy()
+
+
+def _numbers(column: "pyarrow.ChunkedArray", dtype: DType) -> Array:
+    """Arrow's own conversion gives up Python's lock, and waiting for that takes far longer."""
+    each = [
+        np.frombuffer(c.buffers()[1], dtype, len(c), c.offset * dtype.itemsize)
+        for c in column.chunks
+        if len(c)
+    ]
+    if len(each) != 1:
+        return np.concatenate([np.empty(0, dtype), *each])
+    each[0].flags.writeable = False
+    return each[0]
 
 
 def _has_nulls(array: "pyarrow.Array | pyarrow.ChunkedArray") -> bool:

@@ -75,6 +75,15 @@ class FileSource(Source):
     def is_blank(self, name: Hashable) -> bool:
         return name in self._blanks
 
+    def version(self) -> object:
+        return self._version_of([self.file])
+
+    @staticmethod
+    def _version_of(files: Iterable[File], place: object = None) -> object:
+        """`place` tells this source from others in the same files."""
+        versions = [file.version() for file in files]
+        return None if None in versions else (versions, place)
+
     def offer(self, path: FieldPath, empty: Callable[[], Block], stored_bytes: int = 0) -> Column:
         """The column at `path`. If `empty` cannot give its block of no rows, it is refused."""
         try:

@@ -109,6 +109,9 @@ class _Dataset(ArraySource):
             raise TypeError("its values lie in other files, which only a local file can lead to")
         return self._empty
 
+    def version(self) -> object:
+        return self._version_of([self.file, *self._others], self._name)
+
     def _block(self, dataset: "Dataset", start: int, stop: int) -> Block:
         block = read_rows(dataset, slice(start, stop))
         return block if self._text is None else block.astype(self._text)

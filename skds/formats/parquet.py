@@ -57,7 +57,7 @@ class _RowGroups(TableSource):
         metadata = self._metadata()
         return list(map(metadata.row_group, range(metadata.num_row_groups)))
 
-    def _opened(self, reader: Reader) -> "pyarrow.parquet.ParquetReader":
+    def _opened(self, reader: "Reader | pyarrow.NativeFile") -> "pyarrow.parquet.ParquetReader":
         opened = pyarrow_module("pyarrow.parquet").ParquetReader()
         opened.open(
             reader,
@@ -135,8 +135,13 @@ class _RowGroups(TableSource):
         return (any(counts) and not column.max_repetition_level) or super()._has_gaps(path)
 
     def _table(self, paths: Sequence[FieldPath], chunks: Sequence[int]) -> "pyarrow.Table":
-        places, reader = sorted(self._places[path] for path in paths), Reader(self.file)
-        groups = map(self._metadata().row_group, chunks)
+        places = sorted(self._places[path] for path in paths)
+        if not self.is_remote:  # Arrow then needs Python's lock for none of its reads.
+            with pyarrow_module().OSFile(self.file.path) as file:
+                table = self._opened(file).read_row_groups(list(chunks), places, use_threads=False)
+            self.file.check()
+            return table
+        reader, groups = Reader(self.file), map(self._metadata().row_group, chunks)
         with reader.ready(_span(group.column(place)) for group in groups for place in places):
             return self._opened(reader).read_row_groups(list(chunks), places, use_threads=False)
 

@@ -1,6 +1,7 @@
 """ROOT files: a TTree or an RNTuple, whose clusters are the chunks."""
 
 import threading
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial, reduce
 from operator import getitem
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from skds.arguments import library_of, optional_module
-from skds.columns.base import Block, Column, offsets_of
+from skds.columns.base import Block, Column, offsets_of, read
 from skds.columns.convert import as_column
 from skds.columns.items import from_awkward_items
 from skds.columns.kinds import map_items
@@ -63,6 +64,26 @@ def _block(array: "awkward.Array") -> Block:
     return ragged_of(items, offsets_of(ak.to_numpy(ak.num(array, axis=1))))
 
 
+def _baskets(ends: list[int], start: int, stop: int) -> slice:
+    return slice(bisect_right(ends, start) - 1, bisect_left(ends, stop))
+
+
+def _plain_rows(branch: "uproot.TBranch", start: int, stop: int) -> Block:
+    """Straight from the baskets, which needs no lock and spares most of the work of `array`."""
+    how, ends = branch.interpretation, branch.entry_offsets
+    numbers = _baskets(ends, start, stop)
+    baskets = [branch.basket(number) for number in range(numbers.start, numbers.stop)]
+    stored = getattr(how, "content", how).from_dtype
+    values = [np.frombuffer(basket.data, stored) for basket in baskets]
+    block: Block = np.concatenate(values, dtype=stored.base.newbyteorder("="))
+    if hasattr(how, "content"):
+        sizes = np.concatenate([np.diff(basket.byte_offsets) for basket in baskets])
+        block = ragged_of(block, offsets_of(sizes // stored.itemsize))
+    if len(block) != ends[numbers.stop] - ends[numbers.start]:
+        raise ValueError(f"the baskets of {branch.name!r} do not hold the rows that they should")
+    return read(block, slice(start - ends[numbers.start], stop - ends[numbers.start]))
+
+
 class _Clusters(FileSource):
     def __init__(self, file: File, name: str) -> None:
         self.file, self._name = file, name
@@ -73,6 +94,9 @@ class _Clusters(FileSource):
 
     def _tree(self) -> _Tree:
         return self.file.handle(self._name, lambda: _opened(self.file)[0][self._name])
+
+    def version(self) -> object:
+        return self._version_of([self.file], self._name)
 
     def columns(self, choice: ColumnFilter) -> list[tuple[FieldPath, Column]]:
         tree = self._tree()
@@ -129,26 +153,40 @@ class _Clusters(FileSource):
         _, reader, lock = _opened(self.file)
         tree, names = self._tree(), {self._branches[path][0] for path in paths}
         spans = [s for name in names for s in self._spans(tree, name, start, stop)]
-        with reader.ready(spans), lock:
-            arrays = {name: tree[name].array(entry_start=start, entry_stop=stop) for name in names}
+        with reader.ready(spans):
+            plain = {n: _plain_rows(tree[n], start, stop) for n in names if self._is_plain(tree, n)}
+            with lock:
+                arrays = {
+                    name: tree[name].array(entry_start=start, entry_stop=stop)
+                    for name in names - plain.keys()
+                }
         blocks = []
         for path in paths:
             name, fields = self._branches[path]
-            convert = partial(converted, repr(name), dtype=self.empty(path).dtype)
-            blocks.append(map_items(convert, _block(reduce(getitem, fields, arrays[name]))))
+            block = plain[name] if name in plain else _block(reduce(getitem, fields, arrays[name]))
+            blocks.append(
+                map_items(partial(converted, repr(name), dtype=self.empty(path).dtype), block)
+            )
         return blocks
+
+    def _is_plain(self, tree: _Tree, name: str) -> bool:
+        """Whether a branch's baskets hold bare numbers, one row after another."""
+        if not self._is_ttree:
+            return False
+        how = tree[name].interpretation
+        if type(how).__name__ == "AsJagged" and not how.header_bytes:
+            how = how.content
+        return type(how).__name__ == "AsDtype" and how.from_dtype.base.names is None
 
     def _spans(self, tree: _Tree, name: str, start: int, stop: int) -> list[Span]:
         if not self._is_ttree:
             return []
         branch = tree[name]
-        ends = branch.entry_offsets
-        places = zip(*map(branch.member, ("fBasketSeek", "fBasketBytes")), strict=True)
-        return [
-            (int(place), int(place + size))
-            for first, end, (place, size) in zip(ends, ends[1:], places, strict=False)
-            if first < stop and end > start and place
-        ]
+        baskets = _baskets(branch.entry_offsets, start, stop)
+        places, sizes = (
+            branch.member(own)[baskets].tolist() for own in ("fBasketSeek", "fBasketBytes")
+        )
+        return [(place, place + size) for place, size in zip(places, sizes, strict=True) if place]
 
 
 def _path_of(name: str) -> FieldPath:

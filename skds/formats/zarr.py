@@ -40,6 +40,10 @@ class _Array(ArraySource):
     def _rows(self, start: int, stop: int) -> Block:
         return self.crop((slice(start, stop),))
 
+    def version(self) -> object:
+        files = self._array.store.files_of(self._array.path)
+        return None if files is None else self._version_of(files)
+
     def crop(self, window: tuple[slice, ...]) -> Block:
         with self.file.decoding():
             block = self._array[window]

@@ -59,6 +59,12 @@ class OpenedFiles(Store):  # type: ignore[misc]
                 self.denial = copy(error)
         return self._seen.get(key)
 
+    def files_of(self, array: str) -> Sequence[File] | None:
+        if self._files is None:
+            return None
+        start = f"{array}/".lstrip("/")
+        return [file for key, file in self._files.items() if key.startswith(start)]
+
     def _read(self, key: str, wanted: ByteRequest | None) -> bytes | None:
         file = self.file(key)
         if file is None:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from datetime import datetime
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 from skds.errors import StorageError, changed_file
@@ -105,6 +106,11 @@ class File:
         else:
             self._compare()
 
+    def version(self) -> object:
+        """Where the file is and what it is now, or None if its server does not tell."""
+        self.check()
+        return (self.store.address(self.path), self._stamp) if self._stamp[1] else None
+
     def _compare(self) -> None:
         with suppress(FileNotFoundError):
             if _stamp(self._info()) == self._stamp:
@@ -165,9 +171,15 @@ class File:
 
     def _request(self, spans: list[Span]) -> list[bytes]:
         starts, stops = map(list, zip(*spans, strict=True))
-        replies = self.store.fs.cat_ranges(
-            [self.path] * len(spans), starts, stops, on_error="raise"
-        )
+        if self.store.is_remote:
+            paths = [self.path] * len(spans)
+            replies = self.store.fs.cat_ranges(paths, starts, stops, on_error="raise")
+        else:  # fsspec would open the file anew for each span
+            replies = []
+            with Path(self.path).open("rb") as file:
+                for start, stop in spans:
+                    file.seek(start)
+                    replies.append(file.read(stop - start))
         for i, ((start, stop), reply) in enumerate(zip(spans, replies, strict=True)):
             if isinstance(reply, Exception):
                 raise reply
@@ -192,8 +204,9 @@ class File:
         except (MemoryError, ImportError, InterruptedError, Warning):
             raise
         except Exception as error:
-            if isinstance(error, OSError) and str(self).rstrip("/") in str(error):
-                raise
-            if not self.is_folder:
+            is_named = isinstance(error, OSError) and str(self).rstrip("/") in str(error)
+            if not self.is_folder and not (is_named and self.store.is_remote):
                 self.check()
+            if is_named:
+                raise
             raise StorageError(f"Cannot read {self}: {error}") from error

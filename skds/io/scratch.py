@@ -5,7 +5,9 @@ import secrets
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import cast
 
@@ -13,13 +15,14 @@ import numpy as np
 
 from skds import budgets
 from skds.arguments import PathLike
-from skds.columns.base import Column
-from skds.columns.chunking import sorted_by_chunk
+from skds.columns.base import Column, places_of
+from skds.columns.chunking import by_stored_order, stored_order
 from skds.columns.convert import as_column
-from skds.columns.lazy import Selected
+from skds.columns.lazy import Selected, select
 from skds.columns.mapped import adopt
 from skds.columns.pages import mapping_of
-from skds.columns.reading import LazyColumn, chunked_bytes
+from skds.columns.passes import map_blocks
+from skds.columns.reading import chunked_bytes
 from skds.columns.scattered import by_stretch, dealt_out, is_scattered
 from skds.io.entries import EntryWriter
 from skds.io.npy_file import load_npy_file
@@ -69,6 +72,8 @@ def spill_batches(
 
 
 def spill(key: Key, column: Column, folder: PathLike | None) -> Column:
+    if chunked_bytes(column):
+        return spill_all({key: column}, folder)[key]
     return _spill_pieces(key, in_pieces(key, column, folder), folder)
 
 
@@ -76,12 +81,48 @@ def _spill_pieces(key: Key, pieces: Iterable[Column], folder: PathLike | None) -
     return spill_batches(({key: piece} for piece in pieces), folder)[key]
 
 
-def _sorted_by_chunk_if_large(column: Column) -> tuple[Column, Array] | None:
-    return (
-        sorted_by_chunk(column)
-        if len(column) * chunked_bytes(column) > budgets.HELD_CHUNK_BYTES // 2
-        else None
-    )
+def _outgrows_memory(column: Column) -> bool:
+    return len(column) * chunked_bytes(column) > budgets.HELD_CHUNK_BYTES // 2
+
+
+def read_in_lots(
+    columns: Mapping[Key, Column], folder: PathLike | None, executor: Executor | None = None
+) -> Iterator[Iterator[dict[Key, Value]]]:
+    """Whole columns in pieces. Those that share their rows come together, and share the work."""
+    scattered = {key: column for key, column in columns.items() if is_scattered(column)}
+    for key, column in scattered.items():
+        yield map(partial(_named, key), in_pieces(key, column, folder))
+    for lot, order in by_stored_order({k: c for k, c in columns.items() if k not in scattered}):
+        if order is not None and any(map(_outgrows_memory, lot.values())):
+            by_chunk = _blocks({key: Selected(c, order) for key, c in lot.items()}, executor)
+            stored = select(spill_batches(by_chunk, folder), places_of(order))
+            yield from read_in_lots(stored, folder)
+        else:
+            yield _blocks(lot, executor)
+
+
+def _named(key: Key, piece: Value) -> dict[Key, Value]:
+    return {key: piece}
+
+
+def _blocks(columns: Mapping[Key, Column], executor: Executor | None) -> Iterator[dict[Key, Value]]:
+    own = list(columns.values())
+    for blocks in map_blocks(lambda *blocks: blocks, own, executor) if len(own[0]) else [own]:
+        yield dict(zip(columns, blocks, strict=True))
+
+
+def spill_all(columns: Mapping[Key, Column], folder: PathLike | None) -> dict[Key, Column]:
+    found: dict[Key, Column] = {}
+    with progress("Writing", sum(map(len, columns.values()))) as advance:
+
+        def counted(pieces: Iterable[dict[Key, Value]]) -> Iterator[dict[Key, Value]]:
+            for piece in pieces:
+                yield piece
+                advance(sum(map(len, piece.values())))
+
+        for lot in read_in_lots(columns, folder):
+            found |= spill_batches(counted(lot), folder)
+    return found
 
 
 def in_stored_order(key: Key, column: Column, folder: PathLike | None) -> Column:
@@ -90,16 +131,11 @@ def in_stored_order(key: Key, column: Column, folder: PathLike | None) -> Column
 
 
 def is_out_of_order(column: Column) -> bool:
-    return is_scattered(column) or _sorted_by_chunk_if_large(column) is not None
+    return is_scattered(column) or (_outgrows_memory(column) and stored_order(column) is not None)
 
 
 def in_pieces(key: Key, column: Value, folder: PathLike | None) -> Iterator[Value]:
     """The rows of `column` in pieces that are quick to read, if need be through a scratch file."""
-    if isinstance(column, LazyColumn) and (found := _sorted_by_chunk_if_large(column)):
-        by_chunk, places = found
-        stored = _spill_pieces(key, [by_chunk], folder)
-        yield from in_pieces(key, Selected(stored, places), folder)
-        return
     if not is_scattered(column):
         yield column
         return

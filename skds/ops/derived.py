@@ -1,8 +1,8 @@
 """New columns and other rows, made by a user's function a block at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
+from operator import methodcaller
 
 import numpy as np
 
@@ -11,12 +11,12 @@ from skds.columns.base import Block, Column, no_rows, offsets_of, read, user_for
 from skds.columns.checks import dense
 from skds.columns.convert import as_column, has_rows
 from skds.columns.kinds import map_items
-from skds.columns.lazy import Computed, select
+from skds.columns.lazy import Computed, Several, select
 from skds.columns.passes import map_blocks
 from skds.columns.ragged import as_ragged, ragged_of
 from skds.columns.reading import chunk_slices, read_runs, read_together
 from skds.errors import warn
-from skds.keys import Key, KeyLike, Keys, keyify, listing, show
+from skds.keys import Key, KeyLike, Keys, keyify, listing, shared_keys, show
 from skds.ops.labels import codes_of
 from skds.ops.tables import Table, Tables, refuse_existing
 from skds.progress import progress
@@ -28,15 +28,18 @@ RowFunction = Callable[..., object]
 _TRIED_ROWS = 8
 
 
-def _called(func: RowFunction, what: str, *blocks: Block) -> Block:
+def _result(func: RowFunction, blocks: Sequence[Block]) -> Value:
     """`func` gets copies, since it may change them in place."""
-    result: Value = func(*(user_form(read(block, np.arange(len(block)))) for block in blocks))
+    return func(*(user_form(read(block, np.arange(len(block)))) for block in blocks))
+
+
+def _as_block(what: str, result: Value, rows: int) -> Block:
     block = read(as_column(keyify(what), result)) if has_rows(result) else None
-    if block is None or len(block) != len(blocks[0]):
+    if block is None or len(block) != rows:
         found = f"a {type(result).__name__}" if block is None else f"{len(block)} values"
         raise ValueError(
-            f"The function of {what} gave {found} for {len(blocks[0])} rows. It must give one "
-            "value for each row."
+            f"The function of {what} gave {found} for {rows} rows. It must give one value for "
+            "each row."
         )
     is_optional = library_of(result) == "awkward" and result.layout.is_option
     if is_optional and block.dtype.kind in "biu":  # as other rows may be missing
@@ -44,9 +47,25 @@ def _called(func: RowFunction, what: str, *blocks: Block) -> Block:
     return block
 
 
+def _called(func: RowFunction, what: str, *blocks: Block) -> Block:
+    return _as_block(what, _result(func, blocks), len(blocks[0]))
+
+
+def _defined(func: RowFunction, key: Key, *blocks: Block) -> dict[Key, Block]:
+    """The function's result under `key`, or each of a dict of results under its own name there."""
+    result = _result(func, blocks)
+    named = SKDict({key: result}) if isinstance(result, Mapping) else {key: result}
+    if not named:
+        raise ValueError(f"The function of {show(key)} gave an empty dict. Return some columns.")
+    return {own: _as_block(show(own), value, len(blocks[0])) for own, value in named.items()}
+
+
 def _like(empty: Block, func: RowFunction, what: str, *blocks: Block) -> Block:
-    """The function's result, in the form that its first rows had."""
-    block = _called(func, what, *blocks)
+    return _in_first_form(empty, what, _called(func, what, *blocks))
+
+
+def _in_first_form(empty: Block, what: str, block: Block) -> Block:
+    """A function's result, in the form that its first rows had."""
     if None in empty.shape and None not in block.shape and block.ndim > 1:
         block = as_ragged(block)
     if block.shape[1:] != empty.shape[1:]:
@@ -57,61 +76,67 @@ def _like(empty: Block, func: RowFunction, what: str, *blocks: Block) -> Block:
     return map_items(partial(converted, f"After its first rows, {what}", dtype=empty.dtype), block)
 
 
-def lazily_defined(key: Key, func: RowFunction, columns: Sequence[Column]) -> Column:
+def _all_like(empties: Mapping[Key, Block], func: RowFunction, key: Key, *blocks: Block) -> Block:
+    found = _defined(func, key, *blocks)
+    shared_keys({"the first rows' result": empties, "a later one": found})
+    return Several({own: _in_first_form(e, show(own), found[own]) for own, e in empties.items()})
+
+
+def lazily_defined(key: Key, func: RowFunction, columns: Sequence[Column]) -> dict[Key, Column]:
     """The first few rows show the type, since many functions fail or differ on none."""
-    empty = no_rows(_called(func, show(key), *read_together(columns, slice(0, _TRIED_ROWS))))
-    if empty.dtype.kind in "SU":  # later text may be longer
-        empty = map_items(lambda items: items.astype(OBJECT), empty)
-    return Computed(partial(_like, empty, func, show(key)), *columns, empty=empty)
+    tried = _defined(func, key, *read_together(columns, slice(0, _TRIED_ROWS)))
+    empties = {own: no_rows(block) for own, block in tried.items()}
+    for own, empty in empties.items():
+        if empty.dtype.kind in "SU":  # later text may be longer
+            empties[own] = map_items(lambda items: items.astype(OBJECT), empty)
+    if list(empties) == [key]:
+        func = partial(_like, empties[key], func, show(key))
+        return {key: Computed(func, *columns, empty=empties[key])}
+    whole = Computed(partial(_all_like, empties, func, key), *columns, empty=Several(empties))
+    return {own: Computed(methodcaller("part", own), whole) for own in empties}
 
 
-def defined_blocks(key: Key, func: RowFunction, columns: Sequence[Column]) -> Iterator[Block]:
-    call = partial(_called, func, show(key))
+def defined_blocks(
+    key: Key, func: RowFunction, columns: Sequence[Column]
+) -> Iterator[dict[Key, Block]]:
+    call = partial(_defined, func, key)
     if not len(columns[0]):
         yield call(*map(no_rows, columns))
     with progress("Defining", len(columns[0])) as advance:
         yield from map_blocks(call, columns, advance=advance)
 
 
+def refuse_clashes(source: Tables, place: Key, keys: Collection[Key]) -> None:
+    """Of the keys that a function gave, which are known only once it has run."""
+    if place in keys:
+        raise ValueError("With the name (), the function must return a dict of columns.")
+    refuse_existing(source.schema.firm(source.data), keys)
+
+
 def new_columns(
     source: Tables, name: KeyLike, func: RowFunction, names: Sequence[KeyLike]
 ) -> dict[Key, list[Column]]:
     """The key that `name` gets in each group, and the columns that it is made of."""
-    _refuse_other_than_function(func)
+    refuse_other_than_function(func)
     found = {place | keyify(name): columns for place, columns in source.holding(names)}
     refuse_existing(source.schema.firm(source.data), found)
     return found
 
 
-def _refuse_other_than_function(func: object) -> None:
+def refuse_other_than_function(func: object) -> None:
     if not callable(func):
         raise TypeError(f"Give a function and then the names of its columns; got {func!r:.60}.")
 
 
-def _kept(func: RowFunction, *blocks: Block) -> Array:
-    keep = _called(func, "filter", *blocks)
+def kept_by(func: RowFunction, what: str, *blocks: Block) -> Array:
+    keep = _called(func, what, *blocks)
     if keep.dtype != bool or keep.ndim != 1:
         raise TypeError(
-            f"The function of filter must give one boolean for each row, but gave {keep.dtype} of "
+            f"The function of {what} must give one boolean for each row, but gave {keep.dtype} of "
             f"shape {keep.shape}. Reduce ragged rows first, as in (pt > 30).sum(axis=1) >= 2, and "
             "fill any gaps."
         )
     return keep
-
-
-def filtered(
-    source: Tables, func: RowFunction, names: Sequence[KeyLike], executor: Executor | None
-) -> dict[Key, Value]:
-    _refuse_other_than_function(func)
-    result, found = dict(source.data.items()), source.around(names)
-    with progress("Filtering", sum(table.rows for table, _ in found)) as advance:
-        for table, columns in found:
-            rows, first = [np.arange(0)], 0
-            for keep in map_blocks(partial(_kept, func), columns, executor, advance):
-                rows.append(first + np.flatnonzero(keep))
-                first += len(keep)
-            result |= select(table.columns, np.concatenate(rows))
-    return result
 
 
 def _sortable(key: Key, column: Column) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from skds.columns.base import Block, Column, no_rows, read, user_form
 from skds.columns.convert import as_column
 from skds.columns.joining import joined
-from skds.columns.lazy import Joined, Progression
+from skds.columns.lazy import Fused, Joined, Progression
 from skds.errors import warn
 from skds.keys import ByKey, Key, KeyLike, Keys, keyify, listing, name_of, shared_keys, show
 from skds.ops.tables import Parts, Tables, disjoint_groups, refuse_existing, row_count
@@ -21,7 +21,7 @@ _Sizes = tuple[int | None, ...]
 _Pieces = Mapping[Key, Mapping[str, Value]]
 
 
-def classes_in(groups: Sequence[KeyLike | ByKey[Keys]]) -> list[tuple[KeyLike, list[KeyLike]]]:
+def named_classes(groups: Sequence[KeyLike | ByKey[Keys]]) -> list[tuple[KeyLike, list[KeyLike]]]:
     """Each class with its groups. In a mapping, a list is several groups and a tuple is one."""
     if not any(isinstance(group, Mapping) for group in groups):
         return [(group, [group]) for group in groups]
@@ -63,7 +63,7 @@ def fuse(
         return schema, {
             sub: op(tuple(_loaded(data, group | sub) for group in keys)) for sub in subs
         }
-    fused: dict[Key, Value] = _join(pieces, schema)
+    fused: dict[Key, Value] = _join(pieces, schema, Fused)
     class_numbers = [i for i, (_, groups) in enumerate(classes) for _ in groups]
     for tag, numbers, names in (
         (label, class_numbers, [name for name, _ in classes]),
@@ -144,8 +144,8 @@ def _sizes(pieces: _Pieces) -> dict[Key, _Sizes]:
     return {key: tuple(map(row_count, named.values())) for key, named in pieces.items()}
 
 
-def _join(pieces: _Pieces, schema: Schema) -> dict[Key, Column]:
-    result: dict[Key, Column] = {key: joined(key, named) for key, named in pieces.items()}
+def _join(pieces: _Pieces, schema: Schema, kind: type[Joined] = Joined) -> dict[Key, Column]:
+    result: dict[Key, Column] = {key: joined(key, named, kind) for key, named in pieces.items()}
     # Totals that agree while their pieces differ would pass every later check, misaligned.
     parts = Parts({key: len(column) for key, column in result.items()}, schema)
     firsts: dict[tuple[Key, int], Key] = {}

@@ -100,6 +100,29 @@ def factorize(key: Key, column: Column) -> tuple[Array, Array]:
     return read(column, examples), codes
 
 
+def classes_in(values: Mapping[Key, Value]) -> tuple[list[Value], Array]:
+    """The sorted classes of some label columns, and each row's position among them.
+
+    It reads in blocks and holds about a byte a row. A class of several columns is a tuple.
+    """
+    columns = {key: class_columns({key: value})[key] for key, value in values.items()}
+    arrivals: dict[Value, int] = {}
+    pieces = []
+    for blocks in chunks(*columns.values(), widen=4):
+        codes, count = joint_codes(dict(zip(columns, blocks, strict=True)))
+        examples = np.empty(count, np.intp)
+        examples[codes] = np.arange(len(codes))
+        names = zip(*(block[examples].tolist() for block in blocks), strict=True)
+        numbers = [arrivals.setdefault(name, len(arrivals)) for name in names]
+        pieces.append(np.array(numbers, np.min_scalar_type(len(arrivals)))[codes])
+    ordered = sorted(arrivals)
+    ranks = np.argsort([arrivals[name] for name in ordered]).astype(
+        np.min_scalar_type(len(ordered))
+    )
+    codes = np.concatenate([ranks[:0], *(ranks[piece] for piece in pieces)])
+    return [name if len(columns) > 1 else name[0] for name in ordered], codes
+
+
 def _refined(count: int, keys: Iterator[Array]) -> tuple[Array, int]:
     """The ranks of rows by one key after another, of which only one is held at a time."""
     codes, distinct = np.zeros(count, np.min_scalar_type(count)), min(1, count)

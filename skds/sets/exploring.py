@@ -2,24 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.arguments import whole_number
+from skds.columns.base import read
 from skds.columns.convert import as_column
+from skds.columns.lazy import Computed
 from skds.display import curves, plots
-from skds.display.histograms import Feature, every_feature, histograms
+from skds.display.histograms import Feature, class_tags, every_feature, histograms
 from skds.display.overview import overview
 from skds.display.summary import Summary, describe
 from skds.keys import KeyLike, Keys, key_list, keyify, listing, show
 from skds.ops.hashing import leaks
 from skds.ops.tables import Tables, common_length
 from skds.randomness import RngLike, as_rng
+from skds.schema import schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Value, is_leaf, selected_keys
-from skds.values import Array
+from skds.values import Array, object_array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,7 +99,8 @@ class Exploring(RowSet):
         column : int or str, optional
             Which feature of a matrix. A column that was stacked is also found by its name alone.
         by : key, optional
-            A label column, each class of which gets its own curve.
+            A label column, each class of which gets its own curve. The names that `fuse` gave
+            the classes stand for their codes.
         weight : tag, optional
         bins, range
             As for ``np.histogram``: a number or the edges, and the span. Without edges or a span,
@@ -124,12 +129,14 @@ class Exploring(RowSet):
         if stacked is not None and weight in self:
             feature = replace(feature, may_lack_weights=True)
         found = histograms(Tables(self), feature, bins, range)
+        named = partial(class_tags, schema_of(self).class_names(keyify(by)))
         if stacked is not None:
-            points = None if ratio == curves.USUAL_RATIO else ratio
-            return curves.draw_stack(found, title, key_list(stacked), points, ax)
+            points = None if ratio is None or ratio == curves.USUAL_RATIO else named(ratio)
+            return curves.draw_stack(found, title, list(map(named, key_list(stacked))), points, ax)
         if ratio and len(key_list(ratio)) != 2:
             raise TypeError(f"ratio must be a pair, unless stacked= is given; got {ratio!r}.")
-        return curves.draw_histograms(found, title, density, key_list(ratio or []), ax)
+        pair = list(map(named, key_list(ratio or [])))
+        return curves.draw_histograms(found, title, density, pair, ax)
 
     def plot_features(
         self, names: Keys = None, *, by: KeyLike = None, weight: KeyLike = None, bins: int = 30
@@ -221,4 +228,7 @@ class Exploring(RowSet):
         generator = np.random.default_rng(list(as_rng(rng).bytes(8)))
         rows = generator.choice(count, min(count, whole_number("n", n)), replace=False)
         labels = None if label is None else columns[1][1]
+        names = object_array(schema_of(self).class_names(keyify(label)))
+        if labels is not None and np.isin(read(labels, np.sort(rows)), range(len(names))).all():
+            labels = Computed(lambda codes: names[codes.astype(int)], labels)
         return plots.draw_samples(*columns[0], labels, np.sort(rows), ax)

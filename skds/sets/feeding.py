@@ -16,7 +16,7 @@ from skds.export import datasets, kfeed
 from skds.export.elements import TensorTypes
 from skds.export.kfeed import Arguments, FitOptions
 from skds.export.layout import Layout, Nest, Selector, keys_in, nested, selected
-from skds.keys import ByKey, KeyLike
+from skds.keys import ByKey, KeyLike, keyify
 from skds.loader import Loader
 from skds.ops.tables import common_length, table_of
 from skds.randomness import RngLike, as_rng
@@ -115,14 +115,17 @@ class Feeding(RowSet):
         ----------------
         shuffle : bool, "auto", "lanes" or "chunks"
             ``True`` is the exact shuffle. ``"lanes"`` reads each stored chunk once an epoch, and
-            fills every batch from all over the set. ``"auto"``, the default, is ``"lanes"`` for
-            chunked or remote files and ``True`` for all else. ``"chunks"`` mixes runs of
+            fills every batch from all over the set and from each fused group. ``"auto"``, the
+            default, is ``"lanes"`` for chunked or remote files and ``True`` for all else.
+            ``"chunks"`` mixes runs of
             neighbouring rows, for mapped files that do not fit in RAM.
         drop_remainder : bool
             Leave out an epoch's last batch if it is short.
         sampler : Sampler, optional
             Decides the rows in place of `shuffle`: `Buckets`, `Quotas`, `Proportional`,
-            `ByLength` or your own.
+            `ByLength` or your own. With ``shuffle="lanes"``, those four read chunk by chunk.
+        stratify : key or list of keys, optional
+            Spread each class of this column evenly over the epoch. Each row still comes once.
         process : mapping, optional
             From a key to a function that is called with each row of that entry.
         transform : callable or list of them, optional
@@ -162,6 +165,7 @@ class Feeding(RowSet):
         [4, 4, 2]
         """
         feed = Feed(self.copy(), Options.of(batch_size, rng, options), self._batch_class())
+        feed.warn_of_bursts([keyify("y")], most_bytes=0)
         return Loader(feed, self._batch_class())
 
     def dataset(

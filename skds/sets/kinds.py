@@ -8,10 +8,19 @@ import numpy as np
 
 from skds.arguments import PathLike
 from skds.columns.base import Column, VirtualColumn, user_form
-from skds.columns.convert import as_column, has_rows, in_memory, is_view, refuse_backed_sparse
+from skds.columns.convert import (
+    all_in_memory,
+    as_column,
+    has_rows,
+    in_memory,
+    is_view,
+    refuse_backed_sparse,
+)
 from skds.columns.mapped import adopt, is_mapped
+from skds.columns.reading import LazyColumn
+from skds.engine.copies import saved_copy
 from skds.io.paths import as_path
-from skds.io.scratch import spill, spill_batches
+from skds.io.scratch import spill, spill_all, spill_batches
 from skds.keys import Key
 from skds.moved import public
 from skds.schema import Schema, schema_of
@@ -74,7 +83,11 @@ class DSS(Selecting, Preparing, Files, Feeding, Exploring):
         >>> DSS(x=np.arange(4)).lazy().shuffle(0).load()["x"]
         array([2, 0, 1, 3])
         """
-        return self._recast(DSS, ((key, _loaded(key, value)) for key, value in self.items()))
+        entries = dict(self.items()) | all_in_memory(self._views())
+        return self._recast(DSS, ((key, _loaded(key, value)) for key, value in entries.items()))
+
+    def _views(self) -> dict[Key, Column]:
+        return {key: value for key, value in self.items() if isinstance(value, LazyColumn)}
 
     def to_disk(self, dir: PathLike | None = None) -> "DSSDisk":
         """Return a `DSSDisk`, writing the entries that are not mapped yet to scratch files.
@@ -92,7 +105,30 @@ class DSS(Selecting, Preparing, Files, Feeding, Exploring):
         result = self._recast(DSSDisk, ())
         if dir is not None:
             result.scratch_dir = as_path(dir)
-        return result._with(schema_of(self), self.items())
+        views = {key: view for key, view in self._views().items() if not is_mapped(view)}
+        return result._with(
+            schema_of(self), dict(self.items()) | spill_all(views, result.scratch_dir)
+        )
+
+    def cached(self, dir: PathLike, version: str | int | None = None) -> "DSSDisk":
+        """Return this set mapped from a saved copy, which is made only if there is none yet.
+
+        A copy fits if it was made from the same files, steps, functions and `version`. Processes
+        that ask at once compute it once.
+
+        Parameters
+        ----------
+        dir : path
+            Holds a folder for each copy. Nothing else in it is touched.
+        version : str or int, optional
+            Stands for what skds cannot see or compare, such as a file that a function reads.
+
+        Examples
+        --------
+        >>> DSS(x=[1, 4]).lazy().define("root", np.sqrt, "x").cached("prepared")["root"].tolist()
+        [1.0, 2.0]
+        """
+        return self._recast(DSSDisk, ())._with(*saved_copy(self, as_path(dir), version))
 
 
 def _loaded(key: Key, value: Value) -> Value:

@@ -64,7 +64,7 @@ class Preparing(RowSet):
         (array([1, 2, 7]), array([0, 0, 1]))
         """
         source = Tables(self, parts)
-        classes = joins.classes_in(groups)
+        classes = joins.named_classes(groups)
         schema, fused = joins.fuse(source, classes, op, label, origin)
         if EVERYTHING in fused:  # the rare case, left out of the signature so that chains complete
             return self._stored(keyify(classes[0][0]), fused[EVERYTHING])
@@ -195,20 +195,27 @@ class Preparing(RowSet):
         func : callable
             Gets some rows of each column, and returns one value for each row: as an array, a
             `Ragged` or an Awkward array. A lazy set tries it on a few rows, and runs it on demand.
+            A dict of such results gives an entry for each key, under `name`. With ``name=()``
+            they stand alone.
         *columns : keys
 
         Examples
         --------
         >>> DSS(px=[3.0], py=[4.0]).define("pt", np.hypot, "px", "py")["pt"]
         array([5.])
+        >>> DSS(v=[7]).define((), lambda v: {"half": v // 2, "odd": v % 2}, "v")["half"]
+        array([3])
         """
-        found = derived.new_columns(Tables(self), name, func, columns)
-        result = dict(self.items())
+        source, result = Tables(self), dict(self.items())
+        found = derived.new_columns(source, name, func, columns)
         for key, own in found.items():
+            made: Mapping[Key, Column]
             if self._keeps_views:
-                result[key] = derived.lazily_defined(key, func, own)
+                made = derived.lazily_defined(key, func, own)
             else:
-                result |= self._joined({key: b} for b in derived.defined_blocks(key, func, own))
+                made = self._joined(derived.defined_blocks(key, func, own))
+            derived.refuse_clashes(source, key - keyify(name), made)
+            result |= made
         return self._like(result)
 
     def stack(

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skds.display.flow import CutFlow
 from skds.errors import warn
 from skds.keys import ByKey, KeyLike, Keys, key_list, keyify
 from skds.ops import derived
 from skds.ops import rows as ops
+from skds.ops.cuts import Cut, cut, filtered
 from skds.ops.patches import Extent, patches
 from skds.ops.splits import SplitOptions
 from skds.ops.tables import Tables
@@ -189,7 +191,11 @@ class Selecting(RowSet):
         return self._like(ops.take(Tables(self), rows, self._keeps_views))
 
     def filter(
-        self, func: derived.RowFunction, *columns: KeyLike, executor: Executor | None = None
+        self,
+        func: derived.RowFunction,
+        *columns: KeyLike,
+        over: Keys = None,
+        executor: Executor | None = None,
     ) -> Self:
         """Keep the rows for which a function of some columns is true. Only those are read.
 
@@ -198,7 +204,9 @@ class Selecting(RowSet):
         func : callable
             Gets some rows of each column, and returns one boolean for each row.
         *columns : keys
-            A group that lacks one of them keeps all its rows.
+        over : list of keys, optional
+            The groups to cut, each of which must have the columns. Without it, a group that lacks
+            one keeps all its rows, with a warning.
         executor : concurrent.futures.Executor, optional
             Does the reading and computing, with the same result.
 
@@ -207,7 +215,38 @@ class Selecting(RowSet):
         >>> DSS(pt=[10, 50], y=[0, 1]).filter(lambda pt: pt > 30, "pt")["y"]
         array([1])
         """
-        return self._like(derived.filtered(Tables(self), func, columns, executor))
+        return self._like(filtered(Tables(self), func, columns, over, executor))
+
+    def cuts(
+        self, cuts: Mapping[str, Cut], weight: KeyLike = None, over: Keys = None
+    ) -> tuple[Self, CutFlow]:
+        """Apply named cuts in their order, in one pass, and count what each leaves.
+
+        Parameters
+        ----------
+        cuts : mapping
+            From a name to ``(func, *columns)``, as for `filter`. A function sees only the rows
+            that passed the cuts before it.
+        weight : key, optional
+            The column to sum. In a group without it, each row counts as one.
+        over : list of keys, optional
+            The groups to cut; by default all. Each must have the cuts' columns.
+
+        Returns
+        -------
+        kept : set
+        flow : table
+            It prints, shows in Jupyter, and has ``to_pandas()``.
+
+        Examples
+        --------
+        >>> data = DSS(sig=dict(pt=[10, 50], w=[1.0, 0.5]))
+        >>> kept, flow = data.cuts({"hard": (lambda pt: pt > 30, "pt")}, weight="w")
+        >>> flow.to_pandas().values.tolist()
+        [['sig', 'all', 2, 1.5], ['sig', 'hard', 1, 0.5]]
+        """
+        entries, lines = cut(Tables(self), cuts, weight, over)
+        return self._like(entries), CutFlow(lines)
 
     def sort(self, by: Keys, descending: bool = False) -> Self:
         """Order the rows by a column or a list of them, in every group that has those.

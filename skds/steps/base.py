@@ -11,6 +11,7 @@ import numpy as np
 from skds.columns.base import Block, Column
 from skds.columns.checks import numeric
 from skds.columns.kinds import items_of
+from skds.columns.lazy import Computed
 from skds.keys import Key, show
 from skds.ops.accumulators import Accumulator
 from skds.skdict import Value
@@ -91,6 +92,10 @@ class Step(ABC):
     @cached_property
     def formulas(self) -> list[Formula]:
         return self._formulas()
+
+    def view(self, func: Callable[..., Block], columns: Sequence[Column]) -> Column:
+        """One of the formulas on whole columns, lazily."""
+        return Computed(func, *columns)
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         """Take values back through this step, and then through the `earlier` ones.

@@ -42,6 +42,9 @@ class Lookup:
     def _places(self) -> dict[Hashable, int]:
         return {value: place for place, value in enumerate(self._known.tolist())}
 
+    def __getstate__(self) -> dict[str, Array]:
+        return {"_known": self._known}
+
     def __call__(self, values: Array) -> Array:
         known, kinds = self._known, {self._known.dtype.kind, values.dtype.kind}
         is_sortable = len(kinds) == 1 and kinds != {"O"}

@@ -7,10 +7,10 @@ from functools import partial
 from typing import TypeAlias
 
 from skds.columns.base import Block, Column, no_rows
-from skds.columns.chunking import sorted_by_chunk
+from skds.columns.chunking import stored_order
 from skds.columns.convert import as_column
 from skds.columns.kinds import items_of
-from skds.columns.lazy import Computed, Selected
+from skds.columns.lazy import Selected
 from skds.keys import Key, KeyLike, keyify, listing, show
 from skds.ops.accumulators import Accumulator, PerKey, accumulate, features_in_pass
 from skds.ops.tables import Tables, common_length, refuse_existing
@@ -56,7 +56,7 @@ def apply_step(source: Tables, step: Step, places: GroupFinder = Tables.places) 
 
 def apply_at(data: SKDict, step: Step, place: Key, columns: Mapping[Key, Column]) -> None:
     made = {
-        r.output: Computed(r.func, *(columns[name] for name in r.inputs)) for r in step.formulas
+        f.output: step.view(f.func, [columns[name] for name in f.inputs]) for f in step.formulas
     }
     for name in set(step.consumed):
         del data[place | name]
@@ -171,7 +171,5 @@ def _accumulated(
 
 def _in_any_order(columns: list[Column]) -> list[Column]:
     """A shuffled set in its stored order, which reads each chunk once."""
-    found = sorted_by_chunk(columns[0])
-    if found is None:
-        return columns
-    return [Selected(column, found[0].index) for column in columns]
+    order = stored_order(columns[0])
+    return columns if order is None else [Selected(column, order) for column in columns]

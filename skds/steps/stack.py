@@ -17,6 +17,8 @@ from skds.columns.convert import is_sparse
 from skds.columns.joining import joint_dtype
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.kinds.sparse import as_sparse
+from skds.columns.lazy import Computed, Shortcut
+from skds.columns.matrices import side_by_side, stored_matrix
 from skds.columns.ragged import Ragged
 from skds.columns.sparse import SparseRows
 from skds.frameworks import keras
@@ -33,7 +35,16 @@ from skds.steps.driver import (
     working_copy,
 )
 from skds.steps.tensors import TensorColumn, TensorColumns, cast_to, widened
-from skds.values import Array, DType, converted, is_float, plain_type, rounded
+from skds.values import (
+    Array,
+    DType,
+    always_holds,
+    converted,
+    is_extension,
+    is_float,
+    plain_type,
+    rounded,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +123,21 @@ class Stack(Step):
     def _formulas(self) -> list[Formula]:
         join = stacker(self.names, self.dtype, self.axis, self.is_exact)
         return [Formula(self.name, partial(self._stacked, join), self.names)]
+
+    def view(self, func: Callable[..., Block], columns: Sequence[Column]) -> Column:
+        plain = Computed(func, *columns)
+        if self.axis is not None or any(c.ndim > 1 for c in columns) or is_extension(plain.dtype):
+            return plain
+        # Rounding waits until the rows are chosen, since a cut may remove those that do not fit.
+        wide = np.result_type(plain.dtype, *(plain_type(column.dtype) for column in columns))
+        may_round = wide == plain.dtype or all(c.dtype.kind == "f" for c in (plain, *columns))
+        if not may_round or not all(always_holds(wide, column.dtype) for column in columns):
+            return plain
+        if (route := stored_matrix(columns, wide)) is None:
+            return plain
+        if wide != plain.dtype:
+            route = Computed(partial(rounded, show(self.name), dtype=plain.dtype), route)
+        return Shortcut(func, *columns, route=route)
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         axis = -1 if self.axis is None else self.axis
@@ -198,6 +224,8 @@ def _stacked(
         return SparseRows.of(hstack(list(map(user_form, pieces)), "csr", dtype))
     if axis is not None:
         return kind_of(blocks[0]).with_items(blocks[0], _along(axis, keys, items, blocks[0].ndim))
+    if len(items) > 2 and all(values.ndim == 1 for values in items):
+        return kind_of(blocks[0]).with_items(blocks[0], side_by_side(items, dtype))
     flat = [values.reshape(len(values), math.prod(values.shape[1:])) for values in items]
     matrix = aligned_empty((len(flat[0]), sum(values.shape[1] for values in flat)), dtype)
     for run in cached_runs(matrix):  # as each column is written to every row

@@ -115,7 +115,7 @@ def test_auto_is_exact_on_arrays_and_true_is_the_same_for_any_source():
 
 
 def test_samplers_and_huge_chunks_say_what_they_cost():
-    with pytest.warns(SkdsWarning, match="A sampler needs single rows.* MB.*balanced"):
+    with pytest.warns(SkdsWarning, match="A sampler needs single rows.* MB.*lanes"):
         chunked()[1].loader(64, sampler=Buckets("y"))
     with pytest.warns(SkdsWarning, match="rows of just 1.*smaller chunks"):
         chunked(size=5000)[1].loader(64)

@@ -5,7 +5,7 @@ from helpers import SHARES, assert_aligned, each_kind, numbered
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skds import DSS, Proportional, Ragged
+from skds import DSS, Proportional, Ragged, SkdsWarning
 
 JETS = Ragged.from_rows([[50.0, 20.0], [], [70.0], [10.0]])
 
@@ -44,7 +44,12 @@ def test_a_lazy_column_whose_type_changes_is_an_error_and_not_rounded():
 def test_filter_and_sort_keep_rows_aligned_in_every_group_that_has_the_columns(kind):
     data = DSS(a=numbered(20), b=numbered(20, 20), other=dict(z=np.arange(20)))
     data = kind(data.split(SHARES, over=["a", "b"], rng=0))
-    result = data.filter(lambda y: y > 0, "y").sort(["y", "row"], descending=True).load()
+    result = data.filter(lambda y: y > 0, "y", over=["a", "b"])
+    with pytest.warns(SkdsWarning, match="'other'.* lacks {'y'}, and so keeps all its rows"):
+        assert data.filter(lambda y: y > 0, "y") == result
+    with pytest.raises(KeyError, match="'other'.* lacks {'y'}"):
+        data.filter(lambda y: y > 0, "y", over=["a", "other"])
+    result = result.sort(["y", "row"], descending=True).load()
     for group in data.groups("y"):
         rows = data[group].load()["row"].tolist()
         assert result[group]["row"].tolist() == sorted(

@@ -44,6 +44,10 @@ def random_order(rng):
     ]
     orders += [({"sampler": ByLength("y")}, True), ({"sampler": Buckets("y")}, False)]
     orders += [({"sampler": Proportional("id")}, False), ({"steps_per_epoch": 7}, False)]
+    orders += [({"stratify": "y"}, True), ({"sampler": ByLength("y"), "shuffle": "lanes"}, True)]
+    orders += [
+        ({"sampler": s, "shuffle": "lanes"}, False) for s in (Buckets("y"), Proportional("id"))
+    ]
     options, is_whole = orders[rng.integers(len(orders))]
     if rng.random() < 0.2:
         options = options | {"transform": lambda batch, rng: batch, "threads": int(rng.integers(3))}

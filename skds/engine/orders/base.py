@@ -8,13 +8,18 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Column
 from skds.columns.chunking import Chunking
 from skds.columns.fetching import SINGLE_ROWS_REMEDY
 from skds.columns.reading import chunked_bytes
 from skds.errors import warn
+from skds.randomness import Purpose, stream
 from skds.threads import in_background
 from skds.values import Array
+
+_MOST_DECODED_FOR_A_ROW = 6
+_FEWEST_DRAWN = 4096
 
 
 class Order(Protocol):
@@ -42,6 +47,8 @@ class Ordering(ABC):
     # How many batches are mixed with each other, and so are best read together.
     window_batches: int | None = None
     is_slow_to_draw = False
+    has_streams = False  # whether groups of rows go through their chunks each at its own pace
+    pinned: Array = np.arange(0)  # the sorted rows that are best kept in memory
 
     def __init__(self, table: RowsToOrder) -> None:
         self.table = table
@@ -62,9 +69,19 @@ def warn_of_single_rows(table: RowsToOrder, cause: str) -> None:
     warn(
         f"{cause} needs single rows, but these are stored in {chunks:,} chunks that can only be "
         f"read whole: one batch needs up to {touched:,} of them, or {touched * megabytes:,.1f} MB. "
-        f'Use shuffle="lanes" (with balanced() weights in place of a sampler), or '
+        f'Pass shuffle="lanes", which also works with the samplers of skds, or '
         f"{SINGLE_ROWS_REMEDY}."
     )
+
+
+def warn_of_few_rows(table: RowsToOrder) -> None:
+    stored = 0 if table.chunking is None else table.chunking.stored_rows
+    size = stored * sum(map(chunked_bytes, table.wanted))
+    if stored > _MOST_DECODED_FOR_A_ROW * table.rows and size > budgets.WASTED_EPOCH_BYTES:
+        warn(
+            f"Each epoch decodes {stored:,} stored rows to give {table.rows:,}. Call cached(dir) "
+            "on the set to do that once, for this run and later ones."
+        )
 
 
 class InOrder:
@@ -122,6 +139,16 @@ def slice_across(piece: Callable[[int], Order], size: int, start: int, stop: int
         for number in range(start // size, (stop - 1) // size + 1)
     ]
     return runs[0] if len(runs) == 1 else np.concatenate(runs)
+
+
+def cycled(rows: Array, seed: int, group: int, start: int, stop: int) -> Array:
+    """Some of the endless draws from `rows`, which come in one fresh order after another."""
+    copies = np.broadcast_to(rows, (-(-_FEWEST_DRAWN // len(rows)), len(rows)))
+
+    def cycle(number: int) -> Array:
+        return stream(seed, Purpose.BUCKET, group, number).permuted(copies, axis=1).ravel()
+
+    return slice_across(cycle, copies.size, start, stop).copy()  # The copy frees the rest.
 
 
 class EndlessOrder:

@@ -11,14 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import Column, nominal_row_bytes, offsets_of, row_bytes
+from skds.columns.base import Column, nominal_row_bytes, offsets_of, read, row_bytes
 from skds.columns.chunking import Chunking
 from skds.columns.reading import chunked_bytes
 from skds.columns.source import regular_borders
-from skds.engine.orders.base import Order, Ordering, RowsToOrder, WindowedOrder
+from skds.engine.orders.base import Order, Ordering, RowsToOrder, WindowedOrder, warn_of_few_rows
 from skds.engine.orders.exact import permutation
 from skds.engine.orders.runs import run_rows
 from skds.errors import warn
+from skds.keys import Key, name_of, show
+from skds.ops.labels import classes_in
 from skds.randomness import Purpose, stream
 from skds.values import Array
 
@@ -27,6 +29,28 @@ _MOST_LANES = 64
 _CHUNKS_IN_A_BAND = 6
 
 _FEWEST_MIXED = 8  # With fewer lanes, sorted data mix badly.
+
+
+_BURSTY = 0.25  # of the batches, which lack a class that the exact shuffle would give them
+
+
+class Pieces(NamedTuple):
+    """For each class that a chunk holds: its rows there, and how many of lower classes are."""
+
+    chunks: Array
+    classes: Array
+    counts: Array
+    firsts: Array
+
+
+def pieces_by_chunk(chunking: Chunking, codes: Column) -> Pieces:
+    found = []
+    for chunk in range(chunking.chunks):
+        counts = np.bincount(read(codes, chunking.rows_of(chunk)))
+        classes = np.flatnonzero(counts)
+        counts = counts[classes]
+        found.append([np.full(len(classes), chunk), classes, counts, np.cumsum(counts) - counts])
+    return Pieces(*np.concatenate(found, axis=1))
 
 
 class LaneLayout(NamedTuple):
@@ -65,7 +89,7 @@ def _power_of_two(most: int) -> int:
     return 1 << max(0, most.bit_length() - 1)
 
 
-def _lane_of_each_stretch(lanes: int, chunks: int) -> Array:
+def lane_of_each_stretch(lanes: int, chunks: int) -> Array:
     """Any run of lanes is spread over the set, in bands that few chunks straddle."""
     bands = np.zeros(1, int)
     while len(bands) < min(lanes, _power_of_two(chunks // _CHUNKS_IN_A_BAND)):
@@ -80,24 +104,42 @@ class LaneShuffle(Ordering):
         super().__init__(table)
         if table.chunking is None:
             borders = regular_borders(table.rows, run_rows(table))
-            self._chunking = Chunking(borders, None, table.rows)
-            self._layout = LaneLayout.of(self._chunking, table.columns, table.batch_size)
+            self.chunking = Chunking(borders, None, table.rows)
+            self.layout = LaneLayout.of(self.chunking, table.columns, table.batch_size)
         else:
-            self._chunking = _coarsened(table.chunking, table.wanted)
-            self._layout = LaneLayout.of(self._chunking, table.wanted, table.batch_size)
-            self.window_batches = self._layout.window
+            self.chunking = _coarsened(table.chunking, table.wanted)
+            self.layout = LaneLayout.of(self.chunking, table.wanted, table.batch_size)
+            self.window_batches = self.layout.window
 
     def order(self, epoch: int) -> Order:
-        return _Lanes(self._chunking, self._layout, self.table.batch_size, self.table.seed, epoch)
+        return _Lanes(self.chunking, self.layout, self.table.batch_size, self.table.seed, epoch)
 
     def warn_of_costs(self) -> None:
-        layout, chunks = self._layout, self._chunking.chunks
+        layout, chunks = self.layout, self.chunking.chunks
         if self.table.chunking is not None and layout.is_cramped and layout.lanes < _FEWEST_MIXED:
             warn(
                 f"The {chunks:,} stored chunks take {layout.chunk_bytes / 1e6:,.0f} MB each, so a "
                 f"batch mixes the rows of just {layout.lanes}. That is too few if they are sorted. "
                 "Rewrite them in smaller chunks or row groups, as to_parquet() does, or with "
                 "to_npy()."
+            )
+        warn_of_few_rows(self.table)
+
+    def warn_of_bursts(self, key: Key, labels: Column) -> None:
+        """A class is absent for part of the epoch if its chunks do not fill one lane."""
+        rows, sizes = self.table.rows, np.diff(self.chunking.borders)
+        if self.table.chunking is None or self.chunking.chunks < 2:
+            return
+        names, codes = classes_in({key: labels})
+        chunks, classes, counts, _ = pieces_by_chunk(self.chunking, codes)
+        absent = 1 - np.bincount(classes, sizes[chunks]) * self.layout.lanes / rows
+        by_chance = np.exp(-np.bincount(classes, counts) * self.table.batch_size / rows)
+        if (absent - by_chance).max() > _BURSTY:
+            worst = int((absent - by_chance).argmax())
+            warn(
+                f"The class {names[worst]!r} of {show(key)} lies in few chunks, so it comes in "
+                f"bursts: about {absent[worst]:.0%} of the batches have none of it. Pass "
+                f"stratify={name_of(key)!r} to spread it over the epoch."
             )
 
 
@@ -129,7 +171,7 @@ class _Lanes(WindowedOrder):
         rng, count = stream(self._seed, Purpose.LANES, self._epoch), self._chunking.chunks
         chunks = np.roll(np.arange(count), rng.integers(count))  # other stretches in each epoch
         ends = offsets_of(np.diff(self._chunking.borders)[chunks])
-        owners = _lane_of_each_stretch(len(lengths), count)
+        owners = lane_of_each_stretch(len(lengths), count)
         cuts, lanes = offsets_of(lengths[owners]), {}
         for stretch, owner in enumerate(owners.tolist()):
             start, stop = cuts[stretch : stretch + 2]

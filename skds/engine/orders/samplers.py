@@ -2,29 +2,43 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from skds import budgets
 from skds.arguments import MOST_BINS, whole_number
-from skds.columns.base import Column, is_ragged, read, row_numbers
+from skds.columns.base import Column, is_ragged, read, row_bytes, row_numbers
 from skds.columns.checks import numeric, weight_column
+from skds.columns.convert import in_memory
+from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged
-from skds.columns.reading import chunks
-from skds.engine.orders.base import Order, Ordering, RowsToOrder, slice_across, warn_of_single_rows
-from skds.keys import ByKey, Key, KeyLike, listing, show
+from skds.columns.reading import chunked_bytes, chunks
+from skds.engine.orders.base import (
+    Order,
+    Ordering,
+    RowsToOrder,
+    WindowedOrder,
+    cycled,
+    warn_of_single_rows,
+)
+from skds.engine.orders.lanes import LaneShuffle
+from skds.engine.orders.streams import Streams, WeightedStream
+from skds.io.scratch import spill
+from skds.keys import ByKey, Key, KeyLike, Keys, listing, show
 from skds.moved import public
 from skds.ops.apportion import largest_remainder
-from skds.ops.labels import class_columns, factorize, rows_by_code
+from skds.ops.labels import class_columns, classes_in, rows_by_code
 from skds.ops.tables import table_of
 from skds.randomness import Purpose, stream
+from skds.schema import schema_of
 from skds.skdict import SKDict, Value
 from skds.values import Array
 
 _Set_contra = TypeVar("_Set_contra", bound=SKDict, contravariant=True)
 
-_FEWEST_DRAWN = 4096
 _LENGTH_NOISE = 0.06  # which costs about half as much in padding
 
 
@@ -69,21 +83,26 @@ class Sampled(Ordering):
         warn_of_single_rows(self.table, "A sampler")
 
 
-def _labels(data: SKDict, name: KeyLike) -> tuple[Key, Array]:
+def label_columns(data: SKDict, names: Keys) -> dict[Key, Column]:
+    table = table_of(data)
+    return dict(map(table.column, table.names_in(names)))
+
+
+def _labels(data: SKDict, name: KeyLike) -> tuple[Key, Column]:
     key, column = table_of(data).column(name)
-    return key, read(class_columns({key: column})[key])
+    return key, class_columns({key: column})[key]
 
 
-def _cycled(rows: Array, seed: int, bucket: int, epoch: int, count: int) -> Array:
-    """An epoch's `count` draws from `rows`, which come in one fresh order after another."""
-    copies = np.broadcast_to(rows, (-(-_FEWEST_DRAWN // len(rows)), len(rows)))
+def _at_hand(key: Key, column: Column) -> Column:
+    """A column whose rows are cheap to read at any time."""
+    if not chunked_bytes(column):
+        return column
+    is_small = len(column) * row_bytes(column) <= budgets.LABEL_BYTES
+    return in_memory(column) if is_small else spill(key, column, None)
 
-    def cycle(number: int) -> Array:
-        return stream(seed, Purpose.BUCKET, bucket, number).permuted(copies, axis=1).ravel()
 
-    return slice_across(
-        cycle, copies.size, epoch * count, (epoch + 1) * count
-    ).copy()  # which frees the rest
+def _cycled(rows: Array, seed: int, group: int, epoch: int, count: int) -> Array:
+    return cycled(rows, seed, group, epoch * count, (epoch + 1) * count)
 
 
 @public
@@ -115,19 +134,8 @@ class Buckets:
 
     def bind(self, data: SKDict, batch_size: int, seed: int) -> Callable[[int], Array]:
         """See `Sampler`."""
-        key, values = _labels(data, self.by)
-        bucket_of = self._binning(key, values)
-        names, codes = factorize(key, bucket_of(values))
-        shares = np.ones(len(names))
-        if self.like is not None:
-            like = self.like if isinstance(self.like, Mapping) else {key: self.like}
-            others, counts = np.unique(bucket_of(_labels(SKDict(like), key)[1]), return_counts=True)
-            count_of = dict(zip(others.tolist(), counts, strict=True))
-            shares = np.array([count_of.get(name, 0) for name in names.tolist()])
-            if not shares.any():
-                raise ValueError(f"like= has no row in any bucket of {show(key)}.")
-        sizes = largest_remainder(len(codes), shares).tolist()
-        buckets = rows_by_code(codes, len(names))
+        codes, draws = self._draws(data)
+        buckets, sizes = rows_by_code(codes, len(draws)), draws.tolist()
 
         def order(epoch: int) -> Array:
             rng = stream(seed, Purpose.ORDER, epoch)
@@ -138,10 +146,30 @@ class Buckets:
 
         return order
 
-    def _binning(self, key: Key, values: Array) -> Callable[[Array], Array]:
+    def _in_lanes(
+        self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Ordering]
+    ) -> Ordering:
+        return Streams(table, *self._draws(data))
+
+    def _draws(self, data: SKDict) -> tuple[Array, Array]:
+        """The bucket of each row, and how many rows an epoch draws from each."""
+        key, column = _labels(data, self.by)
+        bucket_of = self._binning(key, column)
+        names, codes = classes_in({key: Computed(bucket_of, column)})
+        shares = np.ones(len(names))
+        if self.like is not None:
+            like = self.like if isinstance(self.like, Mapping) else {key: self.like}
+            others, own = classes_in({key: Computed(bucket_of, _labels(SKDict(like), key)[1])})
+            count_of = dict(zip(others, np.bincount(own), strict=True))
+            shares = np.array([count_of.get(name, 0) for name in names])
+            if not shares.any():
+                raise ValueError(f"like= has no row in any bucket of {show(key)}.")
+        return codes, largest_remainder(len(codes), shares)
+
+    def _binning(self, key: Key, column: Column) -> Callable[[Array], Array]:
         if self.bins is None:
             return np.asarray
-        if not np.isfinite(read(numeric(key, values))).all():
+        if not np.isfinite(values := in_memory(numeric(key, column))).all():
             raise ValueError(f"{show(key)} holds NaN or infinity, which is in no bin.")
         if isinstance(self.bins, int | np.integer):
             whole_number("bins", self.bins, 1, MOST_BINS)
@@ -169,11 +197,12 @@ class Quotas:
 
     Parameters
     ----------
-    by : key
-        The column that names each row's group.
+    by : key or list of keys
+        The column that names each row's group. With several, a group is a tuple of their values.
     counts : mapping
-        From a value of that column to its rows in a batch; they sum to the batch size. Other
-        values are never drawn.
+        From a group to its rows in a batch, which sum to the batch size. Or to its share, where
+        those sum to 1 and are met over a few batches. Other groups are never drawn. A name that
+        `fuse` or `from_folder` left in ``attrs`` stands for its code.
 
     Examples
     --------
@@ -182,34 +211,66 @@ class Quotas:
     {3}
     """
 
-    by: KeyLike
-    counts: ByKey[int]
+    by: Keys
+    counts: ByKey[float]
 
     def bind(self, data: SKDict, batch_size: int, seed: int) -> Callable[[int], Array]:
         """See `Sampler`."""
-        key, values = _labels(data, self.by)
-        names, codes = factorize(key, values)
-        groups = dict(zip(names.tolist(), rows_by_code(codes, len(names)), strict=True))
-        for name, count in self.counts.items():
-            if whole_number(f"The quota of {name!r}", count, 0) and name not in groups:
-                raise ValueError(
-                    f"{show(key)} has no row with the value {name!r}, only "
-                    f"{listing(map(repr, groups))}. Mend the quotas."
-                )
-        if sum(self.counts.values()) != batch_size:
-            raise ValueError(f"The quotas {self.counts} must sum to the batch size {batch_size}.")
-        steps = -(-len(codes) // batch_size)
-        draws = [
-            (rows, i, steps * self.counts[name])
-            for i, (name, rows) in enumerate(groups.items())
-            if self.counts.get(name)
-        ]
+        codes, each = self._draws(data, batch_size)
+        steps = int(each.sum()) // batch_size
+        if (each % steps).any():
+            table = RowsToOrder(len(codes), batch_size, seed, None, [codes], [codes])
+            streams = Streams(table, codes, each, is_exact=True)
+            return lambda epoch: streams.order(epoch)[0 : steps * batch_size]
+        groups = rows_by_code(codes, len(each))
+        draws = [(groups[i], i, count) for i, count in enumerate(each.tolist()) if count]
 
         def order(epoch: int) -> Array:
             drawn = [_cycled(rows, seed, i, epoch, n).reshape(steps, -1) for rows, i, n in draws]
             return stream(seed, Purpose.ORDER, epoch).permuted(np.hstack(drawn), axis=1).ravel()
 
         return order
+
+    def _in_lanes(
+        self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Ordering]
+    ) -> Ordering:
+        return Streams(table, *self._draws(data, table.batch_size))
+
+    def _draws(self, data: SKDict, batch_size: int) -> tuple[Array, Array]:
+        """The group of each row, and how many rows an epoch draws from each."""
+        columns = label_columns(data, self.by)
+        names, codes = classes_in(columns)
+        titles = [schema_of(data).class_names(key) for key in columns]
+        places = {_titled(name, titles): place for place, name in enumerate(names)}
+        places |= {name: place for place, name in enumerate(names)}
+        quotas = np.zeros(len(names))
+        for name, quota in self.counts.items():
+            if not isinstance(quota, Real) or isinstance(quota, bool) or not quota >= 0:
+                raise ValueError(f"The quota of {name!r} must be 0 or more, got {quota!r}.")
+            place = places.get(name, places.get(_titled(name, titles)))
+            if quota and place is None:
+                raise ValueError(
+                    f"{listing(map(show, columns))} has no row with the value {name!r}, only "
+                    f"{listing(repr(_titled(own, titles)) for own in names)}. Mend the quotas."
+                )
+            quotas[place or 0] += quota
+        are_counts = all(isinstance(quota, Integral) for quota in self.counts.values())
+        if not np.isclose(quotas.sum(), batch_size if are_counts else 1, rtol=0, atol=1e-6):
+            raise ValueError(
+                f"The quotas {self.counts} must sum to the batch size {batch_size}, "
+                "or as shares to 1."
+            )
+        steps = -(-len(codes) // batch_size)
+        if are_counts:
+            return codes, steps * quotas.astype(np.int64)
+        return codes, largest_remainder(steps * batch_size, quotas)
+
+
+def _titled(group: Value, titles: list[list[Value]]) -> Value:
+    """A group with each of its codes replaced by the name that it has, if any."""
+    if len(titles) > 1 and isinstance(group, tuple):
+        return tuple(_titled(own, [names]) for own, names in zip(group, titles, strict=False))
+    return titles[0][group] if type(group) is int and 0 <= group < len(titles[0]) else group
 
 
 @public
@@ -235,16 +296,26 @@ class Proportional:
 
     def bind(self, data: SKDict, batch_size: int, seed: int) -> Callable[[int], Array]:
         """See `Sampler`."""
+        weights = read(self._weights(data)).astype(np.float64)
+        weights /= weights.sum()
+        count = len(weights)
+        return lambda epoch: stream(seed, Purpose.ORDER, epoch).choice(count, count, p=weights)
+
+    def _in_lanes(
+        self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Ordering]
+    ) -> Ordering:
+        return WeightedStream(table, self._weights(data))
+
+    def _weights(self, data: SKDict) -> Column:
         key, column = table_of(data).column(self.weight)
-        weights = read(weight_column(key, column)).astype(np.float64)
-        if weights.ndim != 1 or not (weights >= 0).all() or not 0 < weights.sum() < np.inf:
+        weights = _at_hand(key, weight_column(key, column))
+        sums = [b.sum(dtype=float) if (b >= 0).all() else np.nan for (b,) in chunks(weights)]
+        if weights.ndim != 1 or not 0 < sum(sums) < np.inf:
             raise ValueError(
                 f"{show(key)} must hold one finite weight a row, none negative and not all zero. "
                 "Draw by their absolute values, and keep the signs as the training weights."
             )
-        weights /= weights.sum()
-        count = len(weights)
-        return lambda epoch: stream(seed, Purpose.ORDER, epoch).choice(count, count, p=weights)
+        return weights
 
 
 @public
@@ -272,17 +343,49 @@ class ByLength:
     def bind(self, data: SKDict, batch_size: int, seed: int) -> Callable[[int], Array]:
         """See `Sampler`."""
         lengths = _lengths(*table_of(data).column(self.name))
-        full, tail = divmod(len(lengths), batch_size)
+        return lambda epoch: _like_lengths(lengths, batch_size, stream(seed, Purpose.ORDER, epoch))
 
-        def order(epoch: int) -> Array:
-            rng = stream(seed, Purpose.ORDER, epoch)
-            rows = np.argsort((lengths + 1) * rng.uniform(1, 1 + _LENGTH_NOISE, len(lengths)))
-            # The short batch must come last, so it is taken from anywhere in between.
-            first = int(rng.integers(full + 1)) * batch_size
-            batches = np.delete(rows, slice(first, first + tail)).reshape(full, batch_size)
-            return np.append(rng.permutation(batches), rows[first : first + tail])
+    def _in_lanes(
+        self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Ordering]
+    ) -> Ordering:
+        return _LanesByLength(lanes(), _lengths(*table_of(data).column(self.name)))
 
-        return order
+
+def _like_lengths(lengths: Array, batch_size: int, rng: np.random.Generator) -> Array:
+    full, tail = divmod(len(lengths), batch_size)
+    rows = np.argsort((lengths + 1) * rng.uniform(1, 1 + _LENGTH_NOISE, len(lengths)))
+    # The short batch must come last, so it is taken from anywhere in between.
+    first = int(rng.integers(full + 1)) * batch_size
+    batches = np.delete(rows, slice(first, first + tail)).reshape(full, batch_size)
+    return np.append(rng.permutation(batches), rows[first : first + tail])
+
+
+class _LanesByLength(Ordering):
+    """The rows of another ordering, put into batches of like length within each window."""
+
+    def __init__(self, lanes: Ordering, lengths: Array) -> None:
+        super().__init__(lanes.table)
+        self.lanes, self.lengths = lanes, lengths
+        self.window_batches, self.has_streams = lanes.window_batches, lanes.has_streams
+
+    def order(self, epoch: int) -> Order:
+        return _SortedWindows(self, epoch)
+
+    def warn_of_costs(self) -> None:
+        self.lanes.warn_of_costs()
+
+
+class _SortedWindows(WindowedOrder):
+    def __init__(self, ordering: _LanesByLength, epoch: int) -> None:
+        table = ordering.table
+        super().__init__(table.rows, LaneShuffle(table).layout.window * table.batch_size)
+        self._ordering, self._epoch, self._order = ordering, epoch, ordering.lanes.order(epoch)
+
+    def _mixed(self, window: int) -> Array:
+        start, table = window * self._window_rows, self._ordering.table
+        rows = self._order[start : min(start + self._window_rows, len(self))]
+        rng = stream(table.seed, Purpose.ORDER, self._epoch, window)
+        return rows[_like_lengths(self._ordering.lengths[rows], table.batch_size, rng)]
 
 
 def _lengths(key: Key, column: Column) -> Array:

@@ -3,11 +3,11 @@
 import os
 import secrets
 import threading
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NoReturn
 
@@ -16,8 +16,7 @@ import numpy as np
 from skds.columns.base import Column
 from skds.columns.convert import as_columns
 from skds.columns.kinds.base import Form
-from skds.columns.passes import map_blocks
-from skds.columns.reading import LazyColumn, chunked_bytes
+from skds.columns.reading import LazyColumn
 from skds.errors import StorageError, warn
 from skds.formats.npy.reading import load
 from skds.io.commit import Snapshot, commit, staging
@@ -34,7 +33,7 @@ from skds.io.manifest import (
 )
 from skds.io.npy_file import header, raw_bytes
 from skds.io.paths import refuse_in_use
-from skds.io.scratch import in_pieces, is_out_of_order
+from skds.io.scratch import read_in_lots
 from skds.keys import Key, listing, shared_keys, show
 from skds.ops.tables import Parts, common_length
 from skds.progress import Advance, progress
@@ -66,17 +65,12 @@ class Staged:
         advance: Advance = lambda rows: None,
         executor: Executor | None = None,
     ) -> None:
-        tables = defaultdict(list)
-        for key, writer in self._writers.items():
-            if _is_read_by_table(entries[key], executor):
-                tables[len(entries[key])].append(key)
-                continue
-            for piece in in_pieces(key, entries[key], self._folder / "scratch"):
-                writer.append(piece, advance)
-        for keys in tables.values():
-            for blocks in map_blocks(lambda *own: own, [entries[key] for key in keys], executor):
-                for key, block in zip(keys, blocks, strict=True):
-                    self._writers[key].append(block, advance)
+        lazy = {key: entries[key] for key in self._writers if isinstance(entries[key], LazyColumn)}
+        plain = {key: entries[key] for key in self._writers if key not in lazy}
+        lots = read_in_lots(lazy, self._folder / "scratch", executor)
+        for piece in chain([plain], chain.from_iterable(lots)):
+            for key, value in piece.items():
+                self._writers[key].append(value, advance)
 
     def _stored(self, key: Key) -> tuple[Form, list[Path]]:
         if key in self._singles:
@@ -103,13 +97,6 @@ class Staged:
                 entries[key] = Entry(form, [SavedFile.describe(path) for path in paths])
                 advance(sum(file.bytes for file in entries[key].files))
         return entries
-
-
-def _is_read_by_table(value: Value, executor: Executor | None) -> bool:
-    """Whether an entry gains from being read with its neighbours, and needs no reordering."""
-    if not isinstance(value, LazyColumn) or (executor is None and not chunked_bytes(value)):
-        return False
-    return not is_out_of_order(value)
 
 
 class _Save:

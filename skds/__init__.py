@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from skds.engine.images import DecodeImage
     from skds.engine.orders.samplers import Buckets, ByLength, Proportional, Quotas, Sampler
     from skds.engine.processing import ProcessingError
-    from skds.engine.transforms import RandomFlip, training_only
+    from skds.engine.transforms import RandomCrop, RandomFlip, training_only
     from skds.errors import SkdsWarning, StorageError
     from skds.loader import Loader
     from skds.ops.rows import out_of_fold
+    from skds.profiling import profile
     from skds.recipe import Recipe
     from skds.sets.kinds import DSS, DSSDisk, DSSLazy
     from skds.skdict import SKDict
@@ -39,6 +40,7 @@ __all__ = [
     "Proportional",
     "Quotas",
     "Ragged",
+    "RandomCrop",
     "RandomFlip",
     "Recipe",
     "SKDict",
@@ -50,6 +52,7 @@ __all__ = [
     "Summary",
     "from_config",
     "out_of_fold",
+    "profile",
     "register",
     "training_only",
 ]
@@ -62,10 +65,11 @@ _MODULES = {
     "engine.images": "DecodeImage",
     "engine.orders.samplers": "Buckets ByLength Proportional Quotas Sampler",
     "engine.processing": "ProcessingError",
-    "engine.transforms": "RandomFlip training_only",
+    "engine.transforms": "RandomCrop RandomFlip training_only",
     "errors": "SkdsWarning StorageError",
     "loader": "Loader",
     "ops.rows": "out_of_fold",
+    "profiling": "profile",
     "recipe": "Recipe",
     "sets.kinds": "DSS DSSDisk DSSLazy",
     "skdict": "SKDict",

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from types import ModuleType
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
+T = TypeVar("T")
 PathLike: TypeAlias = str | os.PathLike[str]
 Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 
@@ -29,6 +30,13 @@ def whole_number(name: str, value: object, minimum: int = 1, maximum: int | None
     if maximum is not None and int(value) > maximum:
         raise ValueError(f"{name} can be at most {maximum:,} here, got {int(value):,}.")
     return int(value)
+
+
+def either_name(first: T, second: T | None, default: T) -> T:
+    """The value of ``ref`` or ``iref``, which are two names of one argument."""
+    if second is not None and first != default:
+        raise TypeError("ref= and iref= are two names of one argument. Pass just ref=.")
+    return first if second is None else second
 
 
 def library_of(value: object) -> str:

@@ -3,6 +3,7 @@
 import difflib
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence, Set
+from itertools import takewhile
 from numbers import Real
 from typing import Any, TypeAlias, TypeVar
 
@@ -105,6 +106,12 @@ def listing(items: Iterable[str], most: int = _MOST_LISTED, sep: str = ", ") -> 
     texts = list(items)
     hidden = len(texts) - most
     return sep.join(texts[:most]) + (f" and {hidden} more" if hidden > 0 else "")
+
+
+def shared_start(paths: Iterable[Sequence[str]]) -> int:
+    """How many of their first steps all paths have in common."""
+    steps = zip(*paths, strict=False)
+    return len(list(takewhile(lambda names: len(set(names)) == 1, steps)))
 
 
 def suggestion(unknown: Iterable[Hashable], known: Iterable[Hashable], cutoff: float = 0.6) -> str:

@@ -1,7 +1,7 @@
 """Preparation that is fitted once and replayed anywhere."""
 
 import json
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Literal, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skds.arguments import PathLike, library_of
+from skds.arguments import PathLike, either_name, library_of
+from skds.columns.base import Column, read
 from skds.columns.convert import as_column
 from skds.display.steps import steps_grid
-from skds.errors import StorageError
+from skds.errors import StorageError, warn
 from skds.export import serving
 from skds.io.paths import as_path, replacing
 from skds.keys import ByKey, Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
@@ -23,6 +24,7 @@ from skds.sets.kinds import DSS
 from skds.skdict import SKDict, Value
 from skds.steps import stored
 from skds.steps.base import Step
+from skds.steps.calendar import Calendar
 from skds.steps.chain import Chain, Input, raw_names
 from skds.steps.clip import Clip
 from skds.steps.driver import fit_steps, with_features
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     import pandas
     from keras import Model
 
+_LISTS_LOOKED_AT = 1000
 _Set = TypeVar("_Set", bound=DSS)
 
 
@@ -45,8 +48,9 @@ _Set = TypeVar("_Set", bound=DSS)
 class Recipe:
     """A list of steps that learns from the training rows, and then prepares any others alike.
 
-    Each method that adds steps returns a new recipe, and takes a name or a list of names. The
-    features of a column with several values a row lie along its last axis.
+    Each method that adds steps returns a new recipe, and takes a name or a list of names. A
+    tuple is the key of one entry if the data have that, and otherwise several names. The features
+    of a column with several values a row lie along its last axis.
 
     Examples
     --------
@@ -70,7 +74,13 @@ class Recipe:
         if not keys or len(set(keys)) < len(keys):
             raise ValueError(f"Name at least one column, and each once; got {names!r}.")
         ordered = sorted(keys, key=name_of) if isinstance(names, set | frozenset) else keys
-        return self._of(Chain((*self._chain.steps, *map(make, ordered))))
+        return self._then(list(map(make, ordered)), names)
+
+    def _then(self, added: list[Step], names: Keys) -> "Recipe":
+        steps, tuples = self._chain.steps, self._chain.tuples
+        if isinstance(names, tuple) and len(names) > 1 and all(len(keyify(n)) == 1 for n in names):
+            tuples += ((len(steps), len(steps) + len(added)),)
+        return self._of(Chain((*steps, *added), None, tuples))
 
     def impute(self, names: Keys, fill: object = "median", flag: bool = False) -> "Recipe":
         """Fill missing values.
@@ -90,7 +100,12 @@ class Recipe:
         return self._each(names, lambda name: Impute.of(name, fill, bool(flag)))
 
     def encode(
-        self, names: Keys, unknown: Literal["error", "extra"] = "error", min_count: int = 1
+        self,
+        names: Keys,
+        unknown: Literal["error", "extra"] = "error",
+        min_count: int = 1,
+        *,
+        reserve: int = 0,
     ) -> "Recipe":
         """Replace labels by codes from 0, in the sorted order of the training values.
 
@@ -101,13 +116,15 @@ class Recipe:
             With ``"extra"``, unseen, rare and missing values share the next code.
         min_count : int
             A value that occurs less often in training is rare.
+        reserve : int
+            The first code. With 1, the code 0 is free to mean padding.
 
         Examples
         --------
         >>> Recipe().encode("v", "extra").fit(DSS(v=["b", "a"]), ref=())({"v": "new"})["v"].item()
         2
         """
-        return self._each(names, lambda name: Encode(name, unknown, min_count))
+        return self._each(names, lambda name: Encode(name, unknown, min_count, reserve=reserve))
 
     def clip(self, names: Keys, quantiles: tuple[float, float] = (0.001, 0.999)) -> "Recipe":
         """Limit values to those at two quantiles of the training rows.
@@ -136,6 +153,8 @@ class Recipe:
         mask: KeyLike = None,
         robust: bool = False,
         by: KeyLike = None,
+        *,
+        unknown: Literal["error", "overall"] = "error",
     ) -> "Recipe":
         """Bring each feature to mean 0 and standard deviation 1. NaN stays NaN, and does not count.
 
@@ -150,6 +169,8 @@ class Recipe:
             Use the median and the interquartile range.
         by : key, optional
             A column, each value of which is a series with statistics of its own.
+        unknown : {"error", "overall"}
+            With ``"overall"``, a series that `fit` did not see gets the statistics of all rows.
 
         Examples
         --------
@@ -158,8 +179,32 @@ class Recipe:
         """
         weights, marks, series = (None if k is None else keyify(k) for k in (weight, mask, by))
         return self._each(
-            names, lambda name: Standardize(name, weights, marks, bool(robust), series)
+            names,
+            lambda name: Standardize(name, weights, marks, bool(robust), series, unknown=unknown),
         )
+
+    def datetime(self, name: Keys, fields: Sequence[str], tz: str | None = None) -> "Recipe":
+        """Add ``<name>_<field>`` for some fields of a time, as floats. A missing time gives NaN.
+
+        Parameters
+        ----------
+        name : key
+            A column of times in UTC. A record may give a ``datetime`` or ISO 8601 text, and the
+            Keras model takes int64 seconds since 1970.
+        fields : list of str
+            Of ``"year"``, ``"month"``, ``"day"``, ``"weekday"`` (Monday is 0), ``"dayofyear"``,
+            ``"hour"`` and ``"minute"``.
+        tz : str, optional
+            The zone to read them in, for the years 1900 to 2100. By default, UTC.
+
+        Examples
+        --------
+        >>> data = DSS(t=np.array(["2024-01-01"], "datetime64[s]"))
+        >>> recipe = Recipe().datetime("t", ["hour"], tz="Europe/Paris").fit(data)
+        >>> recipe({"t": "2024-07-01T10:00Z"})["t_hour"].item()
+        12.0
+        """
+        return self._each(name, lambda key: Calendar.of(key, fields, tz))
 
     def stack(self, names: Keys, into: KeyLike = "x", axis: int | None = None) -> "Recipe":
         """Make one matrix of some columns, as `DSS.stack` does.
@@ -169,7 +214,7 @@ class Recipe:
         >>> Recipe().stack(["a", "b"], "x").fit(DSS(a=[1], b=[2]), ref=())({"b": 4, "a": 3})
         {'x': array([[3, 4]])}
         """
-        return self._each([into], lambda name: Stack(name, Stack.names_in(names), axis))
+        return self._then([Stack(keyify(into), Stack.names_in(names), axis)], names)
 
     def pad(
         self, name: Keys, length: int | None = None, fill: object = 0, side: Side = "right"
@@ -189,6 +234,7 @@ class Recipe:
         ref: KeyLike = "train",
         *,
         executor: Executor | None = None,
+        iref: KeyLike = None,
     ) -> "Recipe":
         """Return a fitted recipe. It reads the columns in chunks, and leaves this one as it is.
 
@@ -199,6 +245,8 @@ class Recipe:
             The only part that is learnt from; ``()`` for all rows.
         executor : concurrent.futures.Executor, optional
             Does the reading and computing, with the same result.
+        iref : key, optional
+            Another name for `ref`.
 
         Examples
         --------
@@ -206,13 +254,19 @@ class Recipe:
         >>> Recipe().standardize("v").fit(parts)(parts)["valid", "v"]
         array([98.])
         """
-        source = Tables(_as_set(data))
-        steps = fit_steps(source, self._chain.steps, ref, executor)
+        source, ref = Tables(_as_set(data)), either_name(ref, iref, "train")
+        steps = fit_steps(source, self._chain.resolved(source), ref, executor)
         inputs = {}
         for name in raw_names(steps):
             keys = [place | name for place in source.places(name)]
             own = [key for key in keys if keyify(ref) <= key] or keys
-            inputs[name] = Input.of([as_column(key, source.data[key]) for key in own])
+            columns = [as_column(key, source.data[key]) for key in own]
+            first = next(step for step in steps if name in step.inputs)
+            inputs[name] = Input.of(columns)
+            if isinstance(first, Calendar):  # Serving may give finer times than training had.
+                inputs[name] = inputs[name]._replace(dtype=np.dtype("M8[us]"))
+            if any(isinstance(s, Standardize | Clip) and s.name == name for s in steps):
+                _warn_of_even_lists(name, columns[0])
         # Through its stored form, so that a loaded recipe is the same in every way.
         return self._of(stored.from_json(stored.to_json(Chain(tuple(steps), inputs))))
 
@@ -230,17 +284,25 @@ class Recipe:
     @overload
     def __call__(self, data: "ByKey[Value] | pandas.DataFrame") -> dict[Value, Value]: ...
 
+    @overload
+    def __call__(self, data: Sequence[ByKey[Value]]) -> DSS: ...
     def __call__(self, data: Value) -> Value:
         """Prepare a set, a frame or one record. Columns are found by name, and others are kept.
 
-        A set gives a set of its kind, and a frame or a dict of columns a `DSS`. A dict of single
-        values gives a dict of arrays that have one row. A label may be absent.
+        A set gives a set of its kind, and a frame, a dict of columns or a list of records a `DSS`.
+        A dict of single values gives a dict of arrays that have one row. A label may be absent.
         """
         chain = self._fitted
         if isinstance(data, Mapping) and not isinstance(data, SKDict):
             values = dict(SKDict(data).items())
             if chain.is_record(values):
-                return {_plain(key): block for key, block in chain.on_record(values).items()}
+                return {_plain(key): block for key, block in chain.on_records([values]).items()}
+        if isinstance(data, list | tuple):
+            if not data or not all(isinstance(record, Mapping) for record in data):
+                raise TypeError(f"A list must hold one or more records as dicts, got {data!r:.60}.")
+            rows = chain.on_records([dict(SKDict(record).items()) for record in data])
+            schema = replace(with_features(Schema(), chain.steps), recipe=stored.to_json(chain))
+            return with_schema(DSS(), schema, rows)
         data = _as_set(data)
         source = Tables(data)
         entries, earlier = chain.on_set(source), data.recipe
@@ -277,7 +339,7 @@ class Recipe:
         name : key
         values : array
             For an encoded column: codes, a score for each class, or the probability of the second
-            of two classes. The extra code gives ``None``.
+            of two classes. The extra code and reserved ones give ``None``.
         by : array, optional
             The series of each row, if the column was standardised by series.
 
@@ -291,11 +353,18 @@ class Recipe:
         series = None if by is None else np.asarray(by)
         return self._fitted.inverse(keyify(name), np.asarray(values), series)
 
-    def keras_model(self, outputs: Keys) -> "Model":
+    def keras_model(self, outputs: Keys, names: ByKey[str] | None = None) -> "Model":
         """Return a Keras model from a dict of raw columns to a dict of these entries.
 
         It is built of Keras's own layers, so it loads where skds is not installed. Missing numbers
-        are NaN, and missing text is ``""``. Text needs Keras's TensorFlow back end.
+        are NaN, and missing text is ``""``. Text needs Keras's TensorFlow back end. Where the
+        model could not give the recipe's numbers, building it warns or fails.
+
+        Parameters
+        ----------
+        outputs : list of keys
+        names : mapping, optional
+            From a key to the name of that input or output.
 
         Examples
         --------
@@ -303,7 +372,8 @@ class Recipe:
         >>> float(model({"v": np.array([5.0])})["v"][0])
         3.0
         """
-        return serving.keras_model(self._fitted, list(map(keyify, key_list(outputs))))
+        titles = {keyify(key): title for key, title in (names or {}).items()}
+        return serving.keras_model(self._fitted, list(map(keyify, key_list(outputs))), titles)
 
     def save(self, path: PathLike) -> None:
         """Write the recipe as a JSON file.
@@ -356,6 +426,19 @@ def recipe_in(schema: Schema) -> Recipe | None:
         return Recipe._of(stored.from_json(schema.recipe)) if schema.recipe else None
     except ValueError as error:
         raise StorageError(f"Cannot load the recipe of this set: {error}.") from error
+
+
+def _warn_of_even_lists(name: Key, column: Column) -> None:
+    """pandas writes a matrix to Parquet as lists of no fixed size."""
+    if column.shape[1:] != (None,) or len(column) < 2:
+        return
+    lengths = read(column, slice(0, _LISTS_LOOKED_AT)).lengths
+    if lengths.min() == lengths.max() > 1:
+        warn(
+            f"{show(name)} is ragged, so all its items share their statistics, yet its first rows "
+            f"all have {lengths[0]}. If those are features, first make it a matrix with "
+            f"data.pad({name_of(name)!r}, mask=False)."
+        )
 
 
 def _as_set(data: Value) -> DSS:

@@ -9,7 +9,18 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from skds.arguments import Json
 from skds.errors import warn
-from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, name_of, renamed, show, sorted_tags
+from skds.keys import (
+    EVERYTHING,
+    ByKey,
+    Key,
+    KeyLike,
+    keyify,
+    listing,
+    name_of,
+    renamed,
+    show,
+    sorted_tags,
+)
 from skds.moved import old_names
 from skds.skdict import Entries, SKDict, Value
 from skds.values import same_value
@@ -30,6 +41,14 @@ class RowGaps(NamedTuple):
     places: list[int]
 
 
+class SourceFile(NamedTuple):
+    """A file that was opened with ``origin=True``."""
+
+    format: str
+    inner: str | None
+    rows: int | None  # None if several of its tables were opened
+
+
 @dataclass(frozen=True)
 class Schema:
     """It follows a set through every verb and format. `skds.ops.tables` applies it."""
@@ -44,6 +63,7 @@ class Schema:
     recipe: Mapping[str, Json] | None = None  # the one that made the set, in its stored form
     # Columns that folders gave. Programs from before they did may make their own of those names.
     from_folders: Key = EVERYTHING
+    sources: Mapping[str, SourceFile] = field(default_factory=dict)
 
     def features_of(self, key: Key, shape: tuple[int | None, ...]) -> list[str]:
         """The names along the last axis of an entry, if they are known."""
@@ -52,8 +72,13 @@ class Schema:
         return names if shape[1:][-1:] == (len(names),) else []
 
     def class_names(self, name: Key) -> list[Value]:
-        """The names that `fuse` or `from_folder` gave the codes of a column, if any."""
+        """The names that `fuse`, `from_folder` or a recipe gave the codes of a column, if any."""
         names = self.attrs.get(name_of(name), self.attrs.get("classes") if name == {"y"} else None)
+        steps: Value = (self.recipe or {}).get("steps", [])
+        for step in steps:
+            if step["step"] == "encode" and frozenset(step["name"]["key"]) == name:
+                is_text = step["classes"]["dtype"] == "object"  # Numbers would pass for codes.
+                names = [*range(step.get("reserve", 0)), *step["classes"]["array"]] * is_text
         names = names if isinstance(names, list) else []
         return names if all(isinstance(own, str | int) for own in names) else []
 
@@ -64,6 +89,19 @@ class Schema:
     def firm(self, entries: Mapping[Key, Value]) -> Mapping[Key, Value]:
         """The entries that a new column may not replace."""
         return {key: value for key, value in entries.items() if not key & self.from_folders}
+
+    def changing(self, keys: Iterable[Key] | None = None) -> "Schema":
+        """Without a recipe that would no longer give the set's values, once these entries change.
+
+        A recipe has no say in columns that it does not name. With no `keys`, any may change.
+        """
+        steps: Value = (self.recipe or {}).get("steps", [])
+        named = [frozenset(own["key"]) for s in steps for own in (s["name"], *s.get("names", ()))]
+        for step in steps:
+            stem, ends = name_of(frozenset(step["name"]["key"])), step.get("parts", ())
+            named += [frozenset({f"{stem}_{end}"}) for end in ("mask", "missing", *ends)]
+        is_stale = named and (keys is None or any(name <= key for key in keys for name in named))
+        return replace(self, recipe={}) if is_stale else self
 
     def declaring(self, tags: Key, seams: Mapping[Key, RowGaps] | None = None) -> "Schema":
         return replace(self, declared=self.declared | tags, seams={**self.seams, **(seams or {})})
@@ -94,7 +132,10 @@ class Schema:
         }
         features = {renamed(tags, names): own for tags, own in self.features.items()}
         return replace(
-            self, declared=renamed(self.declared, single), seams=seams, features=features
+            self.changing(keyify(name) for pair in names.items() for name in pair),
+            declared=renamed(self.declared, single),
+            seams=seams,
+            features=features,
         )
 
     def merged(self, other: "Schema", under: Key = EVERYTHING) -> "Schema":
@@ -110,6 +151,7 @@ class Schema:
             self,
             declared=self.declared | other.declared,
             former=self.former | other.former,
+            sources=with_sources(self.sources, other.sources.items()),
             from_folders=self.from_folders | other.from_folders,
             seams={
                 **self.seams,
@@ -132,6 +174,7 @@ class Schema:
             "attrs": self.attrs,
             "features": [[_plain(tags), names] for tags, names in self.features.items()],
             "recipe": self.recipe,
+            "sources": {name: list(file) for name, file in self.sources.items()},
         }
         return {name: value for name, value in content.items() if value}
 
@@ -144,7 +187,19 @@ class Schema:
         declared = frozenset(content.get("parts", []))
         features = {frozenset(tags): list(names) for tags, names in content.get("features", [])}
         attrs = dict(content.get("attrs", {}))
-        return cls(declared, EVERYTHING, seams, attrs, features, content.get("recipe"))
+        sources = {name: SourceFile(*file) for name, file in content.get("sources", {}).items()}
+        return cls(
+            declared, EVERYTHING, seams, attrs, features, content.get("recipe"), sources=sources
+        )
+
+
+def with_sources(
+    known: Mapping[str, SourceFile], added: Iterable[tuple[str, SourceFile]]
+) -> dict[str, SourceFile]:
+    found = dict(known)
+    for name, file in added:
+        found[name] = file if found.get(name, file) == file else file._replace(rows=None)
+    return found
 
 
 def joined_schema(schemas: Mapping[str, Schema]) -> Schema:
@@ -230,6 +285,8 @@ class SchemaDict(SKDict):
 
     def _overwriting(self, key: Key) -> None:
         """A new value may hold other features in the same places."""
+        if self._schema is not None and self._schema.recipe:
+            self._schema = self._schema.changing([key])
         if self._schema is not None and self._schema.features:
             kept = {tags: own for tags, own in self._schema.features.items() if not tags <= key}
             self._schema = replace(self._schema, features=kept)
@@ -240,12 +297,17 @@ class SchemaDict(SKDict):
         new._schema = schema
         return new._like(entries)
 
+    def _changed(self, entries: Entries, keys: Iterable[Key] | None = None) -> Self:
+        """A set like this one, in which these entries, or any, have other values."""
+        return self._with(schema_of(self).changing(keys), entries)
+
     def __getstate__(self) -> dict[str, Value]:
         """The schema is pickled as plain values, so that no private class is named."""
         if self._schema is None:
             return vars(self)
         gaps = {part: tuple(found) for part, found in self._schema.seams.items()}
-        return vars(self) | {"_schema": vars(self._schema) | {"seams": gaps}}
+        sources = {name: tuple(file) for name, file in self._schema.sources.items()}
+        return vars(self) | {"_schema": vars(self._schema) | {"seams": gaps, "sources": sources}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -253,7 +315,10 @@ class SchemaDict(SKDict):
             self._schema = Schema(vars(self).pop("_parts") - USUAL_PARTS)
         if isinstance(plain := state.get("_schema"), dict):
             gaps = {part: RowGaps(*found) for part, found in plain["seams"].items()}
-            self._schema = replace(Schema(**plain), seams=gaps)
+            sources = {name: SourceFile(*file) for name, file in plain["sources"].items()}
+            self._schema = replace(Schema(**plain), seams=gaps, sources=sources)
+        elif self._schema is not None:  # as the second release pickled it
+            self._schema = Schema(**vars(self._schema))
         if self._schema is not None:
             self._schema = self._schema.derived(self)
 

@@ -65,6 +65,10 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         """A dictionary of this class, with the same attributes and other entries."""
         return self._recast(type(self), entries)
 
+    def _changed(self, entries: Entries) -> Self:
+        """The same, for entries whose values are not the ones that this one has."""
+        return self._like(entries)
+
     def _recast(
         self, kind: type[_Kind], entries: Entries, selected: Key = keys.EVERYTHING
     ) -> _Kind:
@@ -367,7 +371,7 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         SKDict({'sig': 2, 'bkg': 1})
         """
         chosen = keys.key_list(self if groups is None else groups)
-        return self._like((group, func(self[group])) for group in with_bar(chosen, prog))
+        return self._changed((group, func(self[group])) for group in with_bar(chosen, prog))
 
     @classmethod
     def zip(cls, *dicts: Entries) -> Self:

@@ -1,7 +1,7 @@
 """Views whose rows are crops of another column's rows, or those rows repeated."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -29,10 +29,12 @@ class Repeated(LazyColumn):
 class Crops(LazyColumn):
     """The crops of each row on a grid. Where the source allows, no more than they is read."""
 
-    def __init__(self, source: Column, size: Sequence[int], stride: Sequence[int]) -> None:
-        self._stride = np.array(stride)
-        sides = zip(source.shape[1:], size, stride, strict=False)
-        self._grid = tuple((side - own) // step + 1 for side, own, step in sides)
+    def __init__(
+        self, source: Column, size: Sequence[int], stride: Sequence[int], covers: bool
+    ) -> None:
+        """If it `covers` the rows, a last crop lies flush with each edge that the grid misses."""
+        self._stride, room = np.array(stride), np.subtract(source.shape[1 : 1 + len(size)], size)
+        self._grid = tuple(((room + covers * (self._stride - 1)) // self._stride + 1).tolist())
         self._repeats, self._is_direct = math.prod(self._grid), _can_crop(source)
         self._empty = np.empty((0, *size, *source.shape[1 + len(size) :]), source.dtype)
         super().__init__(len(source) * self._repeats, [source])
@@ -45,14 +47,24 @@ class Crops(LazyColumn):
     def _chunked_bytes(self) -> int:
         return 0 if self._is_direct else chunked_bytes(self._sources[0])
 
+    @property
+    def corners(self) -> Callable[[Array], Array]:
+        """A function from the numbers of crops to where each starts in its row."""
+        room = np.subtract(self._sources[0].shape[1:], self._empty.shape[1:])[: len(self._grid)]
+        return partial(_corners, self._grid, self._stride, room)
+
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         owners, places = np.divmod(numbers_of(rows, len(self)), self._repeats)
-        corners = np.column_stack(np.unravel_index(places, self._grid)) * self._stride
-        crop = partial(_cropped, self._empty, corners)
+        crop = partial(_cropped, self._empty, self.corners(places))
         if self._is_direct:
             return ReadPlan([], partial(crop, owners, self._sources[0]))
         distinct, which = np.unique(owners, return_inverse=True)
         return ReadPlan([(self._sources[0], distinct)], partial(crop, which))
+
+
+def _corners(grid: tuple[int, ...], stride: Array, room: Array, numbers: Array) -> Array:
+    places = np.unravel_index(numbers % math.prod(grid), grid)
+    return np.minimum(np.column_stack(places) * stride, room)
 
 
 def _can_crop(column: Column) -> bool:

@@ -1,6 +1,7 @@
 """Arrays of Python values, with no value changed on the way, and with gaps where there are some."""
 
 import datetime
+import re
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from itertools import chain
@@ -145,6 +146,27 @@ def in_utc(time: datetime.datetime) -> np.datetime64:
     return np.datetime64(time.replace(tzinfo=None)) - offset
 
 
+def as_times(what: str, items: Array) -> Array:
+    """Times, dates and ISO 8601 text as ``datetime64`` in UTC."""
+
+    def one(item: Block, is_gap: bool) -> np.datetime64:
+        if is_gap or item == "":
+            return np.datetime64("NaT", "us")
+        if isinstance(item, str) and re.search(r"[T ].*[-+Z]|^\d{8}", item):  # which numpy misreads
+            item = datetime.datetime.fromisoformat(item)
+        if not isinstance(item, str | datetime.date | np.datetime64):
+            raise ValueError(f"it holds {item!r:.40}")
+        return in_utc(item) if isinstance(item, datetime.datetime) else np.datetime64(item)
+
+    if items.dtype.kind == "M":
+        return items
+    try:
+        times = list(map(one, items.ravel().tolist(), is_missing(items).ravel()))
+    except ValueError as error:
+        raise ValueError(f"{what} must hold times or ISO 8601 text, but {error}.") from error
+    return np.array(times, "M8[us]").reshape(items.shape)
+
+
 def _from_decimals(decimals: Sequence[Decimal]) -> Array:
     floats = list(map(float, decimals))
     for decimal, number in zip(decimals, floats, strict=True):
@@ -204,3 +226,13 @@ def filled_with(fill: object, shape: tuple[int, ...], dtype: DType) -> Array:
         return np.full(shape, convert("fill", value.reshape(-1), dtype).reshape(value.shape), dtype)
     except ValueError as error:
         raise ValueError(f"fill={fill!r} does not fit {dtype} values; choose another.") from error
+
+
+def placed(values: Array, places: Array, count: int, fill: object) -> Array:
+    """`count` rows with `values` at `places`, and `fill` in the others. NaN is any type's gap."""
+    shape, is_given = (count, *values.shape[1:]), np.zeros(count, bool)
+    is_given[places] = True
+    is_gap = is_missing(object_array([fill]))[0]
+    result = np.zeros(shape, values.dtype) if is_gap else filled_with(fill, shape, values.dtype)
+    result[places] = values
+    return with_gaps(result, ~is_given) if is_gap else result

@@ -1,6 +1,6 @@
 """Rows of unequal length, kept as values plus offsets."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -307,6 +307,28 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         raise TypeError("Ragged rows are not one array: use .padded(), .values or .tolist().")
+
+    def __awkward_function__(
+        self,
+        func: Callable[..., Block],
+        arrays: object,
+        args: Sequence[Block],
+        options: Mapping[str, Block],
+    ) -> Block:
+        """Awkward's functions would otherwise go through the rows one by one."""
+
+        def converted(value: Block) -> Block:
+            if isinstance(value, list | tuple):
+                return (
+                    [converted(item) for item in value]
+                    if type(value) is list
+                    else tuple(map(converted, value))
+                )
+            if type(value) is dict:
+                return {name: converted(item) for name, item in value.items()}
+            return value.to_awkward() if isinstance(value, Ragged) else value
+
+        return func(*converted(args), **converted(dict(options)))
 
     def __repr__(self) -> str:
         return f"Ragged(shape={self.shape}, dtype={self.dtype})"

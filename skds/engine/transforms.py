@@ -5,9 +5,11 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from skds.keys import ByKey, KeyLike, keyify, show
+from skds.arguments import whole_number
+from skds.keys import ByKey, KeyLike, keyify, listing, show
 from skds.moved import public
 from skds.skdict import SKDict, Value
+from skds.values import Array
 
 AnySet = TypeVar("AnySet", bound=SKDict)
 Transform: TypeAlias = Callable[[AnySet, np.random.Generator], ByKey[Value]]
@@ -48,8 +50,15 @@ def transforms_for(
         list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
     )
     for transform in transforms:
+        transform = transform.__wrapped__ if isinstance(transform, _TrainingOnly) else transform
         if not callable(transform):
             raise TypeError(f"transform must be a function of (batch, rng), got {transform!r}.")
+        if hasattr(transform, "compute_output_shape"):
+            raise TypeError(
+                f"A transform gets (batch, rng), which the Keras layer {type(transform).__name__} "
+                "does not take. Put it first in the model, or pass training_only(lambda batch, "
+                'rng: batch | {"x": np.asarray(layer(batch["x"], training=True))}).'
+            )
     return [t for t in transforms if training or not getattr(t, "training_only", False)]
 
 
@@ -97,3 +106,58 @@ class RandomFlip:
             for place in chosen:
                 flipped[place] = np.flip(rows[place], self._axis)
         return result
+
+
+@public
+class RandomCrop:
+    """A transform that crops the named entries alike, at a fresh place for each row and epoch.
+
+    The rows may differ in size. Validation is cropped too, at the same places in every epoch.
+
+    Parameters
+    ----------
+    *names : keys
+        Such as an image and its mask.
+    size : int or tuple of int
+        A length for each of the leading axes of a row. One number is the side of a square.
+
+    Examples
+    --------
+    >>> batch = DSS(image=[np.zeros((9, 5, 3)), np.zeros((4, 7, 3))])
+    >>> RandomCrop("image", size=4)(batch, np.random.default_rng(0))["image"].shape
+    (2, 4, 4, 3)
+    """
+
+    def __init__(self, *names: KeyLike, size: int | Sequence[int]) -> None:
+        sides = size if isinstance(size, Sequence) else (size, size)
+        if not names or not sides:
+            raise ValueError(
+                f"RandomCrop needs the entries to crop and a size; got {names}, {size}."
+            )
+        self._names, self._size = names, tuple(whole_number("size", side) for side in sides)
+
+    def __call__(self, batch: SKDict, rng: np.random.Generator) -> ByKey[Value]:
+        """Return the batch with those entries cropped."""
+        entries = [batch[name] for name in self._names]
+        windows = [self._window(rows, rng) for rows in zip(*entries, strict=True)]
+        result = batch.copy()
+        for name, rows in zip(self._names, entries, strict=True):
+            result[name] = np.stack([row[own] for row, own in zip(rows, windows, strict=True)])
+        return result
+
+    def _window(self, rows: Sequence[Array], rng: np.random.Generator) -> tuple[slice, ...]:
+        extent, *others = (np.shape(row)[: len(self._size)] for row in rows)
+        fits = len(extent) == len(self._size) and all(map(int.__ge__, extent, self._size))
+        if not fits or any(other != extent for other in others):
+            shapes = (
+                f"{np.shape(r)} in {show(keyify(n))}"
+                for n, r in zip(self._names, rows, strict=True)
+            )
+            raise ValueError(
+                f"A crop of {self._size} needs rows that are alike and at least as large, but one "
+                f"has {listing(shapes)}. Decode or resize them first, or crop less."
+            )
+        corner = rng.integers(np.subtract(extent, self._size), endpoint=True).tolist()
+        return tuple(
+            slice(first, first + side) for first, side in zip(corner, self._size, strict=True)
+        )

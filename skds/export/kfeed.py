@@ -202,6 +202,7 @@ def with_datasets(
     epochs = KerasEpochs(Cursor(feed_of("train", options)))
     weighted = replace(layout, class_weight=given.get("class_weight"))
     result |= {"x": exported(epochs, weighted), "shuffle": False}
+    result["x"].skds_feed = epochs.cursor.feed, weighted  # for `profile`
     if "valid" in groups and "validation_data" not in given:
         size = given.get("validation_batch_size") or options.batch_size
         validation = feed_of("valid", replace(options.for_inference(), batch_size=size))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block
+from skds.columns.base import Block, is_scipy, read, user_form
 from skds.columns.convert import as_column
+from skds.columns.sparse import SparseRows
 from skds.engine.pipeline import Batch
 from skds.keys import ByKey, Key, KeyLike, keyify, name_of, show, suggestion
 from skds.ops.labels import classes_of
@@ -89,8 +90,11 @@ class Nesting:
     made: dict[Key, Callable[[Batch], Array]] = field(default_factory=dict)
 
     targets: list[Key] = field(default_factory=list)
+    sparse_targets: list[Key] = field(default_factory=list)
 
     def completed(self, batch: Batch) -> Batch:
+        for key in self.sparse_targets:  # Keras's losses take no sparse tensors.
+            batch = batch | {key: _dense(read(as_column(key, batch[key])))}
         return batch | {key: make(batch) for key, make in self.made.items()} if self.made else batch
 
 
@@ -103,6 +107,7 @@ class Layout:
     w: Selector = None
     model: "Model | None" = None
     class_weight: ByKey[float] | None = None
+    has_dense_targets: bool = False
 
     def __post_init__(self) -> None:
         if (self.x is None and self.y is not None) or (self.y is None and self.w is not None):
@@ -121,6 +126,11 @@ class Layout:
         nesting = Nesting(structure, [key for key in keys_in(structure) if key != _ONES])
         if self.y is not None:
             nesting.targets = keys_in(structure[1])
+        if self.has_dense_targets and isinstance(keys, Mapping):
+            sparse = (
+                k for k in nesting.targets if is_scipy(keys[k]) or isinstance(keys[k], SparseRows)
+            )
+            nesting.sparse_targets = list(sparse)
         if _ONES in keys_in(structure):
             nesting.made[_ONES] = partial(_ones, keys_in(structure[1])[0])
         if self.class_weight:
@@ -158,6 +168,10 @@ class Layout:
         if model is not None and not isinstance(w, frozenset):
             w = _conformed("w", w, model.output, model.output_names)
         return x, y, w
+
+
+def _dense(block: Block) -> Array:
+    return block if isinstance(block, np.ndarray) else user_form(block).toarray()
 
 
 def _ones(like: Key, batch: Batch) -> Array:

@@ -5,15 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from keras.utils import PyDataset
 
-from skds.columns.base import Block, is_ragged, user_form
-from skds.columns.convert import is_sparse
-from skds.engine.collating import naming_odd_rows
 from skds.engine.pipeline import Batch
 from skds.export.epochs import KerasEpochs
 from skds.export.layout import Layout, Nest, keys_in, nested
-from skds.export.values import exportable, refuse_off_tensorflow
-from skds.frameworks import keras, refuse_keras_sharding
-from skds.keys import Key
+from skds.export.values import native_block
+from skds.frameworks import refuse_keras_sharding
 
 # Keras asks for the length more often around a pass that only builds the model. Should that
 # change, a whole epoch that fits in the building is counted, and nothing worse.
@@ -32,7 +28,7 @@ class NativeBatches(PyDataset):  # type: ignore[misc]
         example = self._nesting.completed(example)
         self._keys = keys_in(self._nesting.structure)
         # The entries whose batches usually need no conversion, with the type that shows so.
-        self._ready = {key: self._converted(key, example[key]).dtype for key in self._keys}
+        self._ready = {key: native_block(key, example[key]).dtype for key in self._keys}
         self._pass: Iterator[tuple[int, Batch]] = iter(())
         self._length_requests = 0  # since the latest batch, or the end of an epoch
         self._is_first_pass = False  # of a fit
@@ -72,14 +68,5 @@ class NativeBatches(PyDataset):  # type: ignore[misc]
         batch = self._nesting.completed(batch)
         for key, dtype in self._ready.items():
             if type(batch[key]) is not np.ndarray or batch[key].dtype is not dtype:
-                batch[key] = self._converted(key, batch[key])
+                batch[key] = native_block(key, batch[key])
         return nested(batch.__getitem__, self._nesting.structure)
-
-    @staticmethod
-    def _converted(key: Key, values: Block) -> Block:
-        with naming_odd_rows(key, values):
-            block = exportable(key, values)
-            refuse_off_tensorflow(key, block.dtype.hasobject, is_ragged(block))
-        if is_sparse(block) and keras().backend.backend() == "torch":
-            return user_form(block).toarray()  # as Keras does there with a dataset's sparse tensors
-        return user_form(block)

@@ -4,11 +4,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from skds.columns.base import Block, read
+from skds.columns.base import Block, is_ragged, read, user_form
 from skds.columns.checks import refuse_mask
-from skds.columns.convert import as_column
+from skds.columns.convert import as_column, is_sparse
 from skds.columns.items import is_text
 from skds.columns.kinds import map_items
+from skds.engine.collating import naming_odd_rows
 from skds.frameworks import keras
 from skds.keys import Key, show
 from skds.skdict import Value
@@ -82,3 +83,15 @@ def refuse_off_tensorflow(key: Key, is_text: bool, is_ragged: bool) -> None:
             f"{show(key)} is {'text' if is_text else 'ragged'}, which Keras on "
             f"{keras().backend.backend()} cannot take. {remedy}"
         )
+
+
+def native_block(key: Key, values: Block) -> Block:
+    """A batch of one entry as Keras takes it with no dataset."""
+    backend = keras().backend.backend()
+    with naming_odd_rows(key, values):
+        block = exportable(key, values)
+        if backend != "tensorflow":
+            refuse_off_tensorflow(key, block.dtype.hasobject, is_ragged(block))
+    if is_sparse(block) and backend == "torch":
+        return user_form(block).toarray()  # as Keras does there with a dataset's sparse tensors
+    return user_form(block)

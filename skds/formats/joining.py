@@ -25,16 +25,16 @@ from skds.values import (
 )
 
 
-def is_blank(column: Column) -> bool:
+def has_no_type(column: Column) -> bool:
     return isinstance(column, Stored) and column.source.is_blank(column.name)
 
 
 def _blanks(columns: list[Column]) -> set[int]:
     """The ids of those with nothing but gaps. pandas writes even empty text as floats."""
     floats = [column for column in columns if column.dtype.kind == "f" and column.ndim == 1]
-    has_others = any(c.ndim > 1 or not is_real(c.dtype) for c in columns if not is_blank(c))
+    has_others = any(c.ndim > 1 or not is_real(c.dtype) for c in columns if not has_no_type(c))
     empty = (c for c in floats if has_others and all(np.isnan(b).all() for (b,) in chunks(c)))
-    return set(map(id, chain(filter(is_blank, columns), empty)))
+    return set(map(id, chain(filter(has_no_type, columns), empty)))
 
 
 def _refuse_other_units(key: Key, pieces: Sequence[tuple[str, Column]]) -> None:
@@ -61,7 +61,7 @@ def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
     typed = [piece for piece in pieces if id(piece[1]) not in blanks] or list(pieces)
     like = _widest(key, typed)
     filled = [(name, _as_gaps(c, like) if id(c) in blanks else c) for name, c in pieces]
-    dtypes = {c.dtype: name for name, c in filled if not (is_blank(c) and is_ragged(c))}
+    dtypes = {c.dtype: name for name, c in filled if not (has_no_type(c) and is_ragged(c))}
     common = common_types(dtypes or [like.dtype])
     if not common or len(set(map(may_be_text, dtypes))) > 1:
         raise no_common_type(key, {name: dtype for dtype, name in dtypes.items()})

@@ -13,7 +13,7 @@ from skds.columns.stored import Refused
 from skds.errors import warn
 from skds.formats.base import ColumnFilter, Contents
 from skds.formats.finding import FORMATS, Found, each_once, find, split_inner
-from skds.formats.joining import across_files, is_blank
+from skds.formats.joining import across_files, has_no_type
 from skds.formats.partitions import default_row, partition_values
 from skds.io.paths import as_path
 from skds.io.range_cache import DEFAULT_BYTES, RangeCache
@@ -33,7 +33,7 @@ from skds.keys import (
 from skds.ops.origins import ENTRY, FILE
 from skds.ops.tables import Parts, refuse_existing, row_count
 from skds.progress import progress
-from skds.schema import Schema, joined_schema
+from skds.schema import Schema, SourceFile, joined_schema, with_sources
 from skds.threads import on_threads
 from skds.values import Array
 
@@ -69,7 +69,7 @@ class Opening:
     cache: RangeCache | None
     options: Mapping[str, object] | None
     defaults: ByKey[object]
-    _files: list[str] = field(default_factory=list)
+    _files: list[tuple[str, SourceFile]] = field(default_factory=list)
 
     def __call__(self, places: Locations) -> Contents:
         if self.format not in (None, *FORMATS):
@@ -95,8 +95,10 @@ class Opening:
                 f"No column matches {listing(map(repr, unused))}.{hint} "
                 f"The columns are {listing(offered)}."
             )
-        attrs = schema.attrs | ({"files": self._files} if self.origin else {})
-        return Contents(replace(schema, attrs=attrs), entries)
+        if self.origin:
+            attrs = schema.attrs | {"files": [name for name, _ in self._files]}
+            schema = replace(schema, attrs=attrs, sources=with_sources({}, self._files))
+        return Contents(schema, entries)
 
     def _found(self, places: Locations) -> Iterator[tuple[Key, list[Found]]]:
         """The files of each group."""
@@ -140,7 +142,7 @@ class Opening:
                 rows = self._row_counts(found, schema, own) if partitions or self._adds else {}
                 opened.append(_OpenedFile(name, entries, {place | p: n for p, n in rows.items()}))
                 if self.origin:
-                    self._add_origins(opened[-1])
+                    self._add_origins(opened[-1], found)
                 schemas.append(schema)
                 advance(1)
         shared = zip(opened, _with_shared_attrs(schemas), strict=True)
@@ -170,12 +172,13 @@ class Opening:
             warn(f"The folders of {found.file} give no columns, as it is no table. {error}")
             return {}
 
-    def _add_origins(self, file: _OpenedFile) -> None:
+    def _add_origins(self, file: _OpenedFile, found: Found) -> None:
         for table, count in file.rows.items():
             refuse_existing(file.entries, [table | FILE, table | ENTRY])
             file.entries[table | FILE] = Progression(count, len(self._files))
             file.entries[table | ENTRY] = Progression(count, 0, step=1)
-        self._files.append(file.name)
+        rows = sum(file.rows.values()) if len(file.rows) < 2 else None
+        self._files.append((file.name, SourceFile(found.format, found.inner, rows)))
 
     def _fill_defaults(self, files: list[_OpenedFile]) -> None:
         """A default takes the type that its column has in any file of any group."""
@@ -184,7 +187,7 @@ class Opening:
                 continue
             places = [(file, table | tags, n) for file in files for table, n in file.rows.items()]
             held = (file.entries[key] for file, key, _ in places if key in file.entries)
-            like = next((c for c in held if not (is_blank(c) or isinstance(c, Refused))), None)
+            like = next((c for c in held if not (has_no_type(c) or isinstance(c, Refused))), None)
             names = tags_in({key for file in files for key in file.entries})
             if like is None and tags - set(names) and (hint := suggestion(tags, names, 0.85)):
                 warn(f"No file has {show(tags)}, so all rows get its default.{hint}")

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import takewhile
 from urllib.parse import unquote
 
 import numpy as np
@@ -12,6 +11,7 @@ from skds.columns.base import Block, Column, is_ragged, no_rows
 from skds.columns.items import filled_with, from_objects, with_gaps
 from skds.columns.ragged import ragged_of
 from skds.formats.finding import Found
+from skds.keys import shared_start
 from skds.values import OBJECT, Array, is_missing, may_be_text, object_array
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -21,8 +21,7 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 def partition_values(files: Sequence[Found]) -> dict[str, Array]:
     """For each name that folders give, the value of each file. One outside them has a gap."""
-    tops = {tuple(found.top.rstrip("/").split("/")) for found in files}
-    depth = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*tops, strict=False))))
+    depth = shared_start(top.rstrip("/").split("/") for top in {found.top for found in files})
     texts: dict[str, list[str | None]] = {}
     for place, found in enumerate(files):
         steps = found.file.path.partition("?")[0].rstrip("/").split("/")[depth:]

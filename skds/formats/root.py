@@ -1,27 +1,31 @@
 """ROOT files: a TTree or an RNTuple, whose clusters are the chunks."""
 
+import re
 import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial, reduce
 from operator import getitem
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from skds.arguments import library_of, optional_module
-from skds.columns.base import Block, Column, offsets_of, read
+from skds.columns.base import Block, Column, is_ragged, offsets_of, read
 from skds.columns.convert import as_column
 from skds.columns.items import from_awkward_items
 from skds.columns.kinds import map_items
 from skds.columns.ragged import Ragged, ragged_of
+from skds.columns.reading import chunk_slices
 from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, by_key, contents
 from skds.io.files import File, Span
+from skds.io.paths import replacing
 from skds.io.reader import Reader
-from skds.keys import Key, listing
+from skds.keys import Key, listing, show, unique_names
 from skds.schema import Schema
 from skds.skdict import Value
-from skds.values import converted, object_array
+from skds.values import converted, is_float, is_real, object_array
 
 if TYPE_CHECKING:
     import awkward
@@ -235,3 +239,31 @@ def _branch(key: Key, values: Value) -> Column:
     if all(isinstance(row, np.ndarray) for row in values):
         return Ragged.from_rows(values)  # even if these rows happen to be of one length
     return as_column(key, values.tolist())
+
+
+def write_tree(columns: Mapping[Key, Block], name: str, path: Path) -> None:
+    """A TTree, which ROOT can attach to another as its friend."""
+    uproot, ak = optional_module("uproot", "root"), optional_module("awkward", "awkward")
+    arrays = {}
+    for key, title in unique_names(columns).items():
+        block = columns[key]
+        if not is_real(block.dtype):
+            raise TypeError(
+                f'{show(key)} holds {block.dtype}. Encode it, or pass format="parquet".'
+            )
+        block = (
+            block.astype(np.float32)
+            if is_float(block.dtype) and block.dtype.itemsize < 4
+            else block
+        )
+        arrays[re.sub(r"\W", "_", title)] = (
+            block.to_awkward() if is_ragged(block) else ak.Array(block)
+        )
+    if len(arrays) < len(columns):
+        raise ValueError(
+            f"Some of {listing(map(show, columns))} give one branch name. Rename them."
+        )
+    with replacing(path) as temporary, uproot.recreate(temporary) as file:
+        tree = file.mktree(name, {title: array.type.content for title, array in arrays.items()})
+        for run in chunk_slices(*columns.values()):
+            tree.extend({title: array[run] for title, array in arrays.items()})

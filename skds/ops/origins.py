@@ -1,6 +1,10 @@
-"""The columns ``file`` and ``entry``, which tie each row to its place in a source file."""
+"""Columns that number the names in an attribute: the source files, and the classes of folders.
+
+Sets that are joined must count in one list, or a number would stand for another name.
+"""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,33 +17,40 @@ from skds.skdict import Value
 FILE, ENTRY = frozenset({"file"}), frozenset({"entry"})
 
 
-def files_of(data: object) -> list[str]:
-    """The source files of a set that was opened with ``origin=True``."""
-    files = schema_of(data).attrs.get("files")
-    return files if isinstance(files, list) and all(isinstance(f, str) for f in files) else []
+class Numbering(NamedTuple):
+    attr: str
+    column: Key
+    beside: Key  # a column that shows that skds made the other
+
+    def names(self, data: Value) -> list[str]:
+        names = schema_of(data).attrs.get(self.attr)
+        is_ours = isinstance(names, list) and (self.beside == FILE or self.beside in data)
+        return names if names and is_ours and all(isinstance(name, str) for name in names) else []
+
+    def joined(self, *sets: object) -> list[str]:
+        """The names of all sets. Those of the first keep their numbers."""
+        names: list[str] = []
+        for own in map(self.names, sets):
+            known = set(names)
+            names += [name for name in own if name not in known]
+        return names
+
+    def renumbered(self, data: Value, names: list[str]) -> Value:
+        """`data` with its columns counting in `names`, if it has any."""
+        own = self.names(data)
+        if not isinstance(data, SchemaDict) or own in ([], names):
+            return data
+        keys: list[Key] = [key for key in data if key >= self.column]
+        if not keys:
+            return data
+        entries = dict(data.items())
+        if own != names[: len(own)]:
+            places = {name: place for place, name in enumerate(names)}
+            numbers = np.array([places[name] for name in own])
+            entries |= {key: Computed(numbers.take, as_column(key, data[key])) for key in keys}
+        schema = schema_of(data)
+        return with_schema(data, replace(schema, attrs=schema.attrs | {self.attr: names}), entries)
 
 
-def joined_files(*sets: object) -> list[str]:
-    """The files of all sets. Those of the first keep their numbers."""
-    files: list[str] = []
-    for own in map(files_of, sets):
-        known = set(files)
-        files += [file for file in own if file not in known]
-    return files
-
-
-def renumbered(data: Value, files: list[str]) -> Value:
-    """`data` with its ``file`` columns counting in `files`, if it has any."""
-    own = files_of(data)
-    if not isinstance(data, SchemaDict) or own in ([], files):
-        return data
-    keys: list[Key] = [key for key in data if key >= FILE]
-    if not keys:
-        return data
-    entries = dict(data.items())
-    if own != files[: len(own)]:
-        places = {file: place for place, file in enumerate(files)}
-        numbers = np.array([places[file] for file in own])
-        entries |= {key: Computed(numbers.take, as_column(key, data[key])) for key in keys}
-    schema = schema_of(data)
-    return with_schema(data, replace(schema, attrs=schema.attrs | {"files": files}), entries)
+FILES = Numbering("files", FILE, FILE)
+NUMBERINGS = FILES, Numbering("classes", frozenset({"y"}), frozenset({"path"}))

@@ -10,8 +10,9 @@ from skds.arguments import whole_number
 from skds.columns.base import Column
 from skds.columns.checks import dense
 from skds.columns.crops import Crops, Repeated
+from skds.columns.lazy import Computed, Progression
 from skds.keys import Key, KeyLike, keyify, listing, show
-from skds.ops.tables import Tables
+from skds.ops.tables import Tables, refuse_existing
 
 Extent: TypeAlias = int | Sequence[int]
 
@@ -38,7 +39,12 @@ def _size_for(columns: Mapping[Key, Column], size: Extent) -> list[int]:
 
 
 def patches(
-    source: Tables, names: Sequence[KeyLike], size: Extent, stride: Extent | None
+    source: Tables,
+    names: Sequence[KeyLike],
+    size: Extent,
+    stride: Extent | None,
+    cover: bool,
+    origin: bool,
 ) -> dict[Key, Column]:
     result: dict[Key, Column] = {}
     for table, found in source.around(names):
@@ -52,10 +58,19 @@ def patches(
         if len(steps) not in (1, len(sides)):
             raise ValueError(f"stride needs one number, or one for each of {len(sides)} axes.")
         crops = {
-            key: Crops(c, sides, steps * (len(sides) // len(steps))) for key, c in columns.items()
+            key: Crops(c, sides, steps * (len(sides) // len(steps)), cover)
+            for key, c in columns.items()
         }
         each = len(crops[keys[0]]) // max(1, table.rows)
         result |= {
             k: crops[k] if k in crops else Repeated(c, each) for k, c in table.columns.items()
         }
+        if origin:
+            numbers = Progression(table.rows * each, 0, step=1)
+            added = {
+                table.tags | {"row"}: Repeated(Progression(table.rows, 0, step=1), each),
+                table.tags | {"corner"}: Computed(crops[keys[0]].corners, numbers),
+            }
+            refuse_existing(source.data, added)
+            result |= added
     return {**dict(source.data.items()), **result}

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from skds.arguments import whole_number
 from skds.columns.base import Column, row_numbers
-from skds.columns.items import filled_with, with_gaps
+from skds.columns.items import placed
 from skds.columns.joining import joined
 from skds.columns.lazy import Progression, select
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify
@@ -18,11 +18,11 @@ from skds.ops.gaps import gaps_in
 from skds.ops.labels import rows_by_code
 from skds.ops.splits import SplitOptions, assign, checked_shares, threshold_rows
 from skds.ops.tables import Table, Tables, refuse_existing
-from skds.ops.times import Periods
+from skds.ops.times import Moment, Periods
 from skds.randomness import RngLike, as_rng
 from skds.schema import RowGaps, Schema
 from skds.skdict import Value
-from skds.values import Array, converted, is_missing, object_array
+from skds.values import Array, converted
 
 _Rows = list[dict[Hashable, Array]]  # for each table, of each part
 Divided = tuple[Schema, dict[Key, Value]]
@@ -64,12 +64,24 @@ def split(
     tables = _tables(source, over, options, list(shares))
     if options.time is not None:
         shares = dict(sorted(shares.items(), key=lambda item: item[0] != "train"))
-        periods = Periods(tables, options.time, checked_shares(shares), options.gap)
+        periods = Periods(tables, options.time, options.gap)
+        periods.share(checked_shares(shares))
         runs = {name: range(i, i + 1) for i, name in enumerate(shares)}
         return _tagged(source, tables, periods.rows(runs), bool(options.gap))
     assigned = assign(tables, shares, options, rng)
     rows = [dict(zip(shares, rows_by_code(p, len(shares)), strict=True)) for p in assigned]
     return _tagged(source, tables, rows)
+
+
+def split_at(
+    source: Tables, starts: Mapping[Hashable, Moment], over: Keys, options: SplitOptions
+) -> Divided:
+    if not starts or "train" in starts:
+        raise ValueError(f'at= must give the start of each part after "train"; got {starts!r}.')
+    tables = _tables(source, over, options, ["train", *starts])
+    periods = Periods(tables, options.time, options.gap)
+    runs = {name: range(i, i + 1) for i, name in enumerate(["train", *periods.start_at(starts)])}
+    return _tagged(source, tables, periods.rows(runs), bool(options.gap))
 
 
 def folds(
@@ -91,7 +103,8 @@ def folds(
         rows_of = partial(_in_turn, assigned, k, held)
     else:
         count = k + len(held)
-        periods = Periods(tables, options.time, np.full(count, 1 / count), options.gap)
+        periods = Periods(tables, options.time, options.gap)
+        periods.share(np.full(count, 1 / count))
         rows_of = partial(_walking, periods, held)
     if index is not None:
         first = 0
@@ -195,11 +208,4 @@ def out_of_fold(
         )
     named = {f"fold {i}": np.asanyarray(fold) for i, fold in enumerate(predictions)}
     scores = joined(keyify("predictions"), named)[order]
-    if count == len(positions):
-        return scores
-    shape, is_given = (count, *scores.shape[1:]), np.zeros(count, bool)
-    is_given[positions] = True
-    is_gap = is_missing(object_array([fill]))[0]
-    result = np.zeros(shape, scores.dtype) if is_gap else filled_with(fill, shape, scores.dtype)
-    result[is_given] = scores
-    return with_gaps(result, ~is_given) if is_gap else result
+    return scores if count == len(positions) else placed(scores, positions[order], count, fill)

@@ -314,7 +314,7 @@ class Tables:
         """As `holding`, with the whole table that shares its rows with those columns."""
         found, owners = [], dict[Key, Key]()
         for place, columns in self.holding(names):
-            table = self._table_at(place, len(columns[0]))
+            table = self.table_at(place, len(columns[0]))
             for key in table.columns:
                 if owners.setdefault(key, place) != place:
                     raise ValueError(
@@ -333,7 +333,7 @@ class Tables:
         """Each group that has a column directly within it, with that column's length."""
         return {(key - {tag}, row_count(value)) for key, value in self.data.items() for tag in key}
 
-    def _table_at(self, place: Key, rows: int) -> Table:
+    def table_at(self, place: Key, rows: int) -> Table:
         """Of a group, or of the group around it if that has a column of as many rows."""
         part = place & self.parts.tags
         outer = (own for own in _smaller(place) if part <= own and (own, rows) in self._row_counts)

@@ -2,21 +2,24 @@
 
 import datetime
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
 from typing import TypeAlias
 
 import numpy as np
 
 from skds.columns.base import Column, read
 from skds.columns.checks import dense
+from skds.columns.items import as_times
 from skds.columns.joining import joined
 from skds.keys import Key, KeyLike, keyify, show
 from skds.ops.labels import refuse_missing
 from skds.ops.tables import Table
 from skds.skdict import Value
-from skds.values import Array
+from skds.values import Array, object_array
 
 Duration: TypeAlias = float | datetime.timedelta | np.timedelta64
 
+Moment: TypeAlias = float | str | datetime.date | np.datetime64 | np.timedelta64
 _FINE_UNITS = ("ms", "us", "ns", "ps", "fs", "as")
 _SLACK = 1e-6  # of a step between floats, which rarely differ by exactly that
 
@@ -55,7 +58,7 @@ def duration(name: str, given: Value, times: Array) -> Value:
 
 def _distances(earlier: Array, later: Array) -> Array:
     """Exact for times that rise, also where the difference would not fit their own type."""
-    if earlier.dtype.kind in "iu":
+    if earlier.dtype.kind in "iu" and later.dtype.kind in "iu":
         return later.astype(np.uint64) - earlier.astype(np.uint64)
     return later.astype(np.float64) - earlier if earlier.dtype.kind == "f" else later - earlier
 
@@ -73,13 +76,40 @@ def jumps(times: Array, step: Duration) -> Array:
 class Periods:
     """Some tables, cut at the same times so that no row of one lies in another's future."""
 
-    def __init__(
-        self, tables: Sequence[Table], name: KeyLike, shares: Array, gap: Duration | None
-    ) -> None:
+    def __init__(self, tables: Sequence[Table], name: KeyLike, gap: Duration | None) -> None:
         pieces = {table.title: times_in(*table.column(name)) for table in tables}
         times = read(joined(keyify(name), pieces))
         self._each = np.split(times, np.cumsum([table.rows for table in tables])[:-1])
         self._gap = duration("gap", gap, times) if gap is not None else None
+        self._name, self._times, self._starts = name, times, times[:0]
+
+    def start_at(self, starts: Mapping[Hashable, Moment]) -> list[Hashable]:
+        """Cut at these times, and return their names from the earliest to the latest."""
+        times, given = self._times, object_array(starts.values())
+        if times.dtype.kind == "M":
+            given = as_times("at=", given)
+        elif all(isinstance(own, Real | np.timedelta64) for own in given):
+            given = np.array(given.tolist())
+        else:
+            raise TypeError(f"The times are {times.dtype}, so at= must give numbers; got {starts}.")
+        refuse_missing(keyify("at"), given)
+        order = np.argsort(given)
+        names = [list(starts)[i] for i in order]
+        self._starts = given[np.append(order[0], order)]
+        filled = np.bincount(
+            self._starts[1:].searchsorted(times, "right"), minlength=len(names) + 1
+        )
+        if not filled.all():
+            span = f"run from {times.min()} to {times.max()}" if len(times) else "are none"
+            raise ValueError(
+                f"Part {['train', *names][filled.argmin()]!r} would be empty: the times of "
+                f"{show(keyify(self._name))} {span}. Choose other times for at=."
+            )
+        return names
+
+    def share(self, shares: Array) -> None:
+        """Cut so that the periods get these shares of the rows, as nearly as equal times allow."""
+        name, times = self._name, self._times
         distinct, counts = np.unique(times, return_counts=True)
         if len(distinct) < len(shares):
             raise ValueError(
@@ -104,7 +134,7 @@ class Periods:
         return found
 
     def _rows(self, times: Array, periods: range, is_followed: bool) -> Array:
-        keep = times >= self._starts[periods.start]
+        keep = times >= self._starts[periods.start] if periods.start else np.ones(len(times), bool)
         if periods.stop < len(self._starts):
             end = self._starts[periods.stop : periods.stop + 1]
             keep &= times < end

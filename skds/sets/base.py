@@ -1,6 +1,6 @@
 """What every kind of set has, whatever it is used for."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import zip_longest
 from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
@@ -9,7 +9,8 @@ import numpy as np
 from skds.columns.base import Column, VirtualColumn, is_scipy
 from skds.columns.convert import as_column, as_columns, is_view, same_rows
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, show
-from skds.ops.origins import files_of, joined_files, renumbered
+from skds.ops import joins
+from skds.ops.origins import NUMBERINGS
 from skds.ops.tables import Tables, table_of
 from skds.schema import SchemaDict, schema_of
 from skds.skdict import Entries, SKDict, Value
@@ -33,12 +34,17 @@ class RowSet(SchemaDict):
     def _as_views(self, entries: Entries) -> "DSSLazy":
         raise NotImplementedError
 
+    def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
+        """Batches end to end, kept where this kind of set keeps its rows."""
+        return joins.concatenate(list(batches), schema_of(self))
+
     def _inherit(self, source: SKDict, under: Key) -> SKDict:
-        if files_of(self) and files_of(source) not in ([], files_of(self)):
-            files = joined_files(self, source)
-            source = renumbered(source, files)
-            if files_of(source) == files:
-                self.attrs = self.attrs | {"files": files}
+        for numbering in NUMBERINGS:
+            if numbering.names(self) and numbering.names(source) not in ([], numbering.names(self)):
+                names = numbering.joined(self, source)
+                source = numbering.renumbered(source, names)
+                if numbering.names(source) == names:
+                    self.attrs = self.attrs | {numbering.attr: names}
         return super()._inherit(source, under)
 
     def rename(self, names: ByKey[KeyLike]) -> Self:

@@ -15,10 +15,11 @@ from skds.columns.lazy import Computed
 from skds.display import curves, plots
 from skds.display.histograms import Feature, class_tags, every_feature, histograms
 from skds.display.overview import overview
+from skds.display.roc import RocCurve, roc_curve
 from skds.display.summary import Summary, describe
 from skds.keys import KeyLike, Keys, key_list, keyify, listing, show
 from skds.ops.hashing import leaks
-from skds.ops.tables import Tables, common_length
+from skds.ops.tables import Tables, common_length, table_of
 from skds.randomness import RngLike, as_rng
 from skds.schema import schema_of
 from skds.sets.base import RowSet
@@ -75,6 +76,30 @@ class Exploring(RowSet):
         {('train', 'valid'): array([1])}
         """
         return leaks(Tables(self), names, parts)
+
+    def roc(self, score: KeyLike, y: KeyLike, weight: KeyLike = None) -> RocCurve:
+        """Return the ROC curve of a score, for one table with two classes.
+
+        Parameters
+        ----------
+        score : key
+            Higher for the second class. Of two columns, the second counts.
+        y : key
+        weight : key, optional
+            Weights may be negative.
+
+        Returns
+        -------
+        curve
+            It has ``fpr``, ``tpr``, ``thresholds`` and ``auc``, and shows as a plot in Jupyter.
+            ``plot(ax=None, log=False, label="")`` draws it.
+
+        Examples
+        --------
+        >>> DSS(score=[0.1, 0.4, 0.35, 0.8], y=[0, 0, 1, 1]).roc("score", "y").auc
+        0.75
+        """
+        return roc_curve(table_of(self), score, y, weight, schema_of(self).class_names(keyify(y)))
 
     def plot_hist(
         self,

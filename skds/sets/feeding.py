@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from itertools import chain
-from typing import TYPE_CHECKING, ClassVar, Literal, Unpack
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, Unpack
 
 from skds.arguments import MOST_BATCH_ROWS, whole_number
 from skds.columns.base import run_slices
@@ -12,13 +12,15 @@ from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
 from skds.engine.pipeline import reading
 from skds.engine.plans import endless_rows, plans_of
+from skds.errors import warn
 from skds.export import datasets, kfeed
 from skds.export.elements import TensorTypes
 from skds.export.kfeed import Arguments, FitOptions
 from skds.export.layout import Layout, Nest, Selector, keys_in, nested, selected
+from skds.export.predicting import Predictor, predictions
 from skds.keys import ByKey, KeyLike, keyify
 from skds.loader import Loader
-from skds.ops.tables import common_length, table_of
+from skds.ops.tables import Tables, common_length, table_of
 from skds.randomness import RngLike, as_rng
 from skds.sets.base import RowSet
 from skds.skdict import from_flat
@@ -210,6 +212,17 @@ class Feeding(RowSet):
         (3, TensorShape([None, 3]))
         """
         chosen = Options.of(batch_size, rng, options)
+        has_order = rng is not None or options.keys() & {
+            "shuffle",
+            "training",
+            "sampler",
+            "stratify",
+        }
+        if x is not None and y is None and not has_order:
+            warn(
+                "This dataset is shuffled, so predictions from it would not line up with the rows. "
+                "Use data.predict(model, x), or pass shuffle=False, or shuffle=True if it is meant."
+            )
         return self._dataset(chosen, Layout(x, y, w, model), TensorTypes(specs), repeat)
 
     def _dataset(
@@ -299,7 +312,7 @@ class Feeding(RowSet):
         >>> list(data.kfeed("x", "y", epochs=3))
         ['x', 'y', 'validation_data', 'epochs']
         """
-        layout, given = Layout(x, y, w, model), dict(fit_kwargs)
+        layout, given = Layout(x, y, w, model, has_dense_targets=True), dict(fit_kwargs)
         groups = kfeed.training_groups(self, layout, train, valid)
         if stream is None:
             stream = self._always_streams or kfeed.needs_stream(groups, layout, given)
@@ -310,3 +323,47 @@ class Feeding(RowSet):
                 groups, layout, rng, given, self._batch_class(), stream == "native"
             )
         return kfeed.with_arrays(groups, layout, rng, given)
+
+    def predict(
+        self,
+        model: Predictor,
+        x: Selector,
+        *,
+        into: KeyLike = "score",
+        batch_size: int | None = None,
+        **loader_options: "Unpack[LoaderOptions[DSS]]",
+    ) -> Self:
+        """Return the set with a model's output beside each row, in every group that has `x`.
+
+        The model runs once, now. A lazy or disk set keeps the outputs in scratch files.
+
+        Parameters
+        ----------
+        model : keras.Model or callable
+            A model on any back end, or a function of a batch such as scikit-learn's ``predict``.
+        x : key, list of keys, or mapping from the model's names to keys
+            As for `kfeed`.
+        into : key
+            A dict or list of outputs gives an entry for each, under this key.
+        batch_size : int, optional
+            By default about a megabyte of inputs, from 32 to 8,192 rows.
+        **loader_options
+            As for `loader`, such as `pad`, `process` and `threads`. With ``sampler=ByLength(...)``,
+            rows of like length share a batch, and the outputs still come in the rows' order.
+
+        Examples
+        --------
+        >>> DSS(train=dict(x=[1, 2]), test=dict(x=[3])).predict(np.negative, "x")["test", "score"]
+        array([-3])
+        """
+        found = predictions(
+            Tables(self),
+            model,
+            x,
+            into,
+            batch_size,
+            loader_options,
+            self._batch_class(),
+            self._joined,
+        )
+        return self._changed(dict(self.items()) | found, found)

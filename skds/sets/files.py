@@ -7,8 +7,10 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, Self
 
+import numpy as np
+
 from skds.arguments import PathLike
-from skds.formats import arrow, folders, hdf5, npz, parquet, root
+from skds.formats import arrow, folders, friends, hdf5, npz, parquet, root
 from skds.formats import pandas as frames
 from skds.formats.base import ColumnFilter
 from skds.formats.finding import FormatName
@@ -19,7 +21,7 @@ from skds.formats.opening import Locations, Opening, cache_at
 from skds.io.paths import as_path
 from skds.io.stores import Store, local_path
 from skds.keys import ByKey, Keys, key_list
-from skds.ops.tables import table_of
+from skds.ops.tables import Tables, table_of
 from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries
@@ -298,6 +300,50 @@ class Files(RowSet):
         3
         """
         parquet.write_parquet(table_of(self), schema_of(self), as_path(path))
+
+    def to_friends(
+        self,
+        dir: PathLike,
+        names: Keys,
+        *,
+        format: friends.FriendFormat | None = None,
+        fill: object = np.nan,
+        tree: str = "Friends",
+    ) -> dict[str, str]:
+        """Write some entries to one file for each source file, with as many rows in the same order.
+
+        The set must have been opened with ``origin=True``. All its parts and groups count, and a
+        row that is there twice is an error. Each file is written whole or not at all.
+
+        Parameters
+        ----------
+        dir : path
+            The friends lie below it as the sources do below their common folder.
+        names : list of keys
+            An entry with one column, as a sigmoid gives, is written as plain numbers.
+        format : {"root", "parquet"}, optional
+            By default, ROOT for ROOT sources and Parquet for all others.
+        fill : scalar
+            The value of rows that were cut. In a ragged entry they are empty.
+        tree : str
+            The name of the tree in a ROOT file.
+
+        Returns
+        -------
+        dict
+            From each source's path to that of its friend.
+
+        Examples
+        --------
+        >>> DSS(pt=[10.0, 50.0]).to_parquet("events.parquet")
+        >>> hard = DSS.open("events.parquet", origin=True).filter(lambda pt: pt > 30, "pt")
+        >>> paths = hard.define("score", np.negative, "pt").to_friends("friends", ["score"])
+        >>> DSS.open("friends/events.parquet")["score"][:]
+        array([ nan, -50.])
+        """
+        return friends.write_friends(
+            Tables(self), as_path(dir), key_list(names), format, fill, tree
+        )
 
     @classmethod
     def from_folder(

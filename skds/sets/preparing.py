@@ -1,16 +1,17 @@
 """The methods that join groups, balance weights and make features."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from skds.arguments import either_name
 from skds.columns.base import Column
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify
 from skds.ops import derived, joins
 from skds.ops.derived import mapped_chunks, tables_to_map
-from skds.ops.origins import joined_files, renumbered
+from skds.ops.origins import NUMBERINGS
 from skds.ops.reweighting import Reweighting, reweight
 from skds.ops.tables import Tables
 from skds.ops.weights import Balance, Negative, Reference, balance_classes, balance_groups
@@ -80,9 +81,12 @@ class Preparing(RowSet):
         array([1, 2, 3])
         """
         first = next((source for source in dicts if isinstance(source, RowSet)), cls())
-        files = joined_files(*dicts)
-        dicts = tuple(renumbered(own, files) for own in dicts)
+        for numbering in NUMBERINGS:
+            names = numbering.joined(*dicts)
+            dicts = tuple(numbering.renumbered(own, names) for own in dicts)
         schema = joined_schema({f"argument {i}": schema_of(own) for i, own in enumerate(dicts)})
+        if not all(schema_of(own).recipe for own in dicts):
+            schema = schema.changing()
         return first._recast(cls, ())._with(schema, joins.concatenate(dicts, schema))
 
     def balanced(
@@ -97,6 +101,7 @@ class Preparing(RowSet):
         negative: Negative = "keep",
         parts: Keys = None,
         into: KeyLike = None,
+        ref: Reference = None,
     ) -> Self:
         """Scale weights so that groups, or classes, have the same total.
 
@@ -107,9 +112,9 @@ class Preparing(RowSet):
         kref : callable or key
             The total that each group is brought to: this function of the list of totals, or the
             total of this group or class.
-        iref : callable or key
-            A group's total: this function of the list of its entries' sums, or the sum under
-            this key. ``iref="train"`` applies the factors of ``train`` to every part.
+        ref, iref : callable or key
+            Two names for a group's total: this function of the list of its entries' sums, or the
+            sum under this key. ``ref="train"`` applies the factors of ``train`` to every part.
         weight : tag, optional
             Scale only the entries with this tag, making them from ones where a group has none,
             and keep everything else. Without it, every entry of `groups` is a weight and other
@@ -117,7 +122,7 @@ class Preparing(RowSet):
         target : mapping, optional
             From a group or class to the ratio of its total to the reference; 1 by default.
         mean : float, optional
-            Rescale so that the rows that `iref` selects have this mean weight.
+            Rescale so that the rows that `ref` selects have this mean weight.
         by : key, optional
             A label column, whose classes are balanced in place of `groups`. `weight` is then
             ``"w"`` by default.
@@ -135,14 +140,17 @@ class Preparing(RowSet):
         >>> DSS(y=[0, 0, 0, 1]).balanced(by="y", weight="w", mean=1.5)["w"]
         array([1., 1., 1., 3.])
         """
-        balance = Balance(kref, iref, target or {}, mean, negative)
+        balance = Balance(kref, either_name(iref, ref, np.sum), target or {}, mean, negative)
         source = Tables(self, parts)
         if by is None:
-            return self._with(source.schema, balance_groups(source, groups, weight, balance, into))
+            changed = None if weight is None else [keyify(weight if into is None else into)]
+            entries = balance_groups(source, groups, weight, balance, into)
+            return self._with(source.schema.changing(changed), entries)
         if groups:
             raise TypeError("Balance either groups or the classes of by=, one after the other.")
         weight = "w" if weight is None else weight
-        return self._like(balance_classes(source, by, weight, balance, into))
+        changed = [keyify(weight if into is None else into)]
+        return self._changed(balance_classes(source, by, weight, balance, into), changed)
 
     def reweighted(
         self,
@@ -154,6 +162,7 @@ class Preparing(RowSet):
         iref: KeyLike = "train",
         max_ratio: float | None = None,
         into: KeyLike = None,
+        ref: KeyLike = None,
     ) -> Self:
         """Scale weights so that every class has the same shape in some columns, and its own total.
 
@@ -170,8 +179,8 @@ class Preparing(RowSet):
             The class whose shape is the target. By default, that of all rows together.
         weight : tag
             It starts from ones if there is no such column. Weights may be negative.
-        iref : key
-            The part that the factors are taken from; ``()`` for all rows.
+        ref, iref : key
+            Two names for the part that the factors are taken from; ``()`` for all rows.
         max_ratio : float, optional
             The largest factor. The other bins then make up the total.
         into : tag, optional
@@ -180,11 +189,12 @@ class Preparing(RowSet):
         Examples
         --------
         >>> data = DSS(pt=[1, 1, 1, 9, 1, 9], y=[0, 0, 0, 0, 1, 1])
-        >>> data.reweighted({"pt": [0, 5, 10]}, by="y", like=0, iref=())["w"]
+        >>> data.reweighted({"pt": [0, 5, 10]}, by="y", like=0, ref=())["w"]
         array([1. , 1. , 1. , 1. , 1.5, 0.5])
         """
-        rule = Reweighting(bins, by, like, weight, iref, max_ratio)
-        return self._like(reweight(Tables(self), rule, into))
+        rule = Reweighting(bins, by, like, weight, either_name(iref, ref, "train"), max_ratio)
+        changed = [keyify(weight if into is None else into)]
+        return self._changed(reweight(Tables(self), rule, into), changed)
 
     def define(self, name: KeyLike, func: derived.RowFunction, *columns: KeyLike) -> Self:
         """Add a column that a function makes of others, in every group that has those.
@@ -216,7 +226,7 @@ class Preparing(RowSet):
                 made = self._joined(derived.defined_blocks(key, func, own))
             derived.refuse_clashes(source, key - keyify(name), made)
             result |= made
-        return self._like(result)
+        return self._changed(result, result.keys() - self.keys())
 
     def stack(
         self,
@@ -248,7 +258,8 @@ class Preparing(RowSet):
         [[1, 3], [2, 4]]
         """
         schema, entries = stacked_set(Tables(self), names, into, dtype, keep, axis)
-        return self._with(schema, entries.items())
+        reused = [keyify(into)]  # a name that the recipe may have used too
+        return self._with(schema.changing(reused), entries.items())
 
     def pad(
         self,
@@ -283,7 +294,7 @@ class Preparing(RowSet):
         step = Pad(
             keyify(name), length, fill, side, None if mask is False or mask is None else marks
         )
-        return self._like(padded_set(Tables(self), step).items())
+        return self._changed(padded_set(Tables(self), step).items())
 
     def unpad(self, name: KeyLike, mask: KeyLike) -> Self:
         """Turn padded rows into a `Ragged` of the places where the column `mask` is true.
@@ -293,11 +304,13 @@ class Preparing(RowSet):
         >>> DSS(pt=[[5, 0]], valid=[[True, False]]).unpad("pt", "valid")["pt"].tolist()
         [[5]]
         """
-        return self._like(derived.unpad(Tables(self), name, mask))
+        return self._changed(derived.unpad(Tables(self), name, mask))
 
     @property
     def recipe(self) -> "Recipe | None":
         """The fitted `Recipe` that made this set, if just one did. Saved sets keep it.
+
+        It is None once a method or an assignment has changed what the recipe gave.
 
         Examples
         --------
@@ -316,6 +329,7 @@ class Preparing(RowSet):
         weight: KeyLike = None,
         ref: KeyLike = "train",
         scaler: Scaler | None = None,
+        iref: KeyLike = None,
     ) -> tuple[Self, Scaler]:
         """Bring each feature of the entries tagged `name` to mean 0 and standard deviation 1.
 
@@ -325,8 +339,8 @@ class Preparing(RowSet):
             Features lie along the last axis.
         weight : tag, optional
             The column that weights the statistics.
-        ref : key
-            The only group that the statistics are taken from; ``()`` for all.
+        ref, iref : key
+            Two names for the only group that the statistics are taken from; ``()`` for all.
         scaler : Scaler, optional
             Statistics to apply in place of new ones.
 
@@ -342,8 +356,8 @@ class Preparing(RowSet):
         (array([3.]), Scaler(mean=2.0, std=1.0))
         """
         if scaler is None:
-            scaler = fit_scaler(Tables(self), name, weight, ref)
-        return self._like(scaled_set(self, name, scaler)), scaler
+            scaler = fit_scaler(Tables(self), name, weight, either_name(ref, iref, "train"))
+        return self._changed(scaled_set(self, name, scaler)), scaler
 
     def map_chunks(self, func: Callable[["DSS"], ByKey[Value]], *, over: Keys = None) -> Self:
         """Apply a function to a few megabytes of rows at a time, and join what it returns.
@@ -364,7 +378,4 @@ class Preparing(RowSet):
         """
         tables = tables_to_map(Tables(self), over)
         results = (self._joined(mapped_chunks(t, func, self._batch_class())) for t in tables)
-        return self._like(item for result in results for item in result.items())
-
-    def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
-        return joins.concatenate(list(batches), schema_of(self))
+        return self._changed(item for result in results for item in result.items())

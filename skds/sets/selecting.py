@@ -17,7 +17,7 @@ from skds.ops.cuts import Cut, cut, filtered
 from skds.ops.patches import Extent, patches
 from skds.ops.splits import SplitOptions
 from skds.ops.tables import Tables
-from skds.ops.times import Duration
+from skds.ops.times import Duration, Moment
 from skds.ops.windows import WindowOptions, windows
 from skds.randomness import RngLike
 from skds.sets.base import RowSet
@@ -45,12 +45,16 @@ class Selecting(RowSet):
 
     @overload
     def split(
+        self, *, time: KeyLike, at: ByKey[Moment], over: Keys = None, gap: Duration | None = None
+    ) -> Self: ...
+    @overload
+    def split(
         self, thresh: float | Sequence[float], right: bool = False, rng: RngLike = None
     ) -> tuple[Self, ...]: ...
 
     def split(
         self,
-        thresh: ByKey[float] | float | Sequence[float],
+        thresh: ByKey[float] | float | Sequence[float] | None = None,
         right: bool = False,
         rng: RngLike = None,
         *,
@@ -62,6 +66,7 @@ class Selecting(RowSet):
         salt: int | str | None = None,
         time: KeyLike = None,
         gap: Duration | None = None,
+        at: ByKey[Moment] | None = None,
     ) -> Self | tuple[Self, ...]:
         """Divide the rows into parts. Each part keeps the order of its rows.
 
@@ -92,6 +97,8 @@ class Selecting(RowSet):
             other parts in turn, whatever the row order. Equal times stay together.
         gap : number or timedelta, optional
             Leave out the rows whose `time` is within so much before a later part.
+        at : mapping, optional
+            In place of shares, the `time` at which each part starts. Earlier rows are ``train``.
 
         Examples
         --------
@@ -104,6 +111,12 @@ class Selecting(RowSet):
         array([1, 2, 3])
         """
         rule = SplitOptions(stratify, group, ids, shuffle, salt=salt, time=time, gap=gap)
+        if (thresh is None) == (at is None) or (at is not None and time is None):
+            raise TypeError(
+                'Give split either shares, as in {"train": 0.8, "valid": 0.2}, or time= with at=.'
+            )
+        if thresh is None:
+            return self._with(*ops.split_at(Tables(self), at or {}, over, rule))
         is_named = isinstance(thresh, Mapping)
         if not isinstance(right, bool | np.bool_) or (is_named and right):
             warn(
@@ -312,7 +325,15 @@ class Selecting(RowSet):
         cut = WindowOptions(length, stride, dilation, series, horizon or {}, time, step, context)
         return self._as_views(windows(Tables(self), over, cut))
 
-    def patches(self, names: Keys, size: Extent, stride: Extent | None = None) -> "DSSLazy":
+    def patches(
+        self,
+        names: Keys,
+        size: Extent,
+        stride: Extent | None = None,
+        *,
+        cover: bool = False,
+        origin: bool = False,
+    ) -> "DSSLazy":
         """Return a lazy set whose rows are crops of images or volumes. Other entries repeat.
 
         Parameters
@@ -323,7 +344,11 @@ class Selecting(RowSet):
             A length for each of the leading axes of a row. One number stands for up to three
             axes, but not for a last axis of up to 4 channels.
         stride : int or tuple of int, optional
-            From one crop to the next; by default `size`. With 1, shuffling gives random crops.
+            From one crop to the next; by default `size`.
+        cover : bool
+            Add a last crop flush with each edge. Otherwise, what the grid misses there is left out.
+        origin : bool
+            Add each crop's ``row`` in its table, and the ``corner`` at which it starts there.
 
         Returns
         -------
@@ -334,4 +359,6 @@ class Selecting(RowSet):
         >>> DSS(image=np.zeros((5, 64, 64, 3)), y=np.arange(5)).patches("image", 32)["image"].shape
         (20, 32, 32, 3)
         """
-        return self._as_views(patches(Tables(self), key_list(names), size, stride))
+        return self._as_views(
+            patches(Tables(self), key_list(names), size, stride, bool(cover), origin)
+        )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self, TypeAlias
 
@@ -41,6 +41,9 @@ class Step(ABC):
     shown_options: ClassVar[tuple[str, ...]] = ()
     shown_values: ClassVar[tuple[str, ...]] = ()
     fills_gaps: ClassVar[bool] = False
+    learns: ClassVar[bool] = True  # whether what it reads in fitting decides its results
+    # Fields that the first format of recipes lacks. They are written only if they are in use.
+    newer_fields: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         if "verb" in vars(cls):
@@ -73,6 +76,15 @@ class Step(ABC):
     def fitted_on(self) -> tuple[Key, ...]:
         """The columns whose values fitting must read. With none, their types are enough."""
         return self.inputs
+
+    @property
+    def exact_inputs(self) -> tuple[Key, ...]:
+        """The inputs that it only compares, so that a model can take integers as they are."""
+        return ()
+
+    def on_entry(self, name: Key) -> Self:
+        """The same step on another column."""
+        return replace(self, name=name)
 
     def checked(self, key: Key, column: Column) -> Column:
         """One of the subjects, or an error if this step cannot work on it."""

@@ -1,19 +1,22 @@
 """Steps, with the raw columns that they were fitted on, applied to a set or to one record."""
 
+import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from skds.columns.base import Block, Column, is_ragged
+from skds.columns.base import Block, Column, is_ragged, read
 from skds.columns.convert import as_column
-from skds.columns.items import from_objects
+from skds.columns.items import as_times, from_objects
+from skds.columns.joining import joined
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed
 from skds.columns.ragged import as_ragged, ragged_of
-from skds.keys import Key, listing, show, suggestion, tags_in
+from skds.errors import warn
+from skds.keys import EVERYTHING, Key, listing, name_of, shared_keys, show, suggestion, tags_in
 from skds.ops.tables import Tables
 from skds.skdict import SKDict, Value
 from skds.steps.base import Step, widest
@@ -53,7 +56,7 @@ class Input(NamedTuple):
             gap = np.nan if is_real(self.dtype) else "NaT" if self.dtype.kind in "mM" else None
             return np.full(items.shape, gap, float if self.dtype.kind in "biu" else self.dtype)
         if self.dtype.kind in "mM" and items.dtype.kind in "OU":
-            return items.astype(self.dtype)
+            return (as_times(what, items) if self.dtype.kind == "M" else items).astype(self.dtype)
         if is_float(self.dtype) and is_real(items.dtype):
             return rounded(what, items, self.dtype)
         if is_real(items.dtype) != is_real(self.dtype) and items.size:
@@ -77,6 +80,18 @@ def raw_names(steps: Sequence[Step]) -> list[Key]:
 class Chain:
     steps: tuple[Step, ...] = ()
     inputs: Mapping[Key, Input] | None = None  # None until it is fitted
+    # The runs of steps whose names were given as a tuple, which may be the key of one entry.
+    tuples: tuple[tuple[int, int], ...] = ()
+
+    def resolved(self, source: Tables) -> list[Step]:
+        """The steps, with one in place of each run whose names together are an entry."""
+        steps = list(self.steps)
+        for start, stop in reversed(self.tuples):
+            name = EVERYTHING.union(*(key for step in steps[start:stop] for key in step.subjects))
+            is_made = any(name in step.outputs for step in steps[:start])
+            if is_made or source.places(name):
+                steps[start:stop] = [steps[start].on_entry(name)]
+        return steps
 
     def then(self, later: "Chain") -> "Chain":
         steps, known = self.steps + later.steps, {**(later.inputs or {}), **(self.inputs or {})}
@@ -85,7 +100,7 @@ class Chain:
     @cached_property
     def _needed(self) -> set[Key]:
         """The columns that go into a column of another name."""
-        return {name for step in self.steps for name in step.inputs if name != step.name}
+        return {name for step in self.steps for name in step.inputs if name not in step.outputs}
 
     def _possible(
         self, present: Collection[Key], is_strict: bool, offered: Collection[Key]
@@ -98,6 +113,10 @@ class Chain:
                 hint = suggestion(tags_in(lacking), tags_in(offered))
                 names = listing(sorted(map(show, lacking)))
                 raise KeyError(f"The recipe needs {names}, which the data lack.{hint}")
+            others = tuple(key for key in offered if not any(key >= name for name in present))
+            for name in absent if others else ():
+                if hint := _misspelling(name, others):
+                    warn(f"The data lack {show(name)}, so it is not prepared. {hint}")
         for step in self.steps:
             if not absent or absent.isdisjoint(step.inputs):
                 yield step
@@ -134,9 +153,13 @@ class Chain:
                 return _depth(values[name]) <= len(like.shape)
         return all(_depth(value) == 0 for value in values.values())
 
-    def on_record(self, record: Mapping[Key, Value]) -> dict[Key, Block]:
+    def on_records(self, records: Sequence[Mapping[Key, Value]]) -> dict[Key, Block]:
         inputs = self.inputs or {}
-        row = {key: _one_row(key, value, inputs.get(key)) for key, value in record.items()}
+        each = [{k: _one_row(k, v, inputs.get(k)) for k, v in own.items()} for own in records]
+        row = each[0]
+        if len(each) > 1:
+            named = {f"record {i}": own for i, own in enumerate(each)}
+            row = {key: _joined_rows(key, named) for key in shared_keys(named)}
         for step in self._possible(row.keys() & inputs.keys(), False, row):
             made = [
                 formula.func(*[row[name] for name in formula.inputs]) for formula in step.formulas
@@ -148,13 +171,29 @@ class Chain:
         return row
 
 
+@lru_cache(256)
+def _misspelling(name: Key, others: tuple[Key, ...]) -> str:
+    names = {name_of(key).casefold(): key for key in others}
+    close = difflib.get_close_matches(name_of(name).casefold(), names, 1, cutoff=0.8)
+    return f"They have {show(names[close[0]])}: rename that if it is meant." if close else ""
+
+
+def _joined_rows(key: Key, records: Mapping[str, Mapping[Key, Block]]) -> Block:
+    rows = read(joined(key, {name: record[key] for name, record in records.items()}))
+    return from_objects(rows.tolist()) if rows.dtype == OBJECT and rows.ndim == 1 else rows
+
+
 def _conformed(key: Key, value: Value, like: Input) -> Column:
     column = as_column(key, value)
     if column.dtype == OBJECT and not like.dtype.hasobject and isinstance(column, np.ndarray):
         column = like.conformed(show(key), column)
     if like.shape[:1] == (None,) and not is_ragged(column) and column.ndim > 1:
         column = Computed(as_ragged, column)
-    is_same = column.dtype == like.dtype or (like.dtype.hasobject and column.dtype.kind in "STU")
+    is_same = (
+        column.dtype == like.dtype
+        or column.dtype.kind == like.dtype.kind == "M"
+        or (like.dtype.hasobject and column.dtype.kind in "STU")
+    )
     if is_same or (is_real(column.dtype) and is_real(like.dtype) and not is_float(like.dtype)):
         return column
     return Computed(partial(map_items, partial(like.conformed, show(key))), column)

@@ -20,7 +20,7 @@ from skds.steps.base import (
     no_values,
     refuse_other_width,
 )
-from skds.steps.tensors import TensorColumns, as_floats, constant, wide
+from skds.steps.tensors import TensorColumns, constant, wide, with_values
 from skds.values import Array
 
 
@@ -62,4 +62,4 @@ class Clip(NumericStep):
         clipped = ops.where(
             ops.less(values, low), low, ops.where(ops.greater(values, high), high, values)
         )
-        return {self.name: as_floats(columns[self.name], clipped)}
+        return {self.name: with_values(self.name, columns[self.name], clipped, self.low, self.high)}

@@ -112,6 +112,8 @@ def _training(
 ) -> dict[Key, dict[Key, Column]]:
     selected_keys(source.data, names[0])  # which names a misspelt column
     own = [place for place in places(source, names[0]) if ref <= place | names[0]]
+    if not own and not (step.fitted_on and step.learns):
+        own = places(source, names[0])
     if not own:
         raise KeyError(
             f"No entry has the tags {show(ref | names[0])}. Split first, or pass ref=() to fit "

@@ -6,7 +6,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from skds.arguments import whole_number
+from skds.arguments import MOST_BINS, whole_number
 from skds.columns.base import Block, Column
 from skds.columns.checks import refuse_mask, refuse_sparse
 from skds.columns.kinds import items_of, map_items
@@ -34,14 +34,21 @@ class Encode(Step):
     unknown: Literal["error", "extra"]
     min_count: int
     classes: Array | None = None
+    reserve: int = 0
     verb = "encode"
-    shown_options = ("unknown", "min_count")
+    shown_options = ("unknown", "min_count", "reserve")
+    newer_fields = ("reserve",)
     shown_values = ("classes",)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "min_count", whole_number("min_count", self.min_count))
+        object.__setattr__(self, "reserve", whole_number("reserve", self.reserve, 0, MOST_BINS))
         if self.unknown not in ("error", "extra"):
             raise ValueError(f'unknown must be "error" or "extra", got {self.unknown!r}.')
+
+    @property
+    def exact_inputs(self) -> tuple[Key, ...]:
+        return self.inputs
 
     def checked(self, key: Key, column: Column) -> Column:
         refuse_mask(key, column)
@@ -67,7 +74,7 @@ class Encode(Step):
                     'unknown="extra" to give unseen, rare and missing values a code.'
                 )
             codes[is_unknown] = len(classes)
-        return codes
+        return codes + self.reserve if self.reserve else codes
 
     def _formulas(self) -> list[Formula]:
         codes = partial(self._codes, Lookup(np.asarray(self.classes)))
@@ -76,7 +83,7 @@ class Encode(Step):
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         """`values` are codes, a score for each class, or the probability of the second of two."""
         classes = np.asarray(self.classes)
-        count = len(classes) + (self.unknown == "extra")
+        count = self.reserve + len(classes) + (self.unknown == "extra")
         if is_float(values.dtype) and values.ndim > 1 and values.shape[-1] == count > 1:
             values = values.argmax(axis=-1)
         elif is_float(values.dtype) and count == 2 and ((values >= 0) & (values <= 1)).all():
@@ -86,15 +93,17 @@ class Encode(Step):
                 f"{odd[0]} is no code of {show(self.name)}, which has {count}. Pass codes, or a "
                 "score for each class."
             )
-        codes = values.astype(np.intp)
-        labels = classes if (codes < len(classes)).all() else object_array([*classes, None])
-        return earlier(self.name, labels[codes])
+        codes = values.astype(np.intp) - self.reserve
+        is_known = (codes >= 0) & (codes < len(classes))
+        labels = classes if is_known.all() else object_array([*classes, None])
+        return earlier(self.name, labels[np.where(is_known, codes, -1)])
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         column = columns[self.name]
         classes = np.asarray(self.classes)
         is_strict = self.unknown == "error"
         codes = looked_up(self.name, column, classes, is_strict)
+        is_unknown, codes = keras().ops.equal(codes, len(classes)), codes + self.reserve
         if is_strict:  # where no layer could raise an error
-            codes = keras().ops.where(keras().ops.equal(codes, len(classes)), np.int32(-1), codes)
+            codes = keras().ops.where(is_unknown, np.int32(-1), codes)
         return {self.name: TensorColumn(codes, "int32", column.present)}

@@ -10,13 +10,21 @@ import numpy as np
 from skds.columns.base import Block, Column
 from skds.columns.checks import numeric, refuse_mask, refuse_sparse
 from skds.columns.kinds import map_items
+from skds.errors import warn
 from skds.frameworks import keras
 from skds.keys import Key, keyify, name_of, show
 from skds.ops.accumulators import Accumulator, Counts, Moments, PerKey, Quantiles
 from skds.skdict import Value
 from skds.steps.base import Formula, Step, by_feature, each_feature, no_values, refuse_other_width
 from skds.steps.classes import sorted_values
-from skds.steps.tensors import TensorColumn, TensorColumns, as_floats, constant, looked_up, wide
+from skds.steps.tensors import (
+    TensorColumn,
+    TensorColumns,
+    constant,
+    is_blank,
+    wide,
+    with_values,
+)
 from skds.values import (
     OBJECT,
     Array,
@@ -142,12 +150,16 @@ class Impute(Step):
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         ops, column = keras().ops, columns[self.name]
         if column.dtype == "string":
-            missing = ops.equal(looked_up(self.name, column, np.array([""]), is_strict=False), 0)
+            missing = is_blank(column)
             filled = replace(column, blank=self.value.flat[0])
         else:
             missing = ops.isnan(wide(column.tensor))
-            filled = as_floats(
-                column, ops.where(missing, constant(self.value), wide(column.tensor))
+            values = ops.where(missing, constant(self.value), wide(column.tensor))
+            filled = with_values(self.name, column, values, self.value)
+        if column.present is not None:
+            warn(
+                f"The model takes a gap at the end of a row of {show(self.name)} for padding, "
+                "whereas the recipe fills it. Fill such gaps before you call the model."
             )
         flag = {self.flag_name: TensorColumn(missing, "bool", column.present)} if self.flag else {}
         return {self.name: filled, **flag}

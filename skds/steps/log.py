@@ -1,6 +1,6 @@
 """The step that takes logarithms."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -17,7 +17,15 @@ from skds.steps.base import (
     Undo,
     float_for,
 )
-from skds.steps.tensors import TensorColumns, as_floats, constant, wide
+from skds.steps.tensors import (
+    EXACT_IN_FLOAT32,
+    LARGEST_OFFSET,
+    TensorColumns,
+    minus,
+    warn_of_float32,
+    wide,
+    with_values,
+)
 from skds.values import Array
 
 
@@ -50,5 +58,11 @@ class Log(NumericStep):
         return earlier(self.name, np.exp(values.astype(np.float64)) - self.offset)
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
-        shifted = wide(columns[self.name].tensor) + constant(np.array(self.offset))
-        return {self.name: as_floats(columns[self.name], keras().ops.log(shifted))}
+        column = columns[self.name]
+        if -self.offset > LARGEST_OFFSET and (
+            np.any(column.is_rounded) or -self.offset >= EXACT_IN_FLOAT32
+        ):
+            warn_of_float32(self.name, "has a large offset", "Subtract that before the recipe.")
+        logged = keras().ops.log(minus(wide(column.tensor), np.array(-self.offset)))
+        result = with_values(self.name, column, logged)
+        return {self.name: replace(result, is_rounded=True, is_computed=True)}

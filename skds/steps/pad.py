@@ -121,7 +121,13 @@ class Pad(Step):
         taken = ops.reshape(taken, (-1, length, *column.tensor.shape[2:]))
         filled = ops.where(widened(mask, ndim, -1), taken, constant(np.array(self.fill)))
         masks = {} if self.mask is None else {self.mask: TensorColumn(mask, "bool")}
-        return {self.name: TensorColumn(cast_to(filled, column.dtype), column.dtype), **masks}
+        return {
+            self.name: replace(column, tensor=cast_to(filled, column.dtype), present=None),
+            **masks,
+        }
+
+    def on_entry(self, name: Key) -> Self:
+        return replace(self, name=name, mask=mask_name(name))
 
 
 def padded_set(source: Tables, step: Pad) -> SKDict:

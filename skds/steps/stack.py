@@ -157,17 +157,28 @@ class Stack(Step):
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         ops, own = keras().ops, [columns[name] for name in self.names]
-        dtype = self.dtype or np.result_type(*(column.dtype for column in own)).name
+        # A column of integers that the model takes as floats may be given fractions.
+        kinds = (
+            c.dtype if "float" in c.dtype or "float" not in c.tensor.dtype else "f8" for c in own
+        )
+        dtype = self.dtype or np.result_type(*kinds).name
         tensors, present = [cast_to(column.tensor, dtype) for column in own], own[0].present
+        is_rounded: Value = any(np.any(column.is_rounded) for column in own)
         if self.axis is not None:
-            return {self.name: TensorColumn(ops.stack(tensors, self.axis), dtype, present)}
-        if present is None:
-            flat = [
-                ops.reshape(t, (-1, width)) for t, width in zip(tensors, self.widths, strict=True)
-            ]
+            matrix = ops.stack(tensors, self.axis)
+        elif present is not None:
+            matrix = ops.concatenate([widened(tensor, 3, -1) for tensor in tensors], axis=-1)
         else:
-            flat = [widened(tensor, 3, -1) for tensor in tensors]
-        return {self.name: TensorColumn(ops.concatenate(flat, axis=-1), dtype, present)}
+            pairs = list(zip(tensors, own, self.widths, strict=True))
+            matrix = ops.concatenate(
+                [ops.reshape(t, (-1, width)) for t, _, width in pairs], axis=-1
+            )
+            is_rounded = np.concatenate([np.resize(c.is_rounded, width) for _, c, width in pairs])
+        is_computed = any(column.is_computed for column in own)
+        return {self.name: TensorColumn(matrix, dtype, present, None, is_rounded, is_computed)}
+
+    def on_entry(self, name: Key) -> Self:
+        return replace(self, names=(name,))
 
 
 def widths_of(blocks: Sequence[Block]) -> tuple[int, ...]:

@@ -1,8 +1,9 @@
 """The step that brings features to mean 0 and standard deviation 1."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
@@ -25,8 +26,24 @@ from skds.steps.base import (
     refuse_other_width,
 )
 from skds.steps.classes import Lookup, sorted_values
-from skds.steps.tensors import TensorColumns, cast_to, constant, looked_up, wide, widened
+from skds.steps.tensors import (
+    EXACT_IN_FLOAT32,
+    LARGEST_OFFSET,
+    TensorColumn,
+    TensorColumns,
+    cast_to,
+    check_range,
+    constant,
+    looked_up,
+    minus,
+    warn_of_float32,
+    wide,
+    widened,
+)
 from skds.values import Array, DType, converted, is_float, plain_type, rounded
+
+if TYPE_CHECKING:
+    from keras import KerasTensor
 
 _FEW_VALUES = 4096
 
@@ -43,9 +60,22 @@ class Standardize(NumericStep):
     center: Array = field(default_factory=partial(np.zeros, 0))
     spread: Array = field(default_factory=partial(np.zeros, 0))
     dtype: str = "float32"
+    # With "overall", the statistics of all rows follow those of the series.
+    unknown: Literal["error", "overall"] = "error"
     verb = "standardize"
-    shown_options = ("weight", "mask", "robust", "by")
+    shown_options = ("weight", "mask", "robust", "by", "unknown")
+    newer_fields = ("unknown",)
     shown_values = ("series", "center", "spread")
+
+    def __post_init__(self) -> None:
+        if self.unknown not in ("error", "overall"):
+            raise ValueError(f'unknown must be "error" or "overall", got {self.unknown!r}.')
+        if self.unknown == "overall" and self.by is None:
+            raise ValueError('unknown="overall" is for series that fit did not see. Pass by= too.')
+
+    @property
+    def exact_inputs(self) -> tuple[Key, ...]:
+        return self.inputs[1:]
 
     @property
     def inputs(self) -> tuple[Key, ...]:
@@ -102,12 +132,15 @@ class Standardize(NumericStep):
         each = rows_by_code(
             self._for_items(self.by, block, codes.reshape(rest[0].shape)), len(names)
         )
-        return PerKey(
+        series = PerKey(
             (name, self._gathered(values[rows], None if weights is None else weights[rows]))
             for name, rows in zip(
                 names if names.dtype.kind in "mM" else names.tolist(), each, strict=True
             )
         )
+        if self.unknown == "overall":
+            series.each[None] = self._gathered(values, weights)  # No series is named so.
+        return series
 
     def _gathered(self, values: Array, weights: Array | None) -> Accumulator:
         if not self.robust:
@@ -142,24 +175,23 @@ class Standardize(NumericStep):
         if self.by is None:
             found = self._statistics(accumulator, like.shape[1:])
         else:
+            overall = [accumulator.each.pop(None)] if self.unknown == "overall" else []
             series = sorted_values(self.by, accumulator.each, empties[-1].dtype)
-            each = [
-                self._statistics(accumulator.each[n], like.shape[1:])
-                for n in sorted(accumulator.each)
-            ]
-            found = np.stack(each, axis=1)
+            each = [accumulator.each[name] for name in sorted(accumulator.each)] + overall
+            found = np.stack([self._statistics(own, like.shape[1:]) for own in each], axis=1)
         dtype = like.dtype.name if is_float(like.dtype) else "float32"
         center, spread = np.array(found[0]), np.array(found[1])
         return replace(self, series=series, center=center, spread=spread, dtype=dtype)
 
     def series_of(self, labels: Array, lookup: Lookup | None = None) -> Array:
         places = (lookup or Lookup(np.asarray(self.series)))(labels)
-        if (places < 0).any():
+        if self.unknown == "error" and (places < 0).any():
             raise ValueError(
                 f"The series {labels[places < 0][:1].tolist()[0]!r} has no training rows, so "
-                f"{show(self.name)} has no statistics for it. Split by time, or leave by= out."
+                f'{show(self.name)} has no statistics for it. Pass unknown="overall" to give it '
+                "those of all rows."
             )
-        return places
+        return places  # in which -1 is the place of the overall statistics
 
     def _applied(
         self, scale: Array, dtype: DType, lookup: Lookup, block: Block, *rest: Block
@@ -182,12 +214,26 @@ class Standardize(NumericStep):
         func = partial(self._applied, self.scale, np.dtype(self.dtype), lookup)
         return [Formula(self.name, func, self.inputs)]
 
+    def _one_for_each_row(self, series: Array, values: Array) -> Array:
+        """A window repeats its series in each place."""
+        rows = (
+            series.reshape(len(series), math.prod(series.shape[1:]))
+            if series.ndim
+            else series[None, None]
+        )
+        if len(rows) not in (1, len(np.atleast_1d(values))) or (rows != rows[:, :1]).any():
+            raise ValueError(
+                f"by= must name one series for each row of {show(self.name)}, but has the shape "
+                f"{series.shape} for values of the shape {values.shape}."
+            )
+        return rows[:, 0]
+
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         center, scale = self.center, self.scale
         if self.by is not None:
             if series is None:
                 raise ValueError(f"{show(self.name)} was scaled by series. Pass each row's as by=.")
-            places = self.series_of(series)
+            places = self.series_of(self._one_for_each_row(series, values))
             shape = (len(places), *[1] * (values.ndim - center.ndim), *center.shape[1:])
             center, scale = center[places].reshape(shape), scale[places].reshape(shape)
         return earlier(self.name, values * scale + center)
@@ -195,21 +241,37 @@ class Standardize(NumericStep):
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         ops, column = keras().ops, columns[self.name]
         values = wide(column.tensor)
-        center = constant(self.center)
-        scale = constant(self.scale)
+        center, scale, places = self.center, self.scale, None
+        self._check_precision(column)
         if self.by is not None:
-            places = looked_up(self.by, columns[self.by], np.asarray(self.series), is_strict=True)
-            padded = (
-                np.concatenate([own, np.full_like(own[:1], np.nan)]) for own in (center, scale)
-            )
-            center, scale = (
-                widened(ops.take(p, places, axis=0), len(values.shape), 1) for p in padded
-            )
-        result = ops.divide(ops.subtract(values, center), scale)
+            is_strict = self.unknown == "error"
+            places = looked_up(self.by, columns[self.by], np.asarray(self.series), is_strict)
+            if is_strict:  # An unknown series gives NaN where no layer can raise an error.
+                center, scale = (np.concatenate([a, np.nan * a[:1]]) for a in (center, scale))
+
+        def of_rows(own: Array) -> "KerasTensor":
+            if places is None:
+                return own
+            return widened(ops.take(own, places, axis=0), len(values.shape), 1)
+
+        result = ops.divide(minus(values, center, of_rows), of_rows(constant(scale)))
         if self.mask is not None:
             mask = widened(ops.cast(columns[self.mask].tensor, "bool"), len(values.shape), -1)
             result = ops.where(mask, result, values)
-        return {self.name: replace(column, tensor=cast_to(result, self.dtype), dtype=self.dtype)}
+        result = cast_to(result, self.dtype)
+        return {
+            self.name: TensorColumn(
+                result, self.dtype, column.present, is_rounded=True, is_computed=True
+            )
+        }
+
+    def _check_precision(self, column: TensorColumn) -> None:
+        check_range(self.name, self.center, self.scale)
+        size = abs(self.center) + column.is_computed  # A logarithm's error does not shrink near 0.
+        is_large = (size + self.spread >= EXACT_IN_FLOAT32) & (column.dtype != "float32")
+        if ((column.is_rounded | is_large) & (size > LARGEST_OFFSET * self.scale)).any():
+            fault = f"has an offset of {(size / self.scale).max():,.0f} times its spread"
+            warn_of_float32(self.name, fault, "Subtract a round number from it before the recipe.")
 
 
 def _scaled(values: Array, center: Array, scale: Array, dtype: DType) -> Array:

@@ -11,11 +11,12 @@ import numpy as np
 from skds.arguments import Json
 from skds.keys import sorted_tags
 from skds.skdict import Value
-from skds.steps.base import STEPS
+from skds.steps.base import STEPS, Step
 from skds.steps.chain import Chain, Input
 from skds.values import OBJECT, object_array
 
-NEWEST_FORMAT = 1
+NEWEST_FORMAT = 2
+_FIRST_STEPS = {"impute", "encode", "clip", "log", "standardize", "stack", "pad"}
 
 
 def _written(value: Value) -> Json:
@@ -59,17 +60,39 @@ def _checksum(content: Mapping[str, Json]) -> str:
     return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _large_integers(content: Mapping[str, Json]) -> str:
+    """A checksum of those whose last digits the first one misses, if there are any."""
+    found: list[str] = []
+    json.loads(json.dumps(content["steps"], sort_keys=True), parse_int=found.append)
+    large = " ".join(text for text in found if abs(int(text)) >= 2**53)
+    return large and hashlib.sha256(large.encode()).hexdigest()[:16]
+
+
+def _used(step: Step) -> list[str]:
+    unused = {
+        name for name in step.newer_fields if getattr(step, name) == getattr(type(step), name)
+    }
+    return [field.name for field in fields(step) if field.name not in unused]
+
+
+def _fits_first_format(step: Step) -> bool:
+    return step.verb in _FIRST_STEPS and set(_used(step)).isdisjoint(step.newer_fields)
+
+
 def to_json(chain: Chain) -> dict[str, Json]:
     inputs = [(name, like.dtype.name, like.shape) for name, like in (chain.inputs or {}).items()]
     content: dict[str, Json] = {
-        "format": NEWEST_FORMAT,
+        "format": 1 if all(map(_fits_first_format, chain.steps)) else NEWEST_FORMAT,
         "inputs": None if chain.inputs is None else _written(inputs),
         "steps": [
-            {"step": step.verb} | {f.name: _written(getattr(step, f.name)) for f in fields(step)}
+            {"step": step.verb} | {name: _written(getattr(step, name)) for name in _used(step)}
             for step in chain.steps
         ],
     }
-    return json.loads(json.dumps(content | {"checksum": _checksum(content)}))
+    # Readers of the first format take no notice of these two.
+    more: dict[str, Json] = {"large_integers": _large_integers(content), "tuples": chain.tuples}
+    content |= {"checksum": _checksum(content)} | {n: value for n, value in more.items() if value}
+    return json.loads(json.dumps(content))
 
 
 def from_json(content: Value) -> Chain:
@@ -80,14 +103,18 @@ def from_json(content: Value) -> Chain:
                 f"it has format version {content['format']!r}, but this skds reads up to version "
                 f"{NEWEST_FORMAT}. Upgrade skds"
             )
-        if content["checksum"] != _checksum(content):
+        exact = _large_integers(content)
+        if (
+            content["checksum"] != _checksum(content)
+            or content.get("large_integers", exact) != exact
+        ):
             raise ValueError("it does not match its checksum. Restore a copy, or fit it again")
         steps = tuple(
             STEPS[own["step"]](**{name: _read(v) for name, v in own.items() if name != "step"})
             for own in content["steps"]
         )
         if content["inputs"] is None:
-            return Chain(steps)
+            return Chain(steps, None, _read(content.get("tuples", [])))
         return Chain(
             steps, {n: Input(np.dtype(t), shape) for n, t, shape in _read(content["inputs"])}
         )

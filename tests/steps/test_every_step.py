@@ -17,6 +17,7 @@ EXAMPLES = {
     "log": (Recipe().log("v", 1), "v"),
     "standardize": (Recipe().standardize("v"), "v"),
     "stack": (Recipe().stack(["v", "label"]), "x"),
+    "datetime": (Recipe().datetime("t", ["hour"], "Asia/Tehran"), "t_hour"),
     "pad": (Recipe().pad("hits"), "hits"),
 }
 each_step = pytest.mark.parametrize("verb", STEPS)
@@ -28,6 +29,7 @@ def table(seed, count=40):
         v=rng.exponential(size=count),
         gappy=np.where(rng.random(count) < 0.3, np.nan, rng.normal(size=count)),
         label=10 * rng.permutation(np.arange(count) % 3),
+        t=rng.integers(2 * 10**9, size=count).astype("M8[s]"),
         hits=[rng.normal(size=size).tolist() for size in rng.integers(4, size=count)],
     )
 
@@ -79,7 +81,7 @@ def test_it_is_saved_pickled_and_shown(verb):
 def test_its_inverse_undoes_any_change_of_units(verb):
     data, recipe, name = fitted(verb)
     prepared = recipe(data)["valid", name]
-    back = recipe.inverse(name, prepared)
+    back = recipe.inverse("t" if verb == "datetime" else name, prepared)
     if verb in ("encode", "log", "standardize"):
         np.testing.assert_allclose(back, data["valid", name], atol=1e-12)
     else:
@@ -91,5 +93,6 @@ def test_its_inverse_undoes_any_change_of_units(verb):
 def test_its_keras_form_gives_the_same(verb):
     data, recipe, name = fitted(verb)
     model, raw = recipe.keras_model([name]), data["valid"].pad("hits", fill=np.nan)
+    raw["t"] = raw["t"].astype("int64")
     found = model({own: raw[own] for own in model.input})[name]
     np.testing.assert_allclose(found, recipe(data)["valid", name], rtol=1e-6)

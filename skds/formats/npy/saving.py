@@ -157,6 +157,7 @@ class _Save:
         entries = ({} if self._clean else self._old.entries) | staged.finished()
         if not self._clean:  # the newer value of an attribute wins, as that of an entry does
             old = self._old.schema
+            old = old if schema.recipe else old.changing(self._old.entries.keys() & staged.keys)
             schema = replace(old, attrs=old.attrs | schema.attrs).merged(schema)
             if self._old.entries:
                 _warn_of_other_lengths(self._snapshot.directory, self._sep, staged.rows, schema)

@@ -1,0 +1,212 @@
+"""`predict`, `to_friends`, `roc` and `profile`, against the models and libraries themselves."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import uproot
+from helpers import SHARES, each_kind, numbered, run_python
+from sklearn import metrics
+from writers import parquet, table, ttree
+
+from skds import DSS, ByLength, DSSDisk, DSSLazy, Ragged, Recipe, SkdsWarning, budgets, profile
+
+
+def first(x):
+    return x[:, 0]
+
+
+@each_kind
+def test_each_output_stands_beside_its_row_in_every_group(kind, monkeypatch):
+    monkeypatch.setattr(budgets, "PASS_BYTES", 200)
+    data = DSS(a=numbered(90), b=numbered(90, 90)).split(SHARES, over=["a", "b"], rng=0)
+    data = kind(data | dict(none=numbered(0), other=dict(z=[1])))
+    scored = data.predict(first, "x", batch_size=7)
+    assert type(scored) is type(data)
+    assert scored["score"] == data["row"]
+    several = data.predict(
+        lambda x: {"sum": x[0][:, 0] + x[1], "n": [x[1], -x[1]]}, ["x", "row"], into="o"
+    )
+    assert several["o", "sum"] == data["row"].map(lambda row: 2 * row[:])
+    assert several["o", "n", 0] == data["row"]
+
+
+def test_a_shuffled_fused_file_and_rows_batched_by_length_come_back_in_order():
+    lengths = np.random.default_rng(0).integers(1, 50, 300)
+    columns = table(300) | dict(ids=Ragged.from_rows([np.ones(n) for n in lengths]))
+    data = DSS.open({g: parquet(g, columns, 20) for g in "ab"}).fuse("a", "b").shuffle(0)
+    widths = []
+
+    def count(x):
+        widths.append(x[0].shape[1])
+        return x[1].sum(axis=1)
+
+    options = dict(batch_size=10, sampler=ByLength("ids"), pad={"ids": True})
+    scored = (
+        data.predict(count, ["ids", "ids_mask"], **options).predict(first, "x", into="r").load()
+    )
+    assert (scored["score"] == lengths[scored["row"]]).all()
+    assert (scored["r"] == scored["row"]).all()
+    assert np.mean(widths) < 30
+
+
+def test_a_group_of_inputs_is_a_dict():
+    data = DSS(features=dict(a=[1, 2], b=[3, 4]), y=[0, 1])
+    assert data.predict(lambda x: x["a"] * x["b"], "features")["score"].tolist() == [3, 8]
+    parts = DSS(train=dict(x=[1]), test=dict(x=[2, 3]))
+    assert parts.predict(np.negative, ("test", "x"))["score"] == DSS(test=[-2, -3])
+
+
+def test_out_of_fold_scores_stay_lazy():
+    folds = numbered(30).lazy().folds(3, test=True, rng=0)
+    scored = DSSLazy.concatenate(*(fold["test"].predict(first, "x") for fold in folds))
+    assert not isinstance(scored["x"], np.ndarray)
+    assert scored.sort("row")["score"][:].tolist() == list(range(30))
+
+
+def test_a_failure_or_an_interrupt_leaves_nothing_behind(monkeypatch):
+    monkeypatch.setattr(DSSDisk, "scratch_dir", "scratch")
+    monkeypatch.setattr(budgets, "PASS_BYTES", 20)
+    data = DSS(a=numbered(50), b=numbered(50, 50)).lazy()
+
+    def interrupted(x):
+        if x[0, 0] > 80:
+            raise KeyboardInterrupt
+        return x
+
+    with pytest.raises(KeyboardInterrupt) as kept:
+        data.predict(interrupted, "x", batch_size=5)
+    with pytest.raises(ValueError, match="gave 49 rows as {'score'} for a batch of 50"):
+        data.predict(lambda x: x[1:], "x")
+    for call, message in [(dict(shuffle=True), "leave shuffle= out"), (dict(into="y"), "exists")]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            data.predict(first, "x", **call)
+    assert kept.traceback
+    assert not list(Path("scratch").iterdir())
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("backend", ["tensorflow", "jax", "torch"])
+def test_keras_models_on_every_back_end(backend):
+    pytest.importorskip(backend)
+    blocked = "" if backend == "tensorflow" else "import sys; sys.modules['tensorflow'] = None\n"
+    program = Path(__file__).with_name("keras_predictions.py").read_text("utf-8")
+    assert run_python(blocked + program, KERAS_BACKEND=backend) == ""
+
+
+def read_friend(path):
+    if path.endswith(".root"):
+        with uproot.open(path) as file:
+            return file["Friends"].arrays().to_list()
+    return pq.read_table(path).to_pylist()
+
+
+@pytest.mark.parametrize("write", [parquet, ttree])
+@pytest.mark.parametrize("finish", [DSS.lazy, DSS.load, lambda data: data.cached("cache")])
+def test_friends_line_up_with_their_sources(write, finish):
+    sizes = {"a/f": 30, "b/f": 20, "b/empty": 0, "b/cut": 1}
+    for folder in "ab":
+        Path(folder).mkdir()
+    paths = [write(name, table(size, 100 * i), 7) for i, (name, size) in enumerate(sizes.items())]
+    data = DSS.open({"u": paths[:1], "v": paths[1:]}, origin=True).filter(lambda y: y > 0, "y")
+    data = finish(data.fuse("u", "v").shuffle(0).split(SHARES, rng=0))
+    data = data.predict(lambda x: x[:, :1], "x")
+    data = data.define("hits", lambda y: Ragged.from_rows([[1.5] * n for n in y]), "y")
+    friends = data.to_friends("friends", ["score", "row", "hits"], fill=-1)
+    assert list(friends) == [str(Path(path).absolute()) for path in paths]
+    for i, (size, path) in enumerate(zip(sizes.values(), friends.values(), strict=True)):
+        rows = [row if row % 3 else -1 for row in range(100 * i, 100 * i + size)]
+        found = [(own["score"], own["row"], len(own["hits"])) for own in read_friend(path)]
+        assert found == [(row, row, max(row, 0) % 3) for row in rows]
+        assert Path(path).suffix == Path(paths[0]).suffix
+    gaps = data.to_friends("gaps", ["row"], format="parquet")
+    assert np.isnan(read_friend(gaps[next(iter(gaps))])[0]["row"])
+
+
+def test_friends_that_would_be_wrong_are_refused_before_any_is_written():
+    data = DSS.open([parquet("a", table(5), 5), parquet("b", table(5), 5)], origin=True)
+    for call, message in [
+        (
+            lambda: data.take([0, 7, 7]).to_friends("out", ["y"]),
+            "Row 2 of .*b.parquet is in the set twice",
+        ),
+        (lambda: data.to_friends(".", ["y"]), "would overwrite a source"),
+        (lambda: data.to_friends("out", ["score"]), "no column {'score'}"),
+        (lambda: DSS.open("a.parquet").to_friends("out", ["y"]), "origin=True"),
+    ]:
+        with pytest.raises((ValueError, KeyError, FileExistsError), match=message):
+            call()
+    assert sorted(map(str, Path().iterdir())) == ["a.parquet", "b.parquet"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_roc_agrees_with_scikit_learn(seed):
+    rng = np.random.default_rng(seed)
+    y, w = rng.integers(2, size=200), rng.integers(4, size=200) / 2
+    score = (y + rng.normal(size=200)).round(seed % 3)
+    curve = DSS(s=score[:, None], y=y, w=w).lazy().roc("s", "y", weight="w")
+    expected = metrics.roc_curve(y, score, sample_weight=w, drop_intermediate=False)
+    np.testing.assert_allclose([curve.fpr, curve.tpr, curve.thresholds], expected)
+    assert curve.auc == pytest.approx(metrics.roc_auc_score(y, score, sample_weight=w))
+
+    w = w - 0.25  # With negative weights, the area is still the weighted share of ordered pairs.
+    pairs = np.outer(w * y, w * (1 - y))
+    wins = (np.sign(np.subtract.outer(score, score)) + 1) / 2
+    assert DSS(s=score, y=y, w=w).roc("s", "y", "w").auc == pytest.approx(
+        (pairs * wins).sum() / pairs.sum()
+    )
+
+
+def test_roc_draws_the_names_of_the_classes():
+    data = DSS(qcd=dict(s=[0.1, 0.6]), top=dict(s=[0.5, 0.9])).fuse("qcd", "top", label="y")
+    ax = data.roc("s", "y").plot(log=True)
+    assert ("qcd" in ax.get_xlabel(), "top" in ax.get_ylabel(), ax.get_xscale()) == (
+        True,
+        True,
+        "log",
+    )
+    assert data.roc("s", "y")._repr_png_().startswith(b"\x89PNG")
+    text = DSS(s=[0.0, 1.0], y=["no", "yes"])
+    assert "yes against no" in repr(Recipe().encode("y").fit(text, ref=())(text).roc("s", "y"))
+    for columns, message in [
+        ({"y": [0, 1, 2, 2]}, "two classes"),
+        ({"s": [np.nan] * 4}, "missing"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            (data | columns).roc("s", "y")
+
+
+def slowly(value, *_):
+    time.sleep(0.03)
+    return value
+
+
+@pytest.mark.parametrize(
+    ("stage", "advice"), [("read", "cached"), ("process", "threads="), ("model", "keeps up")]
+)
+def test_profile_names_the_stage_that_was_made_slow(stage, advice):
+    data = numbered(40).lazy()
+    data = data.define("z", slowly, "x") if stage == "read" else data
+    loader = data.loader(8, rng=0, transform=slowly if stage == "process" else None)
+    next(iter(loader))
+    state = loader.state_dict()
+    found = profile(loader, slowly if stage == "model" else len, steps=4)
+    assert (found.slowest, loader.state_dict()) == (stage, state)
+    assert advice in str(found)
+
+
+def test_profile_names_another_order_and_larger_chunks():
+    with pytest.warns(SkdsWarning, match="single rows"):
+        loader = DSS.open(parquet("a", table(2000), 10)).loader(500, shuffle=True)
+    text = " ".join(str(profile(loader)).split())
+    assert 'shuffle="lanes"' in text
+    assert "larger chunks" in text
+
+
+def test_shuffled_predictions_get_a_warning():
+    with pytest.warns(SkdsWarning, match=r"data.predict\(model, x\)"):
+        numbered(4).dataset(2, x="x")
+    with pytest.warns(SkdsWarning, match="out of order"):
+        numbered(4).loader(2, shuffle=False, sampler=ByLength("y"))

@@ -1,0 +1,253 @@
+"""A recipe's Keras model gives the recipe's numbers, or says when it is built that it may not."""
+
+import datetime
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import run_python
+
+from skds import DSS, Ragged, Recipe, SkdsWarning, StorageError
+
+FIELDS = ["year", "month", "day", "weekday", "dayofyear", "hour", "minute"]
+
+
+def fitted(recipe, **columns):
+    return recipe.fit(DSS(columns), ref=())
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("backend", ["tensorflow", "jax"])
+def test_random_recipes_agree_with_their_models(backend):
+    pytest.importorskip(backend)
+    program = Path(__file__).with_name("random_recipes.py").read_text("utf-8")
+    assert "agreed" in run_python(program, 0, 30, 10, KERAS_BACKEND=backend)
+
+
+@pytest.mark.heavy
+def test_integer_columns_take_fractions_gaps_and_integer_tensors():
+    import tensorflow as tf
+
+    recipe = fitted(
+        Recipe().standardize("v").encode("id", "extra"), v=[1, 2, 4, 9], id=np.arange(4, dtype="u1")
+    )
+    model = recipe.keras_model(["v", "id"])
+    for v in (tf.constant([2.7, np.nan]), tf.constant([2, 3])):
+        found = model({"v": v, "id": tf.constant([1, 257])})
+        np.testing.assert_allclose(found["v"], (np.array(v) - 4) / np.std([1, 2, 4, 9]), 1e-6)
+        assert np.array(found["id"]).tolist() == [1, 4]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("recipe", "values", "message"),
+    [
+        (Recipe().standardize("v"), 1.7e9 + np.arange(100.0), "offset.*predict.*Subtract"),
+        (Recipe().encode("v"), [1.0, 1 + 1e-12], "does not keep apart"),
+        (Recipe().impute("v", "mode").encode("v"), ["", "a", None], 'the class ""'),
+        (Recipe().encode("v"), ["a\0", "a"], "end in a zero"),
+        (Recipe().impute("v").pad("v"), Ragged.from_rows([[1, np.nan, 3], [2]]), "for padding"),
+    ],
+)
+def test_what_a_model_cannot_do_is_said_when_it_is_built(recipe, values, message):
+    with pytest.raises((SkdsWarning, ValueError), match=message) as caught:
+        fitted(recipe, v=values).keras_model(["v"])
+    assert "{'v'}" in str(caught.value)
+
+
+@pytest.mark.heavy
+def test_any_column_name_exports():
+    import keras
+    import tensorflow as tf
+
+    names = ["sepal length (cm)", "Größe", "km/h", "Age", "age", "2nd", "class", "年"]
+    columns = {name: np.array([1.0, i + 2]) for i, name in enumerate(names)}
+    recipe = Recipe().log(names).fit(DSS(columns))
+    with pytest.warns(SkdsWarning, match="'sepal length \\(cm\\)': 'sepal_length_cm'"):
+        model = recipe.keras_model(names)
+    model.export("saved", verbose=False)
+    saved = tf.saved_model.load("saved")
+    inputs = {name.replace("/", "_"): values for name, values in columns.items()}
+    by_signature = {tensor.name: tf.constant(inputs[name]) for name, tensor in model.input.items()}
+    model.save("model.keras")
+    with warnings.catch_warnings(action="ignore"):  # of the names, from Keras
+        reloaded = keras.saving.load_model("model.keras")
+    for found in (
+        model(inputs),
+        reloaded.predict(inputs, verbose=0),
+        saved.serve(inputs),
+        saved.signatures["serve"](**by_signature),
+    ):
+        for name in names:
+            np.testing.assert_allclose(found[name], np.log(columns[name]))
+    chosen = recipe.keras_model(["Größe"], names={"Größe": "size"})
+    assert list(chosen.input) == list(chosen.output) == ["size"]
+    with pytest.raises(KeyError, match="Did you mean 'Größe'"):
+        recipe.keras_model(["Größe"], names={"Grösse": "size"})
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore")
+def test_numeric_steps_run_in_onnx_runtime():
+    import onnxruntime
+
+    rng = np.random.default_rng(0)
+    raw = dict(
+        a=np.where(rng.random(50) < 0.2, np.nan, rng.random(50)), id=rng.integers(5, size=50)
+    )
+    raw |= dict(
+        half=rng.integers(4, size=50) / 2, t=rng.integers(2 * 10**9, size=50).astype("M8[s]")
+    )
+    raw["jets"] = Ragged.from_rows([rng.random(size) for size in rng.integers(5, size=50)])
+    recipe = (
+        Recipe()
+        .impute("a", flag=True)
+        .clip("a")
+        .log("a", 1)
+        .standardize("a", by="id", unknown="overall")
+    )
+    recipe = recipe.encode(["half", "id"], "extra").datetime("t", FIELDS, "Europe/Berlin")
+    recipe = recipe.stack(["a", "a_missing", "half", "id", *(f"t_{f}" for f in FIELDS)])
+    recipe = recipe.pad("jets", 3).stack(["jets"], "padded").fit(DSS(raw), ref=())
+    model = recipe.keras_model(["x", "padded"])
+    inputs = raw | dict(t=raw["t"].astype("i8"), jets=raw["jets"].padded(fill=np.nan))
+    model(inputs)
+    model.export("recipe.onnx", format="onnx", verbose=False)
+    found = onnxruntime.InferenceSession("recipe.onnx").run(["x", "padded"], inputs)
+    for name, values in zip(["x", "padded"], found, strict=True):
+        np.testing.assert_allclose(values, recipe(DSS(raw))[name], atol=1e-6)
+
+
+@pytest.mark.parametrize("route", ["recipe", pytest.param("model", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin", "Australia/Lord_Howe", "Pacific/Apia"])
+def test_datetime_fields_agree_with_pandas(zone, route):
+    rng = np.random.default_rng(0)
+    first, last = np.array(["1900", "2101"] if zone else ["0001", "9999"], "M8[s]").astype("i8")
+    around_a_change = np.datetime64("2024-03-31T01:00:00").astype("i8") + np.arange(-2, 2)
+    seconds = np.r_[rng.integers(first, last, 3000), around_a_change, np.iinfo("i8").min]
+    times = seconds.astype("M8[s]")
+    recipe = Recipe().datetime("t", FIELDS, zone).fit(DSS(t=times[:3]))
+    names = [f"t_{field}" for field in FIELDS]
+    found = recipe(DSS(t=times)) if route == "recipe" else recipe.keras_model(names)({"t": seconds})
+    local = pd.Series(times).dt.tz_localize("UTC").dt.tz_convert(zone or "UTC").dt
+    for field in FIELDS:
+        pandas_name = {"weekday": "day_of_week", "dayofyear": "day_of_year"}.get(field, field)
+        np.testing.assert_array_equal(found[f"t_{field}"], getattr(local, pandas_name), field)
+
+
+@pytest.mark.parametrize("training", [np.array(["2024-01-01"], "M8[D]"), ["2024-01-01 08:00"]])
+def test_a_record_gives_a_time_in_any_usual_form(training):
+    recipe = fitted(Recipe().datetime("t", ["hour"], "Asia/Tokyo"), t=training)
+    aware = datetime.datetime.fromisoformat("2024-07-01T12:30+02:00")
+    for time in (
+        aware,
+        aware.isoformat(),
+        pd.Timestamp(aware),
+        "2024-07-01T10:30Z",
+        "2024-07-01 10:30",
+        datetime.datetime(2024, 7, 1, 10),
+        np.datetime64("2024-07-01T10"),
+    ):
+        assert recipe({"t": time})["t_hour"] == [19], time
+    assert np.isnan(recipe({"t": None})["t_hour"])
+    for time, message in [("July", "{'t'} must hold times"), ("2200-01-01", "1900 to 2100")]:
+        with pytest.raises(ValueError, match=message):
+            recipe({"t": time})
+    with pytest.raises(KeyError, match="needs {'t'}"):
+        recipe({"other": 1})
+    for options in (dict(fields=["hours"]), dict(fields=["hour"], tz="Tokyo")):
+        with pytest.raises(ValueError, match="must"):
+            Recipe().datetime("t", **options)
+
+
+def test_reserved_codes():
+    recipe = fitted(Recipe().encode("v", "extra", reserve=1).pad("v"), v=[["a", "b"], ["b"]])
+    assert recipe({"v": ["new"]})["v"].tolist() == [[3, 0]]
+    assert recipe.inverse("v", [0, 1, 2, 3]).tolist() == [None, "a", "b", None]
+
+
+def test_a_new_series_gets_the_statistics_of_all_rows():
+    columns = dict(v=[0.0, 2, 10, 14], s=list("aabb"))
+    recipe = fitted(Recipe().standardize("v", by="s", unknown="overall"), **columns)
+    found = recipe(DSS(v=[2.0, 2.0], s=["a", "new"]))["v"]
+    np.testing.assert_allclose(found, [1, (2 - 6.5) / np.std(columns["v"])])
+    np.testing.assert_allclose(recipe.inverse("v", found, by=[["a"] * 3, ["new"] * 3]), [2, 2])
+    with pytest.raises(ValueError, match="one series for each row"):
+        recipe.inverse("v", found, by=[["a", "b"]] * 2)
+    with pytest.raises(ValueError, match='unknown="overall"'):
+        fitted(Recipe().standardize("v", by="s"), **columns)({"v": 1.0, "s": "new"})
+
+
+def test_a_list_of_records_gives_a_set():
+    recipe = Recipe().impute("a").encode("c").pad("j").stack(["a", "c"])
+    recipe = fitted(recipe, a=[1, 3], c=["u", "v"], j=[[1], [2, 3]])
+    found = recipe([{"a": None, "c": "v", "j": [], "id": 7}, {"id": 8, "j": [5], "c": "u", "a": 5}])
+    assert found.drop("j_mask") == DSS(x=[[2, 1], [5, 0]], j=[[0, 0], [5, 0]], id=[7, 8])
+    with pytest.raises(ValueError, match="{'j'} is in record 0 but missing from record 1"):
+        recipe([{"a": 1, "c": "v", "j": []}, {"a": 1, "c": "v"}])
+
+
+def test_text_and_bytes_and_rounded_floats_are_the_same_classes():
+    assert fitted(Recipe().encode("v"), v=["a", "ä"])({"v": "ä".encode()})["v"] == [1]
+    assert fitted(Recipe().encode("v"), v=np.array([b"a", b"b"]))({"v": "b"})["v"] == [1]
+    rounded = DSS(v=np.array([0.2, 0.1, 0.3], "f4"))
+    assert fitted(Recipe().encode("v", "extra"), v=[0.1, 0.2])(rounded)["v"].tolist() == [1, 0, 2]
+
+
+def test_a_tuple_is_one_entry_where_it_names_one():
+    data = DSS(jets=dict(pt=[1.0, 3.0], label=[0.0, 4.0]), a=[0.0, 2.0])
+    Recipe().standardize(("jets", "pt")).save("unfitted.json")
+    found = Recipe.load("unfitted.json").fit(data, ref=())(data)
+    assert found == data | {("jets", "pt"): [-1, 1]}
+    assert fitted(Recipe().log(("a", "b")), a=[1], b=[1])({"a": 1, "b": 1}) == {"a": 0, "b": 0}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: data.standardize("b", ref=())[0],
+        lambda data: data.pad("j"),
+        lambda data: data.map(lambda values: 2 * values),
+        lambda data: data.map_chunks(lambda chunk: {"a": chunk["b"]}),
+        lambda data: data | {"a": [5.0, 6.0]},
+        lambda data: data.rename({"a": "b", "b": "a"}),
+        lambda data: data.drop("a").define("a", np.negative, "b"),
+        lambda data: data.stack(["a", "b"], "a"),
+        lambda data: data.balanced(by="b", weight="a"),
+        lambda data: DSS.concatenate(data, dict(a=[1.0], b=[1.0], j=[[1]])),
+    ],
+)
+def test_a_set_keeps_no_recipe_that_would_give_other_values(change):
+    raw = DSS(a=[2.0, 3.0], b=[1.0, 2.0], j=Ragged.from_rows([[1], [2, 3]]))
+    recipe = Recipe().log("a").fit(raw)
+    assert change(recipe(raw)).recipe is None
+    assert recipe(raw).shuffle(0).balanced(by="b").define("c", np.negative, "a").recipe == recipe
+
+
+@pytest.mark.parametrize("given", ["User", "usr"])
+def test_a_misspelt_feature_is_noticed(given):
+    recipe = fitted(Recipe().encode(["user", "y"]).log("a"), user=[5], y=[6], a=[1])
+    with pytest.warns(SkdsWarning, match=f"{{'user'}}.*{{'{given}'}}"):
+        recipe({given: 5, "a": 1})
+    assert recipe({"user": 5, "note": "x"})["user"] == [0]
+
+
+def test_lists_that_are_a_matrix_get_a_warning():
+    pd.DataFrame({"e": list(np.eye(3))}).to_parquet("a.parquet")
+    data = DSS.open("a.parquet")
+    with pytest.warns(SkdsWarning, match=r"data.pad\('e', mask=False\)"):
+        Recipe().standardize("e").fit(data, ref=())
+    assert data.pad("e", mask=False).load() == DSS(e=np.eye(3))
+
+
+def test_the_format_is_the_oldest_that_holds_the_recipe_and_every_digit_counts():
+    for reserve in (1, 0):
+        fitted(Recipe().encode("v", reserve=reserve), v=[2**53]).save("recipe.json")
+        text = Path("recipe.json").read_text()
+        assert (json.loads(text)["format"], "reserve" in text) == (1 + reserve, reserve)
+    Path("recipe.json").write_text(text.replace(str(2**53), str(2**53 + 1)))
+    with pytest.raises(StorageError, match="checksum"):
+        Recipe.load("recipe.json")

@@ -25,6 +25,7 @@ SUITES = [
     "classes",
     "stores",
     "recipes",
+    "predicting",
     "cold",
     "mixing",
     "workers",
@@ -83,6 +84,8 @@ def main():
             "stores",
             "recipes",
             "backends",
+            "classes",
+            "predicting",
         ):  # which measure their own
             lines.append((suite, "peak memory, all routes", f"{peak.megabytes:.0f} MB", ""))
         print("\n".join(f"| {' | '.join(line)} |" for line in lines), flush=True)

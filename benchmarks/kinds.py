@@ -11,7 +11,7 @@ from sklearn.datasets import load_sample_images
 
 from benchmarks.harness import check, compared, rates, rows_in, verdict
 from benchmarks.tfdata import one_pass
-from skds import DSS, ByLength, DecodeImage, DSSDisk, Ragged
+from skds import DSS, ByLength, DecodeImage, DSSDisk, Ragged, RandomCrop
 
 
 def sequences(folder, rows=100_000, size=64):
@@ -76,6 +76,42 @@ def pictures(folder, count=2000, size=32):
     yield from compared("500x375 JPEGs to 224 px", found, {peer: 1.3})
 
 
+def random_crops(folder, count=600, size=16):
+    rng, photos = np.random.default_rng(0), load_sample_images().images
+    for suffix in ("jpg", "png"):
+        paths = [
+            (str(folder / f"{i}.{suffix}"), str(folder / f"mask-{i}.png")) for i in range(count)
+        ]
+        for i, (image, mask) in enumerate(paths):
+            pixels = photos[i % 2][: rng.integers(300, 427), : rng.integers(400, 640)]
+            Image.fromarray(pixels).save(image, quality=90, compress_level=1)
+            Image.fromarray(pixels[..., 0] // 128).save(mask)
+        images, masks = map(list, zip(*paths, strict=True))
+        ours = DSS(x=images, y=masks).dataset(
+            size,
+            0,
+            process={"x": DecodeImage(), "y": DecodeImage(labels=True)},
+            transform=RandomCrop("x", "y", size=256),
+            threads=os.cpu_count(),
+        )
+        theirs = tf.data.Dataset.from_tensor_slices((images, masks)).shuffle(count)
+        theirs = theirs.map(cropped_pair, tf.data.AUTOTUNE).batch(size).prefetch(tf.data.AUTOTUNE)
+        routes = {
+            "skds": lambda own=ours: rows_in(own),
+            "tf.data by hand": lambda own=theirs: rows_in(own),
+        }
+        yield from compared(f"random crops, {suffix}", rates(routes, 3), {"tf.data by hand": 1})
+
+
+def cropped_pair(image, mask):
+    pair = [
+        tf.io.decode_image(tf.io.read_file(path), channels, expand_animations=False)
+        for path, channels in ((image, 3), (mask, 1))
+    ]
+    both = tf.image.random_crop(tf.concat(pair, axis=-1), (256, 256, 4))
+    return {"x": both[..., :3], "y": both[..., 3:]}
+
+
 def crops(folder, volumes=24, size=8, steps=500):
     rng = np.random.default_rng(0)
     DSS(x=rng.random((volumes, 160, 160, 160), "f4"), y=np.arange(volumes)).to_npy(
@@ -103,5 +139,5 @@ def crops(folder, volumes=24, size=8, steps=500):
 
 
 def run(folder):
-    for part in (sequences, sparse, pictures, crops):
+    for part in (sequences, sparse, pictures, random_crops, crops):
         yield from part(folder)

@@ -219,3 +219,7 @@ class Loader(Generic[_Batch]):
 
     def __repr__(self) -> str:
         return f"<Loader at epoch {self.epoch}, step {self.step} of {len(self)}>"
+
+
+def feed_of(loader: Loader[Value]) -> Feed:
+    return loader._feed

@@ -23,7 +23,7 @@ from skds.export.layout import Layout, Nest, nested
 from skds.export.predicting import Predictor, is_keras_model, keras_input
 from skds.frameworks import keras, tensorflow
 from skds.keys import T, keyify
-from skds.loader import Loader
+from skds.loader import Loader, feed_of
 from skds.moved import public
 from skds.sets.kinds import DSS
 from skds.skdict import SKDict, Value
@@ -180,7 +180,7 @@ def _for_reading(feed: Feed) -> Iterator[str]:
 def _feed_in(given: Value) -> tuple[Feed, Callable[[Batch], Nest]]:
     """The feed, and a function from its batch to what Keras takes."""
     if isinstance(given, Loader):
-        feed = given._feed
+        feed = feed_of(given)
         names: list[Value] = list(takewhile(lambda name: keyify(name) in feed.example(), "xyw"))
         layout = Layout(*names)
     elif isinstance(given, Mapping) and hasattr(given.get("x"), "skds_feed"):

@@ -15,7 +15,7 @@ from skds.keys import Key, listing, name_of, show, suggestion, tags_in
 from skds.steps.base import Step
 from skds.steps.calendar import Calendar
 from skds.steps.chain import Chain, Input
-from skds.steps.tensors import TensorColumn, is_blank, on_tensorflow, own_type
+from skds.steps.tensors import TensorColumn, is_blank, on_tensorflow, own_type, warn_of_float32
 from skds.values import is_real
 
 if TYPE_CHECKING:
@@ -41,6 +41,8 @@ def _input(
         own = "int64"
     if kind in "iuM" and dtype != "int32":
         dtype = "int64"  # A narrow type would wrap a larger value round.
+    if dtype == "float16" and not (is_exact or on_tensorflow()):
+        warn_of_float32(name, "is rounded to float16 after each step", "Fit on it as float32.")
     tensor = keras().Input(like.shape, dtype=own_type(own), name=title)
     column = TensorColumn(tensor, dtype, is_rounded=dtype == "float64")
     return tensor, replace(column, present=_present(column)) if is_ragged else column

@@ -58,8 +58,5 @@ class Clip(NumericStep):
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         ops, values = keras().ops, wide(columns[self.name].tensor)
-        low, high = constant(self.low), constant(self.high)
-        clipped = ops.where(
-            ops.less(values, low), low, ops.where(ops.greater(values, high), high, values)
-        )
+        clipped = ops.minimum(ops.maximum(values, constant(self.low)), constant(self.high))
         return {self.name: with_values(self.name, columns[self.name], clipped, self.low, self.high)}

@@ -116,10 +116,12 @@ class Pad(Step):
         counts = ops.cast(ops.minimum(ops.sum(present, axis=1, keepdims=True), length), "int32")
         sources = ops.add((counts - length) * int(self.side == "left"), places)
         mask = ops.logical_and(ops.greater_equal(sources, 0), ops.less(sources, counts))
-        values = ops.pad(values, [(0, 0), (0, length), *[(0, 0)] * (ndim - 2)])
-        taken = ops.take_along_axis(values, widened(ops.maximum(sources, 0), ndim, -1), axis=1)
-        taken = ops.reshape(taken, (-1, length, *column.tensor.shape[2:]))
-        filled = ops.where(widened(mask, ndim, -1), taken, constant(np.array(self.fill)))
+        # The fill is taken from a place of its own, since ONNX would multiply a NaN by zero.
+        widths = [(0, 0), (1, 0), *[(0, 0)] * (ndim - 2)]
+        values = ops.pad(values, widths, constant_values=constant(np.array(self.fill)))
+        sources = widened((sources + 1) * ops.cast(mask, "int32"), ndim, -1)
+        filled = ops.take_along_axis(values, sources, axis=1)
+        filled = ops.reshape(filled, (-1, length, *column.tensor.shape[2:]))
         masks = {} if self.mask is None else {self.mask: TensorColumn(mask, "bool")}
         return {
             self.name: replace(column, tensor=cast_to(filled, column.dtype), present=None),

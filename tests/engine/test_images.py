@@ -70,7 +70,8 @@ def test_a_folder_gives_its_pictures_and_no_stray_files():
     assert (data["y"].tolist(), data.attrs["classes"]) == ([0, 1, 1], ["chat é", "dog"])
     assert DSS.from_folder("pets", "*.png").blen == 2
     with pytest.raises(FileNotFoundError, match="one folder for each class"):
-        DSS.from_folder("pets/chat é")
+        DSS.from_folder("pets", "*.wav")
+    assert DSS.from_folder("pets/chat é") == data.only("path").take([0])
 
 
 def test_rows_that_differ_in_shape_are_reported_with_both_shapes():

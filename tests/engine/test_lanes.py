@@ -118,7 +118,7 @@ def test_samplers_and_huge_chunks_say_what_they_cost():
     with pytest.warns(SkdsWarning, match="A sampler needs single rows.* MB.*lanes"):
         chunked()[1].loader(64, sampler=Buckets("y"))
     with pytest.warns(SkdsWarning, match="rows of just 1.*smaller chunks"):
-        chunked(size=5000)[1].loader(64)
+        chunked(size=5000)[1].drop("y").loader(64)
 
 
 @pytest.mark.heavy

@@ -47,7 +47,7 @@ model.fit(**feed, verbose=0)
 before = [variable.numpy() for variable in (*model.variables, *model.optimizer.variables)]
 for given in (feed, DSS(x=a, y=b[:, 0]).kfeed("x", "y"), DSS(x=a, y=b[:, 0]).loader(8)):
     assert profile(given, model, steps=5).stages["model"] > 0
-for variable, value in zip((*model.variables, *model.optimizer.variables), before):
+for variable, value in zip((*model.variables, *model.optimizer.variables), before, strict=True):
     assert (variable.numpy() == value).all()
 
 if keras.backend.backend() == "tensorflow":

@@ -112,13 +112,16 @@ def for_keras(values):
             object if is_text else float,
         )
     if values.dtype.kind in "OSU":
-        return keras.ops.convert_to_tensor(values.tolist(), "string")
+        return values.astype(object)
     return values.astype("i8") if values.dtype.kind == "M" else values
 
 
 def results(model, inputs, is_thorough):
     yield "a call", model(inputs)
-    yield "predict", model.predict(inputs, batch_size=ROWS, verbose=0)
+    texts = {
+        n: keras.ops.convert_to_tensor(v, "string") for n, v in inputs.items() if v.dtype == object
+    }
+    yield "predict", model.predict(inputs | texts, batch_size=ROWS, verbose=0)
     if is_thorough:
         import tensorflow as tf
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OrdinalEncoder, RobustScaler, StandardScaler
 
-from skds import DSS, Ragged, Recipe, StorageError, budgets
+from skds import DSS, Ragged, Recipe, SkdsWarning, StorageError, budgets
 
 close = np.testing.assert_allclose
 
@@ -184,7 +184,7 @@ def test_a_bad_record_names_its_column(change, error, message):
     ("work", "error", "message"),
     [
         (lambda d: Recipe().log("spent")(d), ValueError, "not fitted"),
-        (lambda d: Recipe().log("spent").fit(d["train"]), KeyError, r"ref=\(\)"),
+        (lambda d: Recipe().clip("spent").fit(d["train"]), KeyError, r"ref=\(\)"),
         (lambda d: Recipe().log("spnet").fit(d), KeyError, "'spent'"),
         (lambda d: Recipe().log("visits").fit(d)(d), ValueError, "no logarithm"),
         (lambda d: Recipe().impute("city").fit(d), TypeError, "mode"),
@@ -245,7 +245,7 @@ def test_odd_values_survive_json_and_pickle():
         (lambda text: text[:-20], "r.json"),
         (lambda text: "[]", "r.json: it is no recipe"),
         (lambda text: text.replace("Oslo", "Olso"), "r.json: .*checksum"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "r.json: .*version 2.*Upgrade"),
+        (lambda text: text.replace('"format": 1', '"format": 3'), "r.json: .*version 3.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_by_name(damage, message):
@@ -299,9 +299,9 @@ def test_the_keras_model_keeps_large_numbers_and_stacks_along_an_axis():
         .encode(["k", "n"])
         .fit(data, ())
     )
-    found = recipe.keras_model(["x", "k", "n"])(
-        {name: np.asarray(v) for name, v in data.pretty.items()}
-    )
+    with pytest.warns(SkdsWarning, match="offset.*though a direct call"):
+        model = recipe.keras_model(["x", "k", "n"])
+    found = model({name: np.asarray(v) for name, v in data.pretty.items()})
     for name in found:
         close(found[name], recipe(data)[name])
 

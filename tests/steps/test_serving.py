@@ -114,6 +114,7 @@ def test_numeric_steps_run_in_onnx_runtime():
     recipe = recipe.pad("jets", 3).stack(["jets"], "padded").fit(DSS(raw), ref=())
     model = recipe.keras_model(["x", "padded"])
     inputs = raw | dict(t=raw["t"].astype("i8"), jets=raw["jets"].padded(fill=np.nan))
+    inputs["a"][0] = raw["a"][0] = np.inf
     model(inputs)
     model.export("recipe.onnx", format="onnx", verbose=False)
     found = onnxruntime.InferenceSession("recipe.onnx").run(["x", "padded"], inputs)

@@ -59,7 +59,7 @@ def samplers(folder):
     data = DSS.open(first := write_parquet(folder / "mixed.parquet", columns, 10_000)).stack(NAMES)
     plain = data.loader(SIZE, rng=0)
     for i in range(50):
-        (folder / f"{'few' if i < 5 else 'more'}-{i}.pq").hardlink_to(first)
+        (folder / f"{'few' if i < 5 else 'more'}-{i:02}.pq").hardlink_to(first)
     for name, sampler in SAMPLERS.items():
         loader = data.loader(SIZE, rng=0, sampler=sampler, shuffle="lanes")
         found = rates(

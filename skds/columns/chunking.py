@@ -1,7 +1,7 @@
 """Which rows of a view lie in the same stored chunk."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -153,6 +153,12 @@ def stored_order(column: Column) -> Array | None:
     """The rows of a view chunk by chunk, or None if they come so already."""
     chunking = chunking_of([column])
     return None if chunking is None else chunking.rows
+
+
+def thinness(columns: Sequence[Column]) -> int:
+    """How much shorter runs must be, where a view keeps few rows of each chunk."""
+    chunking = chunking_of(columns)
+    return 1 if chunking is None else max(1, chunking.stored_rows // len(columns[0]) // 2)
 
 
 def by_stored_order(columns: Mapping[Key, Column]) -> list[tuple[dict[Key, Column], Array | None]]:

@@ -16,7 +16,7 @@ from skds.columns.base import (
     places_of,
     read,
 )
-from skds.columns.chunking import by_stored_order
+from skds.columns.chunking import by_stored_order, thinness
 from skds.columns.items import from_awkward_items, stacked
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.lazy import Selected
@@ -153,7 +153,7 @@ def all_in_memory(columns: Mapping[Key, Column]) -> dict[Key, Block]:
     found: dict[Key, Block] = {}
     for table, order in by_stored_order(columns):
         own = list(table.values())
-        runs = list(chunk_slices(*own))
+        runs = list(chunk_slices(*own, widen=thinness(own)))
         if len(runs) < 2:
             blocks = list(map(_unmapped, read_together(own, slice(None))))
         elif order is None:

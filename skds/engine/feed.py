@@ -7,7 +7,8 @@ from itertools import chain
 
 import numpy as np
 
-from skds.columns.base import Column, is_even
+from skds import budgets
+from skds.columns.base import Column, is_even, row_bytes
 from skds.columns.convert import all_in_memory, as_column
 from skds.columns.fetching import ChunkPrefetcher, StreamPrefetcher
 from skds.columns.lazy import Computed, Pinned, Progression, select
@@ -24,6 +25,7 @@ from skds.engine.pool import Pool
 from skds.engine.processing import Functions, Process, Task
 from skds.engine.schedule import Schedule
 from skds.engine.transforms import transforms_for
+from skds.io.scratch import spill_all
 from skds.keys import ByKey, Key, keyify
 from skds.ops.tables import common_length, refuse_existing
 from skds.randomness import Purpose, draw_seed
@@ -107,7 +109,8 @@ class Feed:
         self._functions.seed = schedule.seed
         if len(rows := schedule.ordering.pinned) and not self._pinned:
             slow = {key: column for key, column in self._columns.items() if chunked_bytes(column)}
-            blocks = all_in_memory(select(slow, rows))
+            fits = len(rows) * sum(map(row_bytes, slow.values())) <= budgets.PINNED_BYTES
+            blocks = (all_in_memory if fits else _in_scratch_files)(select(slow, rows))
             self._pinned = {key: Pinned(slow[key], rows, blocks[key]) for key in slow}
         self.pipeline = self._pipeline(self._pool)
 
@@ -169,6 +172,14 @@ class Feed:
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _in_scratch_files(columns: Mapping[Key, Column]) -> dict[Key, Column]:
+    """Python objects other than text cannot be written, and so stay in memory."""
+    try:
+        return spill_all(columns, None)
+    except TypeError:
+        return all_in_memory(columns)
 
 
 def _processed(

@@ -80,7 +80,7 @@ class DecodeImage:
         content = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
         try:
             image = _opened(content)
-            pixels = _upright(self._pixels(image, content), image)
+            pixels = _upright(self._pixels(image, content), image, content)
         except ModuleNotFoundError:
             raise
         except Exception as error:  # each of Pillow's formats fails in its own way
@@ -101,7 +101,8 @@ class DecodeImage:
         if self.labels:
             stored = np.asarray(image)
             return (stored != 0).view(np.uint8) if image.mode == "1" else stored
-        if (image.format, image.mode, self.channels) == ("JPEG", "RGB", 3):
+        is_usual = image.format in ("JPEG", "PNG") and not getattr(image, "is_animated", False)
+        if is_usual and (image.mode, self.channels) == ("RGB", 3):
             cv2 = optional_module("cv2", "image")  # which spares the usual photo a copy
             flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
             pixels = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
@@ -126,7 +127,9 @@ def _opened(content: bytes) -> "Image":
         return image
 
 
-def _upright(pixels: Array, image: "Image") -> Array:
+def _upright(pixels: Array, image: "Image", content: bytes) -> Array:
+    if image.format == "PNG" and not (image.info.keys() - {"dpi"} or b"eXIf" in content):
+        return pixels  # Pillow would decode it again to look for EXIF data after the pixels.
     turn = None
     with suppress(Exception):  # Broken EXIF data do no harm to the pixels.
         turn = _TURNS.get(image.getexif().get(_ORIENTATION))

@@ -16,7 +16,7 @@ import numpy as np
 from skds import budgets
 from skds.arguments import PathLike
 from skds.columns.base import Column, places_of
-from skds.columns.chunking import by_stored_order, stored_order
+from skds.columns.chunking import by_stored_order, stored_order, thinness
 from skds.columns.convert import as_column
 from skds.columns.lazy import Selected, select
 from skds.columns.mapped import adopt
@@ -107,7 +107,8 @@ def _named(key: Key, piece: Value) -> dict[Key, Value]:
 
 def _blocks(columns: Mapping[Key, Column], executor: Executor | None) -> Iterator[dict[Key, Value]]:
     own = list(columns.values())
-    for blocks in map_blocks(lambda *blocks: blocks, own, executor) if len(own[0]) else [own]:
+    pieces = map_blocks(lambda *blocks: blocks, own, executor, widen=thinness(own))
+    for blocks in pieces if len(own[0]) else [own]:
         yield dict(zip(columns, blocks, strict=True))
 
 

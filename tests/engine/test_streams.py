@@ -139,7 +139,7 @@ def test_quotas_in_lanes(is_sorted, pinned, decoded, monkeypatch):
     decoded.clear()
     batches = [*loader, *loader]
     assert {tuple(np.bincount(batch["y"])) for batch in batches} == {(30, 10)}
-    assert not pinned or decoded["x"] < 24_000
+    assert (is_sorted and not pinned) or decoded["x"] < 24_000
     for label in (0, 1):  # No row comes again before all have come.
         counts = np.zeros(len(labels), int)
         for batch in batches:

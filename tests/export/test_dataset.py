@@ -189,7 +189,7 @@ def test_an_iterator_outlives_its_dataset():
 def test_exporting_again_and_again_leaks_nothing():
     def export():
         x = np.ones((2000, 128))
-        batches = iter(DSS(x=x).dataset(200, x="x"))
+        batches = iter(DSS(x=x).dataset(200, 0, x="x"))
         for _ in range(3):
             next(batches)
         return weakref.ref(x)

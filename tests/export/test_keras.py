@@ -183,7 +183,7 @@ def test_several_inputs(stream, x):
     data = DSS(features=dict(a=[[1.0]], b=[[5.0]]), target=dict(t=[[4.0]]), id=["unrelated"])
     feed = data.kfeed(x, "target", stream=stream, model=model)
     assert model.evaluate(feed["x"], feed.get("y"), verbose=0) == 0
-    assert model.predict(data.dataset(1, x=x), verbose=0).tolist() == [[4]]
+    assert model.predict(data.dataset(1, x=x, shuffle=False), verbose=0).tolist() == [[4]]
 
 
 @each_route

@@ -141,14 +141,15 @@ def slice_across(piece: Callable[[int], Order], size: int, start: int, stop: int
     return runs[0] if len(runs) == 1 else np.concatenate(runs)
 
 
-def cycled(rows: Array, seed: int, group: int, start: int, stop: int) -> Array:
-    """Some of the endless draws from `rows`, which come in one fresh order after another."""
-    copies = np.broadcast_to(rows, (-(-_FEWEST_DRAWN // len(rows)), len(rows)))
+def cycle_rows(rows: Array) -> int:
+    """Few rows are drawn in many orders at once."""
+    return len(rows) * -(-_FEWEST_DRAWN // len(rows))
 
-    def cycle(number: int) -> Array:
-        return stream(seed, Purpose.BUCKET, group, number).permuted(copies, axis=1).ravel()
 
-    return slice_across(cycle, copies.size, start, stop).copy()  # The copy frees the rest.
+def cycle_of(rows: Array, seed: int, group: int, number: int) -> Array:
+    """One piece of the endless draws from `rows`, which come in one fresh order after another."""
+    copies = np.broadcast_to(rows, (cycle_rows(rows) // len(rows), len(rows)))
+    return stream(seed, Purpose.BUCKET, group, number).permuted(copies, axis=1).ravel()
 
 
 class EndlessOrder:

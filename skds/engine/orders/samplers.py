@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Protocol, TypeVar, cast
 
@@ -21,7 +22,9 @@ from skds.engine.orders.base import (
     Ordering,
     RowsToOrder,
     WindowedOrder,
-    cycled,
+    cycle_of,
+    cycle_rows,
+    slice_across,
     warn_of_single_rows,
 )
 from skds.engine.orders.lanes import LaneShuffle
@@ -102,7 +105,8 @@ def _at_hand(key: Key, column: Column) -> Column:
 
 
 def _cycled(rows: Array, seed: int, group: int, epoch: int, count: int) -> Array:
-    return cycled(rows, seed, group, epoch * count, (epoch + 1) * count)
+    cycle, start = partial(cycle_of, rows, seed, group), epoch * count
+    return slice_across(cycle, cycle_rows(rows), start, start + count).copy()  # frees the rest
 
 
 @public

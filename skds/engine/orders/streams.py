@@ -6,7 +6,8 @@ follow the same timetable, so those that share a chunk need it at about the same
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from itertools import count, pairwise
 from typing import NamedTuple
 
@@ -31,7 +32,9 @@ from skds.engine.orders.base import (
     Ordering,
     RowsToOrder,
     WindowedOrder,
-    cycled,
+    cycle_of,
+    cycle_rows,
+    slice_across,
     warn_of_single_rows,
 )
 from skds.engine.orders.lanes import LaneShuffle, Pieces, lane_of_each_stretch, pieces_by_chunk
@@ -41,6 +44,7 @@ from skds.randomness import Purpose, stream
 from skds.skdict import Value
 from skds.values import Array
 
+_THINNEST = 4  # decoded rows for each row of a stream, beyond which it is copied
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -52,16 +56,17 @@ class _Timetable(NamedTuple):
     sizes: Array  # for each stream, its rows in each lane
 
 
-class _Recent(dict[tuple[int, ...], Value]):
+class _Recent(dict[Hashable, Value]):
     """What one window works out, and takes over from the window before."""
 
-    def __init__(self, earlier: Mapping[tuple[int, ...], Value]) -> None:
+    def __init__(self, earlier: Mapping[Hashable, Value]) -> None:
         self._earlier = dict(earlier)
 
     def of(self, make: Callable[..., T], *key: int) -> T:
-        if key not in self:
-            self[key] = self._earlier.pop(key) if key in self._earlier else make(*key)
-        return self[key]
+        name = make.__name__, *key
+        if name not in self:
+            self[name] = self._earlier.pop(name) if name in self._earlier else make(*key)
+        return self[name]
 
 
 def _shares(counts: Array, sizes: Array, phase: float) -> Array:
@@ -130,15 +135,20 @@ class Streams(Ordering):
         )
 
     def _small_streams(self) -> Array:
-        """Those that are drawn row by row: the oversampled ones, as far as they fit in memory."""
+        """Those that are drawn row by row, from a copy: the oversampled ones that fit in memory.
+
+        So is one that is spread thinly over many chunks, whose every pass would decode them all.
+        """
         if self._is_exact:
             return np.flatnonzero(self._draws)
         repeated = np.flatnonzero(self._draws > self._sizes)
         repeated = repeated[np.argsort(self._sizes[repeated], kind="stable")]
-        width = 8 + sum(
-            row_bytes(c) if chunked_bytes(c) else nominal_row_bytes(c) for c in self.table.wanted
-        )
-        return repeated[np.cumsum(self._sizes[repeated]) * width <= budgets.PINNED_BYTES]
+        columns = self.table.wanted
+        width = 8 + sum(row_bytes(c) if chunked_bytes(c) else nominal_row_bytes(c) for c in columns)
+        fits = np.cumsum(self._sizes[repeated]) * width <= budgets.PINNED_BYTES
+        pieces = self._pieces
+        decoded = np.bincount(pieces.classes, np.diff(self._chunking.borders)[pieces.chunks])
+        return repeated[fits | (decoded > _THINNEST * self._sizes)[repeated]]
 
     def _rows_of(self, streams: Array) -> dict[int, Array]:
         is_wanted = np.isin(np.arange(len(self._sizes)), streams)
@@ -171,7 +181,12 @@ class Streams(Ordering):
 
         result = np.empty(stop - start, np.intp)
         for number, rows in self._listed.items():
-            drawn = cycled(rows, seed, number, int(first[number]), int(last[number]))
+            drawn = slice_across(
+                partial(recent.of, self._passes, number),
+                cycle_rows(rows),
+                int(first[number]),
+                int(last[number]),
+            )
             result[slots[offsets[number] : offsets[number + 1]]] = drawn
         done = np.where(self._is_streamed, first, last)
         while (done < last).any():
@@ -190,6 +205,9 @@ class Streams(Ordering):
             ] = drawn
             done[own] += counts
         return result
+
+    def _passes(self, number: int, cycle: int) -> Array:
+        return cycle_of(self._listed[number], self.table.seed, number, cycle)
 
     def _taken(
         self, cycle: int, streams: Array, starts: Array, counts: Array, recent: _Recent

@@ -106,7 +106,7 @@ class _GroupFinder(_ChunkFinder):
 
     def _bottom(self, column: Column) -> _Runs:
         if not isinstance(column, Joined):
-            return _Runs(np.array([0, len(column)]), np.array([-1]))
+            return _Runs(np.array([0, len(column)]), np.array([0]))
         ends = column.group_offsets if isinstance(column, Fused) else np.arange(0)
         lengths, numbers = [], []
         for start, part in zip(column._offsets, column._sources, strict=False):
@@ -114,9 +114,9 @@ class _GroupFinder(_ChunkFinder):
             if group:
                 names, which = np.unique(inner, return_inverse=True)
                 known = self._numbers
-                inner = np.array([known.setdefault((group, n), len(known)) for n in names], int)[
-                    which
-                ]
+                inner = np.array(
+                    [known.setdefault((group, n), 1 + len(known)) for n in names], int
+                )[which]
             lengths.append(np.diff(borders))
             numbers.append(inner)
         return _Runs(offsets_of(np.concatenate(lengths)), np.concatenate(numbers))

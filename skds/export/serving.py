@@ -41,7 +41,7 @@ def _input(
         own = "int64"
     if kind in "iuM" and dtype != "int32":
         dtype = "int64"  # A narrow type would wrap a larger value round.
-    if dtype == "float16" and not (is_exact or on_tensorflow()):
+    if dtype == "float16" and not is_exact:
         warn_of_float32(name, "is rounded to float16 after each step", "Fit on it as float32.")
     tensor = keras().Input(like.shape, dtype=own_type(own), name=title)
     column = TensorColumn(tensor, dtype, is_rounded=dtype == "float64")

@@ -12,6 +12,7 @@ from skds.formats.arrow import open_arrow
 from skds.formats.base import ColumnFilter, Contents
 from skds.formats.hdf5 import open_hdf5
 from skds.formats.layouts import (
+    marks_around,
     refuse_table_formats,
     saved_splits,
     warn_of_parts,
@@ -74,6 +75,13 @@ def split_inner(place: PathLike, format: str | None) -> tuple[PathLike, str | No
 
 def find(store: Store, format: str | None, inner: str | None) -> list[Found]:
     glob = Glob.of(store)
+    files = _found(store, glob, format, inner)
+    if not store.is_web and any(own.format == "parquet" and not own.is_named for own in files):
+        refuse_table_formats(store, marks_around(store, glob.top))
+    return files
+
+
+def _found(store: Store, glob: Glob, format: str | None, inner: str | None) -> list[Found]:
     if glob.pattern:
         matches = _matches(store, glob, format)
         return [Found(*found, inner, glob.top) for found in matches]
@@ -150,7 +158,7 @@ def _live(
     if store.is_web:
         return found
     if any(format == "parquet" for _, format in found):
-        refuse_table_formats(store, top, beside)
+        refuse_table_formats(store, (within(top, path) for path in beside))
     live = set(without_leftovers(store, [file.path for file, _ in found]))
     return [(file, format) for file, format in found if file.path in live]
 

@@ -25,11 +25,15 @@ _TABLES = {
 _PART = re.compile(rf"(?:^|/)({'|'.join(sorted(map(str, USUAL_PARTS)))})(?=[-_./0-9])")
 
 
-def refuse_table_formats(store: Store, top: str, paths: Iterable[str]) -> None:
-    """Their folders keep the files of old versions. `paths` are those that were listed in `top`."""
-    beside = [within(top, path) for path in paths if path.rpartition("/")[2] in _TABLES]
-    around = [within(folder, mark) for folder in _table_folders(top) for mark in _TABLES]
-    for marker in [*beside, *(path for path in around if exists(store, path))]:
+def marks_around(store: Store, top: str) -> list[str]:
+    """The marks of any table that a folder is, or is part of."""
+    paths = (within(folder, mark) for folder in _table_folders(top) for mark in _TABLES)
+    return [path for path in paths if exists(store, path)]
+
+
+def refuse_table_formats(store: Store, paths: Iterable[str]) -> None:
+    """Their folders keep the files of old versions. Some of `paths` may be their marks."""
+    for marker in (path for path in paths if path.rpartition("/")[2] in _TABLES):
         folder, _, mark = marker.rpartition("/")
         if mark == "metadata" and not _is_iceberg(store, marker):
             continue

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import Column, nominal_row_bytes, read
+from skds.columns.base import Column, cached_runs, nominal_row_bytes, read
 from skds.columns.checks import dense
 from skds.columns.lazy import Computed
 from skds.columns.reading import chunks
@@ -107,19 +107,20 @@ def classes_in(values: Mapping[Key, Value]) -> tuple[list[Value], Array]:
     """
     columns = {key: class_columns({key: value})[key] for key, value in values.items()}
     arrivals: dict[Value, int] = {}
-    pieces = []
+    codes, done = np.zeros(len(next(iter(columns.values()))), np.uint8), 0
     for blocks in chunks(*columns.values(), widen=4):
-        codes, count = joint_codes(dict(zip(columns, blocks, strict=True)))
+        own, count = joint_codes(dict(zip(columns, blocks, strict=True)))
         examples = np.empty(count, np.intp)
-        examples[codes] = np.arange(len(codes))
+        examples[own] = np.arange(len(own))
         names = zip(*(block[examples].tolist() for block in blocks), strict=True)
         numbers = [arrivals.setdefault(name, len(arrivals)) for name in names]
-        pieces.append(np.array(numbers, np.min_scalar_type(len(arrivals)))[codes])
+        codes = codes.astype(np.min_scalar_type(len(arrivals)), copy=False)
+        codes[done : done + len(own)] = np.array(numbers)[own]
+        done += len(own)
     ordered = sorted(arrivals)
-    ranks = np.argsort([arrivals[name] for name in ordered]).astype(
-        np.min_scalar_type(len(ordered))
-    )
-    codes = np.concatenate([ranks[:0], *(ranks[piece] for piece in pieces)])
+    ranks = np.argsort([arrivals[name] for name in ordered])
+    for run in cached_runs(codes):
+        codes[run] = ranks[codes[run]]
     return [name if len(columns) > 1 else name[0] for name in ordered], codes
 
 

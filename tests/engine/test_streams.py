@@ -59,6 +59,17 @@ def test_each_fused_group_is_spread_over_the_epoch_and_decoded_once(sizes, decod
     assert rows_of(loader) != rows_of(first)
 
 
+@pytest.mark.parametrize("is_fused_first", [True, False])
+def test_groups_that_were_shuffled_are_spread_too(is_fused_first):
+    groups = DSS.open({"a": parquet("a", table(900), 50), "b": parquet("b", table(90, 900), 50)})
+    if not is_fused_first:
+        groups = groups.shuffle(0, over=["a", "b"])
+    data = groups.fuse("a", "b", label="group").shuffle(1)
+    batches = list(data.loader(33, rng=0))
+    assert {batch["group"].sum() for batch in batches} == {3}
+    assert sorted(flat(rows_of(batches))) == list(range(990))
+
+
 def test_ranks_share_the_batches_and_each_gets_every_large_group(decoded):
     data = fused((8000, 8000))
     whole = rows_of(data.loader(64, rng=0))

@@ -146,7 +146,7 @@ WRITERS = {
 def write_random_files(write, rng):
     """Return their paths or URLs, and the model of all their rows."""
     suffix, lacking = WRITERS[write]
-    counts = rng.integers(20, 120, rng.integers(1, 4))
+    counts = rng.integers(14, rng.choice([30, 120], p=[0.9, 0.1]), rng.integers(1, 4))
     model = table(rng.permutation(counts.sum()), int(rng.integers(2, 16)))
     model = {name: values for name, values in model.items() if name not in lacking}
     paths = [f"file{number}{suffix}" for number in range(len(counts))]

@@ -60,7 +60,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; by default all")
     parser.add_argument("--dir", help="a folder on a real disk, with 40 GB free for 'scale'")
+    parser.add_argument("--rounds", default="7", help="the most timed rounds of each comparison")
     arguments = parser.parse_args()
+    os.environ["BENCHMARK_ROUNDS"] = arguments.rounds
     if unknown := set(arguments.suites) - set(SUITES):
         parser.error(f"no such suite: {', '.join(unknown)}")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

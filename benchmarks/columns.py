@@ -1,5 +1,9 @@
 """Files with a column for each feature, and selections, beside the plain code for each."""
 
+import os
+import subprocess
+from contextlib import contextmanager
+
 import awkward as ak
 import numpy as np
 import pyarrow as pa
@@ -48,11 +52,39 @@ def root_in_order(path):
     return map(stacked, uproot.iterate(f"{path}:Events", step_size=100_000, library="np"))
 
 
+ROOT_LOADER = """
+import sys, ROOT
+frame = ROOT.RDataFrame("Events", sys.argv[1])
+loader = ROOT.Experimental.ML.RDataLoader(frame, int(sys.argv[2]), target="y", drop_remainder=False)
+for _ in sys.stdin:
+    print(sum(len(y) for _, y in loader.as_numpy()), flush=True)
+"""
+
+
+@contextmanager
+def root_loader(path):
+    """As a route, in the Python that ROOT_PYTHON names, since pip does not install ROOT."""
+    if path.suffix != ".root" or "ROOT_PYTHON" not in os.environ:
+        yield {}
+        return
+    command = [os.environ["ROOT_PYTHON"], "-c", ROOT_LOADER, path, str(SIZE)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
+
+        def epoch():
+            print(file=peer.stdin, flush=True)
+            return int(peer.stdout.readline())
+
+        yield {"`RDataLoader`": epoch}
+
+
 def shuffled(work, path, in_order):
     loader = DSS.open(path).stack(NAMES).loader(SIZE, rng=0)
     peer = "decoding and stacking in order"
-    found = rates({"skds": lambda: rows_in(loader), peer: lambda: rows_in(in_order(path))}, 5)
-    yield from compared(work, found, {peer: 0.7})
+    routes = {"skds": lambda: rows_in(loader), peer: lambda: rows_in(in_order(path))}
+    with root_loader(path) as others:
+        yield from compared(work, rates(routes | others, 5), {peer: 0.7, "`RDataLoader`": 2})
 
 
 def write_events(path, rows, seed):

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import multiprocessing
+import os
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -32,6 +33,7 @@ def rates(routes, rounds=7, prepare=None):
 
     A route does one pass and returns its rows. `prepare` maps routes to untimed work before it.
     """
+    rounds = min(rounds, int(os.environ.get("BENCHMARK_ROUNDS", rounds)))
     found = {name: [] for name in routes}
     for _ in range(1 + rounds):
         for name, route in routes.items():

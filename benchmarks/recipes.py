@@ -78,7 +78,7 @@ def run(folder):
         work,
         "against scikit-learn",
         spread(theirs / ours, "x"),
-        verdict(np.median(theirs / ours) >= 2, "2x"),
+        verdict(np.median(theirs / ours) >= 5, "5x"),
     )
     yield work, "memory", spread(our_peak, " MB"), verdict(our_peak.max() < 512, "512 MB")
     yield work, "scikit-learn's memory, beside its frame", spread(their_peak, " MB"), ""

@@ -44,7 +44,7 @@ def shrink_budgets(monkeypatch):
 
     def shrink(rng):
         for name, value in sizes.items():
-            powers = (6, 14) if "BYTES" in name or "WIDEST" in name else (0, 7)
+            powers = (8, 15) if "BYTES" in name or "WIDEST" in name else (0, 7)
             powers = (9, 14) if name == "PAGE_BYTES" else powers
             powers = (8, 18) if name == "LANE_CHUNK_BYTES" else powers
             small = int(2 ** rng.uniform(*powers))

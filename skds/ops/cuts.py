@@ -9,12 +9,13 @@ import numpy as np
 
 from skds.columns.base import Block, Column, read
 from skds.columns.checks import weight_column
+from skds.columns.convert import has_rows
 from skds.columns.lazy import Progression, select
 from skds.columns.passes import map_blocks
 from skds.errors import warn
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
 from skds.ops.derived import RowFunction, kept_by, refuse_other_than_function
-from skds.ops.tables import Table, Tables, disjoint_groups, row_count
+from skds.ops.tables import Table, Tables, disjoint_groups
 from skds.progress import progress
 from skds.skdict import SKDict, Value, selected_keys
 from skds.values import Array
@@ -38,21 +39,19 @@ def _tables(
     """The tables within `over` that have the columns, and the groups there that lack some."""
     if over is not None:
         groups = disjoint_groups(source.data, key_list(over))
-        chosen = SKDict((k, v) for k, v in source.data.items() if any(g <= k for g in groups))
-        schema, source = source.schema, Tables(chosen)
-        source.schema = schema
+        chosen = Tables(SKDict(source.data.items()).only(*groups))
+        chosen.schema, source = source.schema, chosen
     found = source.around(names)
     covered = {key for table, _ in found for key in table.columns}
     columns = {key - table.tags for table, _ in found for key in table.columns}
-    lacking: dict[Key, None] = {}
-    for key, value in source.data.items():
-        if key not in covered and row_count(value) is not None:
-            # The tags that name no known column are those of its group.
-            lacking[
-                key - max((own for own in columns if own < key), key=len, default=EVERYTHING)
-            ] = None
-    groups = [group for group in lacking if not any(other < group for other in lacking)]
-    return found, groups
+
+    def group_of(key: Key) -> Key:
+        """Its tags but for those that name a column in the other tables."""
+        return key - max((own for own in columns if own < key), key=len, default=EVERYTHING)
+
+    left = (key for key, value in source.data.items() if key not in covered and has_rows(value))
+    lacking = dict.fromkeys(map(group_of, left))
+    return found, [group for group in lacking if not any(other < group for other in lacking)]
 
 
 def _lack(source: Tables, groups: list[Key], names: Sequence[KeyLike]) -> str:

@@ -66,7 +66,7 @@ def _tune(parts: Array, movable: Array, groups: Array, classes: Array, shares: A
     slots[movable] = np.arange(len(movable))
     rows = np.flatnonzero(slots[groups] >= 0)
     present, columns = np.unique(classes[rows], return_inverse=True)
-    # One empty stand-in for each part follows the groups: a move is a swap with it.
+    # One empty group for each part follows the groups: a move is a swap with it.
     content = np.zeros((len(movable) + count, len(present)))
     np.add.at(content, (slots[groups[rows]], columns), 1)
     cells = classes.astype(np.intp) * count + parts[groups]

@@ -164,12 +164,16 @@ RESUMED = {
     "a saved directory": ("ours", {}),
     "exact": ("a.parquet", {"shuffle": True}),
     "by length": ("a.parquet", {"sampler": ByLength("jets")}),
+    "fused": ("a.parquet", {}),
 }
 
 
 def resumable(name):
     path, options = RESUMED[name]
     data = DSS.open(path, columns=["row", "[yj]*"])
+    if name == "fused":
+        data = DSS().lazy() | {"a": data.take(slice(50)), "b": data.take(slice(50, None))}
+        data = data.fuse("a", "b")
     with warnings.catch_warnings(action="ignore", category=skds.SkdsWarning):
         return data.split(SHARES, rng=0)["train"].loader(8, rng=1, **options)
 

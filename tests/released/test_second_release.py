@@ -114,3 +114,10 @@ def test_a_loader_state_resumes(name):
 @pytest.mark.parametrize("name", release.ORDERED)
 def test_a_seed_gives_the_order_that_it_gave(name):
     assert list(release.order_digest(name)) == ORDERS[name]
+
+
+def test_a_fused_set_stays_in_its_old_order_only_after_an_old_state():
+    old, later, new = (release.resumable("fused") for _ in range(3))
+    old.load_state_dict(STATES["fused"]["state"])
+    later.load_state_dict(old.state_dict())
+    assert rows_of(later) == STATES["fused"]["rest"] != rows_of(new)[3:]

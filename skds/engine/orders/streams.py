@@ -6,7 +6,7 @@ follow the same timetable, so those that share a chunk need it at about the same
 """
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from itertools import count, pairwise
 from typing import NamedTuple
@@ -130,9 +130,8 @@ class Streams(Ordering):
         # Streams that go through the same chunks at different paces each need their own.
         paces = np.count_nonzero(self._is_streamed[self._pieces.classes]) // self._chunking.chunks
         crowding = 1 if draws is None else max(1, int(paces))
-        self._lanes = (
-            1 if is_exact else max(1, self._plain.layout.lanes >> (crowding - 1).bit_length())
-        )
+        lanes = self._plain.layout.lanes >> (crowding - 1).bit_length()
+        self._lanes = 1 if is_exact else max(1, lanes)
 
     def _small_streams(self) -> Array:
         """Those that are drawn row by row, from a copy: the oversampled ones that fit in memory.
@@ -171,6 +170,7 @@ class Streams(Ordering):
         """The rows at these positions, which are whole batches or the short last one."""
         seed, draws = self.table.seed, self._draws
         phase = stream(seed, Purpose.MIX, epoch).random()
+        # How many rows each stream has given in the whole run, before and after these positions.
         first, last = epoch * draws + _shares(np.array([start, stop]), np.array([draws] * 2), phase)
         rng, offsets = stream(seed, Purpose.MIX, epoch, 0, start), offsets_of(last - first)
         slots = _slots(last - first, max(1, (stop - start) // self.table.batch_size), rng)
@@ -181,30 +181,30 @@ class Streams(Ordering):
 
         result = np.empty(stop - start, np.intp)
         for number, rows in self._listed.items():
-            drawn = slice_across(
-                partial(recent.of, self._passes, number),
-                cycle_rows(rows),
-                int(first[number]),
-                int(last[number]),
-            )
+            passes = partial(recent.of, self._passes, number)
+            drawn = slice_across(passes, cycle_rows(rows), int(first[number]), int(last[number]))
             result[slots[offsets[number] : offsets[number + 1]]] = drawn
-        done = np.where(self._is_streamed, first, last)
-        while (done < last).any():
-            cycle = int((done // self._sizes)[done < last].min())
-            own = np.flatnonzero((done < last) & (done // self._sizes == cycle))
-            before = cycle * self._sizes[own]
-            counts = np.minimum(last[own], before + self._sizes[own]) - done[own]
-            drawn = self._taken(cycle, own, done[own] - before, counts, recent)
-            for end, size in zip(
-                *(a[is_ordered[own]] for a in (counts.cumsum(), counts)), strict=True
-            ):
-                rng.shuffle(drawn[end - size : end])
-            is_all = len(drawn) == len(slots)
-            result[
-                slots if is_all else slots[spans(offsets[own] + done[own] - first[own], counts)]
-            ] = drawn
-            done[own] += counts
+        for cycle, own, starts, counts in self._runs(first, last):
+            drawn = self._taken(cycle, own, starts - cycle * self._sizes[own], counts, recent)
+            ends = offsets_of(counts)
+            for i in np.flatnonzero(is_ordered[own]):  # These would else come lane by lane.
+                rng.shuffle(drawn[ends[i] : ends[i + 1]])
+            if len(drawn) == len(slots):
+                result[slots] = drawn
+            else:
+                result[slots[spans(offsets[own] + starts - first[own], counts)]] = drawn
         return result
+
+    def _runs(self, first: Array, last: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Each pass that some draws lie in, with its streams and their first draws and counts."""
+        done = np.where(self._is_streamed, first, last)
+        while (is_left := done < last).any():
+            cycles = done // self._sizes
+            cycle = int(cycles[is_left].min())
+            own = np.flatnonzero(is_left & (cycles == cycle))
+            counts = np.minimum(last[own], (cycle + 1) * self._sizes[own]) - done[own]
+            yield cycle, own, done[own], counts
+            done[own] += counts
 
     def _passes(self, number: int, cycle: int) -> Array:
         return cycle_of(self._listed[number], self.table.seed, number, cycle)

@@ -32,6 +32,7 @@ def test_steps_run_in_order():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.heavy
 def test_a_file_with_every_stage(encoding):
     np.save("image.npy", [[1, 2]])
     DSS(train=dict(image=["image.npy"] * 2, y=[0, 1])).to_npy("project/données")

@@ -109,6 +109,7 @@ def test_rename_refuses_to_merge_entries(d):
         d.rename({"sig": "bkg"})
 
 
+@pytest.mark.heavy
 def test_order_does_not_depend_on_the_hash_seed():
     code = """
         import skds, sys

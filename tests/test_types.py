@@ -74,6 +74,7 @@ def used_in(tree):
             yield node.attr
 
 
+@pytest.mark.heavy
 def test_no_layer_uses_the_private_names_of_another():
     trees = {path: ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
     owners = {}

@@ -80,6 +80,7 @@ def consume(batches):
         lambda data: consume(data.loader(16, shuffle=False)),
     ],
 )
+@pytest.mark.heavy
 def test_a_few_huge_rows_among_small_ones(work):
     lengths = np.repeat([1, 100_000], [300_000, 150])
     jets = Ragged(np.zeros(lengths.sum(), "float32"), np.r_[0, lengths.cumsum()])
@@ -105,6 +106,7 @@ def test_buckets_of_many_classes():
     assert peak_megabytes(lambda: consume(data.loader(100, sampler=Buckets("y")))) < 10
 
 
+@pytest.mark.heavy
 def test_groups_of_long_ids():
     numbers = np.random.default_rng(0).integers(50_000, size=400_000)
     ids = np.char.add("é-7c9e6679-7425-40de-944b-e07fc", numbers.astype("U5"))
@@ -164,6 +166,7 @@ def test_absurd_sizes_are_refused_at_once():
     assert run_python(code, OPENBLAS_NUM_THREADS="1") == ""
 
 
+@pytest.mark.heavy
 def test_a_long_chain_of_views_pickles():
     data = DSS(a=np.arange(3), b=np.ones(3, int)).lazy()
     for _ in range(300):

@@ -109,6 +109,7 @@ def test_a_failure_names_the_source_row_and_keeps_its_cause():
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
+@pytest.mark.heavy
 def test_flips_are_joint_per_row_fresh_and_the_same_with_workers():
     image = np.tile(np.arange(3), (128, 2, 1))
     data = DSS(image=image, mask=image == 0)
@@ -178,6 +179,7 @@ class TestSamplers:
 
 
 class TestResuming:
+    @pytest.mark.heavy
     def test_what_workers_read_ahead_does_not_count(self):
         def loader():
             return numbered(24).loader(1, process={"y": abs}, workers=2)

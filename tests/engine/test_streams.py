@@ -80,6 +80,7 @@ def test_ranks_share_the_batches_and_each_gets_every_large_group(decoded):
     assert decoded["x"] < 1.7 * 16_000
 
 
+@pytest.mark.heavy
 def test_chunks_that_memory_has_no_room_for_wait_on_disk(decoded, monkeypatch):
     monkeypatch.setattr(budgets, "HELD_CHUNK_BYTES", 1 << 20)
     monkeypatch.setattr(budgets, "LINGERING_CHUNK_BYTES", 0)

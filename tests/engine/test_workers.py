@@ -23,6 +23,8 @@ from helpers import (
 
 from skds import DSS, ProcessingError, SkdsWarning
 
+pytestmark = pytest.mark.heavy  # Nearly all of these start processes.
+
 
 @pytest.fixture(autouse=True)
 def nothing_is_left():

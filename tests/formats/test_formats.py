@@ -204,6 +204,7 @@ def test_a_link_and_a_mode_are_kept(format, tmp_path):
         "data.loader(1, process={'x': abs}, cache='a.h5')",
     ],
 )
+@pytest.mark.heavy
 def test_the_next_write_clears_what_a_killed_one_left(write, tmp_path):
     code = f"""
         import os, sys, skds

@@ -74,6 +74,7 @@ def with_duckdb(frame, by):
 
 @pytest.mark.parametrize("by", [["month"], ["site", "day"], ["maybe", "month"]], ids="+".join)
 @pytest.mark.parametrize("write", [with_pandas, with_pyarrow, with_polars, with_duckdb])
+@pytest.mark.heavy
 def test_partitioned_folders_give_what_was_written(write, by):
     frame = random_frame(len(by))
     write(frame, by)

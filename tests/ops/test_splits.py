@@ -88,6 +88,7 @@ def test_ids_move_nobody():
     assert {i for i in valid(np.arange(2000)[::-1].astype(">u4")) if i < 1000} == before
 
 
+@pytest.mark.heavy
 def test_text_ids_are_the_same_in_every_process():
     code = """
         import skds

@@ -1,7 +1,7 @@
 """HDF5 files, whose groups become tags."""
 
 import atexit
-import weakref
+import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -45,14 +45,17 @@ _MOST_NAMES = 1_000_000
 _DEEPEST = 100
 
 
-_open_files: "weakref.WeakValueDictionary[int, OpenFile]" = weakref.WeakValueDictionary()
-
-
 @atexit.register
 def _close_all() -> None:
-    """HDF5 would else close them once Python has ended, and call into it."""
-    for file in list(_open_files.values()):
-        file.close()
+    """HDF5 would else close our files once Python has ended, and call into it.
+
+    Only HDF5 knows them all, since a dataset keeps its file open after the file's object is gone.
+    """
+    if (loaded := sys.modules.get("h5py")) is None:
+        return
+    for own in loaded.h5f.get_obj_ids(types=loaded.h5f.OBJ_FILE | loaded.h5f.OBJ_DATASET):
+        if own.valid and loaded.h5f.get_name(own).startswith(f"<{Reader.__module__}.".encode()):
+            loaded.File(loaded.h5i.get_file_id(own)).close()
 
 
 def _reader_of(file: File) -> Reader:
@@ -67,8 +70,7 @@ def _handle_of(reader: Reader) -> "tuple[OpenFile, dict[str, Dataset]]":
     h5py keeps its lock while it waits for a remote read. If the thread that does the read
     collected an h5py object, it would wait for that lock in turn.
     """
-    handle = _open_files[id(reader)] = h5py().File(reader, "r", rdcc_nbytes=0)
-    return handle, {}
+    return h5py().File(reader, "r", rdcc_nbytes=0), {}
 
 
 def _other_files(file: File, dataset: "Dataset") -> list[File]:

@@ -7,7 +7,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from helpers import output_of, posix_only, start_python
+from helpers import output_of, posix_only, run_python, start_python
 from writers import arrow, hdf5, parquet, table, zarr_group
 
 from skds import DSS, budgets
@@ -100,3 +100,17 @@ def test_ctrl_c_ends_a_process_that_waits_for_a_server(web, write):
         finally:
             process.kill()
     assert "KeyboardInterrupt" in errors
+
+
+def test_a_process_ends_well_while_a_dataset_outlives_its_hdf5_file():
+    hdf5("a", table(9), 2)
+    code = """
+        import ctypes
+        from skds import DSS
+        from skds.formats import hdf5
+
+        dataset, _ = DSS.open("a.h5")["x"].source._opened()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(dataset))  # as a thread that never ends would
+        hdf5._handle_of.cache_clear()
+    """
+    assert run_python(code) == ""

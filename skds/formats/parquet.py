@@ -102,6 +102,12 @@ class _RowGroups(TableSource):
         block = super()._block(table, path)
         return map_items(_signed, block) if path in self.far_times else block
 
+    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
+        blocks = super()._decoded(paths, start, stop)
+        if stop == len(self):  # A pass in order is done with this file's metadata.
+            self.file.drop_handles()
+        return blocks
+
     def _reaches_far(self, path: FieldPath) -> bool:
         first, last = _NANOSECOND_TIMES
         for chunk in range(len(self._ends) - 1):
@@ -161,7 +167,9 @@ def _span(piece: "pyarrow.parquet.ColumnChunkMetaData") -> Span:
 
 
 def open_parquet(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
-    return _RowGroups(file).described(choice)
+    found = _RowGroups(file).described(choice)
+    file.drop_handles()  # Parsed metadata take a kilobyte for each column of each row group.
+    return found
 
 
 def write_parquet(table: Table, schema: Schema, path: Path) -> None:

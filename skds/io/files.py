@@ -196,6 +196,9 @@ class File:
             handles.setdefault(name, make())
         return cast(T, handles[name])
 
+    def drop_handles(self) -> None:
+        _handles_of(weakref.ref(self)).pop(self, None)
+
     @contextmanager
     def decoding(self) -> Iterator[None]:
         """Name this file in whatever its format's library raises."""

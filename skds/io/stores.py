@@ -119,17 +119,17 @@ class Store:
             except (StorageError, InterruptedError):
                 raise
             except Exception as error:
-                kind, cause = _diagnosis(error)
+                # Only text is kept. The error would hold all callers' frames in a cycle.
+                kind, text = _diagnosis(error)
                 deadline = min(deadline, time.monotonic() + budgets.RETRY_SECONDS)
                 if kind not in (OSError, TimeoutError) or not pauses or time.monotonic() > deadline:
-                    text = self._scrubbed(f"{type(cause).__name__}: {cause}")
                     break
             time.sleep(pauses.pop(0))
         # Outside the handler, since the client's own error may quote a signed URL.
         if kind is FileNotFoundError:
             raise FileNotFoundError(f"{self.shown(path)} does not exist. Check its name.")
         hint = " Check the connection and storage_options." if self.is_remote else ""
-        raise kind(f"A request for {self.shown(path)} failed ({text}).{hint}")
+        raise kind(f"A request for {self.shown(path)} failed ({self._scrubbed(text)}).{hint}")
 
     def _scrubbed(self, text: str) -> str:
         for secret in _secrets(self._options):
@@ -137,19 +137,23 @@ class Store:
         return without_secrets(text)
 
 
-def _diagnosis(error: Exception) -> tuple[type[OSError], BaseException]:
+def _diagnosis(error: Exception) -> tuple[type[OSError], str]:
     """The kind of a failure, and what caused it. A plain OSError or a timeout may pass."""
     cause = error.__cause__
     if is_timeout(error):
-        return TimeoutError, cause or error
+        return TimeoutError, _described(cause or error)
     # fsspec reports any failed HEAD request as a missing file.
     is_masked = isinstance(error, FileNotFoundError) and library_of(cause) == "aiohttp"
     found = cause if cause is not None and is_masked else error
     status = getattr(found, "status", None)
     if isinstance(found, FileNotFoundError | NotADirectoryError) or status in (404, 410):
-        return FileNotFoundError, found
+        return FileNotFoundError, _described(found)
     is_denied = isinstance(found, PermissionError) or "Credentials" in type(found).__name__
-    return PermissionError if is_denied or status in (401, 403) else OSError, found
+    return PermissionError if is_denied or status in (401, 403) else OSError, _described(found)
+
+
+def _described(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 def _plain(options: Mapping[str, object]) -> list[tuple[str, object]]:

@@ -1,5 +1,7 @@
 import functools
+import gc
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -132,6 +134,20 @@ def test_a_half_written_cache_is_rebuilt(cache):
     victim.write_bytes(victim.read_bytes()[:-8])
     assert epoch(numbered(9), fragile, cache=cache) == list(range(9))
     assert calls() == 9
+
+
+@pytest.mark.parametrize("cache", ["cache", "cache.h5"])
+def test_a_finished_loader_lets_go_of_its_cache_at_once(cache):
+    """Windows cannot replace a file that is still mapped."""
+    data = numbered(9)
+    alive = weakref.ref(data["row"])
+    gc.disable()
+    try:
+        epoch(data, abs, cache=cache)
+        del data
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_it_never_overwrites_data():

@@ -49,7 +49,9 @@ def zarr_group(stem, columns, chunk):
 
 def ttree(stem, columns, chunk):
     with uproot.recreate(f"{stem}.root") as file:
-        tree = file.mktree("Events", {n: (a.dtype, a.shape[1:]) for n, a in columns.items()})
+        tree = file.mktree(
+            "Events", {n: np.dtype((a.dtype, a.shape[1:])) for n, a in columns.items()}
+        )
         for start in range(0, len(columns["row"]), chunk):
             tree.extend({name: a[start : start + chunk] for name, a in columns.items()})
     return f"{stem}.root"

@@ -18,6 +18,7 @@ class Source(ABC):
     # The first row of each stored chunk and then the row count, or None if single rows are cheap.
     borders: Array | None = None
     is_remote = False
+    is_folder = False
     can_crop = False
     # What tells these data from others without a read, and is the same for a copy of them.
     fingerprint: object = None

@@ -6,7 +6,7 @@ import pickle
 import stat
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -26,6 +26,7 @@ _SAMPLED_RUNS = 64
 _SAMPLED_ROWS = 1 << 20  # of an index
 _ROWS_AT_A_PLACE = 64
 _SAMPLED_RUN_BYTES = 64 << 10
+_USUAL_FOLDER_BYTES = 4096  # A folder's own size depends on the file system.
 
 
 def digest(value: object) -> str:
@@ -168,12 +169,24 @@ def _ends_and_middle(count: int) -> list[int]:
     return sorted({0, count // 2, count - 1}) if count else []
 
 
-def sampled_digest(columns: Mapping[Key, Column], with_padding: bool = False) -> str:
+def released_digests(columns: Mapping[Key, Column]) -> Iterator[str]:
+    """`sampled_digest` as the states of the first and the second release hold it."""
+    yield sampled_digest(columns, with_padding=True)
+    yield sampled_digest(columns, with_folder_sizes=True)
+
+
+def sampled_digest(
+    columns: Mapping[Key, Column], with_padding: bool = False, with_folder_sizes: bool = False
+) -> str:
     """Of the keys and a few megabytes of each entry."""
+
+    def mark(source: Source) -> object:
+        is_own = with_folder_sizes or not source.is_folder
+        return source.fingerprint if is_own else _USUAL_FOLDER_BYTES
 
     def sampled(column: Column) -> list[str]:
         if chunked_bytes(column):  # where a sample would cost dozens of whole chunks
-            marks = [root.source.fingerprint for root in roots(column) if isinstance(root, Stored)]
+            marks = [mark(root.source) for root in roots(column) if isinstance(root, Stored)]
             return [digest((column.shape, str(column.dtype), marks))]
         blocks = (read(column, run) for run in _sampled_runs(column))
         return [digest(b if with_padding else map_items(_without_padding, b)) for b in blocks]

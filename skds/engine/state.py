@@ -7,7 +7,7 @@ from numbers import Integral
 from skds.arguments import whole_number
 from skds.columns.base import row_numbers
 from skds.engine.feed import Feed
-from skds.engine.fingerprints import digest, sampled_digest
+from skds.engine.fingerprints import digest, released_digests
 from skds.engine.schedule import Schedule
 from skds.keys import Keys, keyify, listing, show
 from skds.skdict import Value
@@ -79,11 +79,10 @@ def restored(feed: Feed, state: Mapping[str, Value]) -> Position:
     if (seed, spreads_groups) != (schedule.seed, schedule.spreads_groups):
         schedule = feed.schedule_for(seed, spreads_groups)
     for name, own in _settings(feed, schedule).items():
-        if name == "data" and settings.get(name) != own:  # as the first release worked it out
-            own = sampled_digest(feed.sources, with_padding=True)
         if name == "choice of rows" and name not in settings:  # as in the first two releases
             continue
-        if settings.get(name) != own:
+        older = released_digests(feed.sources) if name == "data" else ()
+        if settings.get(name) != own and settings.get(name) not in older:
             raise ValueError(
                 f"The state is from other data or settings: its {name} is {settings.get(name)!r}, "
                 f"and this loader's {own!r}. Make the loader as it was made then."

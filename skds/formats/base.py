@@ -66,6 +66,10 @@ class FileSource(Source):
     def __len__(self) -> int:
         return self._count
 
+    @property
+    def is_folder(self) -> bool:  # type: ignore[override]
+        return self.file.is_folder
+
     def empty(self, name: Hashable) -> Block:
         return self._empties[name]
 

@@ -2,6 +2,7 @@
 
 import base64
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,18 +31,33 @@ class _Array(ArraySource):
 
     def __init__(self, folder: File, path: FieldPath, array: "zarr.Array") -> None:
         super().__init__(folder, path, array.shape, array.dtype)
-        self._array, self.can_crop = array, array.dtype.names is None
+        self._array, self._place = array, (array.store, array.path)
+        self.can_crop = array.dtype.names is None
         self.units = units_of(array.attrs)
         self.borders = regular_borders(len(self), array.chunks[0])
         if folder.store.is_web:
             name = ".zarray" if array.metadata.zarr_format == 2 else "zarr.json"
             self._metadata = array.store.file(f"{array.path}/{name}".lstrip("/"))
 
+    @cached_property
+    def _array(self) -> "zarr.Array":
+        return _root(*self._place, is_listed=not self.file.store.is_web)
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without zarr's own objects, whose pickles load only in the same version of zarr."""
+        return {name: value for name, value in vars(self).items() if name != "_array"}
+
+    def __setstate__(self, state: dict[str, Value]) -> None:
+        if (array := state.pop("_array", None)) is not None:  # Older pickles have it.
+            state["_place"] = array.store, array.path
+        vars(self).update(state)
+
     def _rows(self, start: int, stop: int) -> Block:
         return self.crop((slice(start, stop),))
 
     def version(self) -> object:
-        files = self._array.store.files_of(self._array.path)
+        store, path = self._place
+        files = store.files_of(path)
         return None if files is None else self._version_of(files)
 
     def crop(self, window: tuple[slice, ...]) -> Block:

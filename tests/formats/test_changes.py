@@ -1,6 +1,7 @@
 """An opened set gives the bytes of the files as they were opened, or an error."""
 
 import os
+import pickle
 import shutil
 import tarfile
 import time
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import zarr
+from fsspec.implementations.local import LocalFileSystem
 from helpers import SHARES, numbered, posix_only, rows_of
 from writers import CHUNKED, arrow, hdf5, parquet, table
 
@@ -150,6 +152,31 @@ def test_a_state_fits_a_copy_of_its_files_and_no_others(write):
     assert rows_of(again) == rows_of(first)
     with pytest.raises(ValueError, match="other data or settings"):
         loader("c", slice(None, None, -1)).load_state_dict(state)
+
+
+def test_a_state_fits_a_zarr_folder_whatever_size_the_file_system_gives_it(monkeypatch):
+    def loader(folder_size):
+        def sized(self, path, **options):
+            found = info(self, path, **options)
+            return found | {"size": folder_size} if found["type"] == "directory" else found
+
+        monkeypatch.setattr(LocalFileSystem, "info", sized)
+        return DSS.open("a.zarr").loader(8, rng=0)
+
+    zarr.open_group("a.zarr", mode="w").create_array("row", data=np.arange(40), chunks=(10,))
+    info = LocalFileSystem.info
+    first, again = loader(60), loader(0)
+    batches = iter(first)
+    done = [next(batches)["row"]]
+    again.load_state_dict(first.state_dict())
+    assert sorted(np.concatenate(done + rows_of(again))) == list(range(40))
+
+
+def test_a_pickled_zarr_set_holds_none_of_zarrs_own_objects():
+    zarr.open_group("a.zarr", mode="w").create_array("row", data=np.arange(40), chunks=(10,))
+    content = pickle.dumps(DSS.open("a.zarr"))
+    assert b"zarr.core" not in content
+    assert pickle.loads(content)["row"][:].tolist() == list(range(40))
 
 
 def test_joined_sets_keep_each_row_tied_to_its_file():

@@ -102,7 +102,7 @@ def branches(columns, run):
 
 
 def ttree(path, columns, rng):
-    types = {name: (values.dtype, values.shape[1:]) for name, values in columns.items()}
+    types = {name: np.dtype((values.dtype, values.shape[1:])) for name, values in columns.items()}
     with uproot.recreate(path) as file:
         tree = file.mktree("Events", types | {"ragged": "var * float32"})
         for run in runs(rng, len(columns["id"]), 4):

@@ -1,6 +1,7 @@
 """What users stored with the second release opens, and its orders stay. Nothing is patched."""
 
 import json
+import os
 import pickle
 import zipfile
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import second_release as release
+import zarr
 from helpers import rows_of
 from PIL import Image
 
@@ -16,6 +18,9 @@ from skds import DSS, DSSDisk, DSSLazy, Recipe
 
 PICKLES = zipfile.Path(release.HERE / "pickles_2.zip")
 NAMES = [path.name for path in PICKLES.iterdir()]
+# These hold zarr's own objects, which load only in the version that made them, and a PosixPath.
+FOREIGN = set() if zarr.__version__.startswith("3.1.") else {"a.zarr"}
+FOREIGN |= set() if zarr.__version__ == "3.1.6" and os.name == "posix" else {"a Zarr array"}
 STATES = json.loads((release.HERE / "states_2.json").read_text())
 ORDERS = json.loads((release.HERE / "orders_2.json").read_text())
 
@@ -58,21 +63,23 @@ def behaviour(value):
 def test_every_pickle_does_what_a_new_object_does():
     fresh = release.objects()
     assert list(fresh) == NAMES
-    for name, expected in fresh.items():
-        found = unpickled(name)
+    for name in sorted(fresh.keys() - FOREIGN):
+        found, expected = unpickled(name), fresh[name]
         assert type(found) is type(expected), name
         assert behaviour(found) == behaviour(expected), name
 
 
 def test_every_public_class_and_function_is_among_the_pickles():
     released = (release.HERE / "signatures.txt").read_text().splitlines()
-    stored = [*map(unpickled, NAMES), *unpickled("errors")]
+    stored = [*map(unpickled, set(NAMES) - FOREIGN), *unpickled("errors")]
     found = {type(value) for value in stored} | {*unpickled("functions"), skds.training_only}
     assert {getattr(skds, line.split("(")[0].split(".")[0]) for line in released} <= found
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "a.h5", "a.zarr", "a.root", "ours.h5"])
 def test_a_pickled_opened_set_feeds_its_rows_and_notices_a_change(name):
+    if name in FOREIGN:
+        pytest.skip("This zarr cannot load the pickles of zarr 3.1.")
     used, fresh = (
         unpickled("two files" if name == "a.parquet" else name).only("row").take(slice(60))
         for _ in range(2)

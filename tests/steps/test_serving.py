@@ -4,6 +4,7 @@ import datetime
 import json
 import warnings
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -133,7 +134,7 @@ def test_datetime_fields_agree_with_pandas(zone, route):
     recipe = Recipe().datetime("t", FIELDS, zone).fit(DSS(t=times[:3]))
     names = [f"t_{field}" for field in FIELDS]
     found = recipe(DSS(t=times)) if route == "recipe" else recipe.keras_model(names)({"t": seconds})
-    local = pd.Series(times).dt.tz_localize("UTC").dt.tz_convert(zone or "UTC").dt
+    local = pd.Series(times).dt.tz_localize("UTC").dt.tz_convert(ZoneInfo(zone or "UTC")).dt
     for field in FIELDS:
         pandas_name = {"weekday": "day_of_week", "dayofyear": "day_of_year"}.get(field, field)
         np.testing.assert_array_equal(found[f"t_{field}"], getattr(local, pandas_name), field)

@@ -22,7 +22,7 @@ def prepared(folder, groups=60):
     stored.to_npy(folder / "groups")
     data = DSSDisk.from_npy(folder / "groups").lazy()
     data = data.split({"train": 0.8, "valid": 0.2}, over=names, rng=0)
-    data = data.balanced(*names, weight="w", iref="train", mean=1).fuse(*names, label="y")
+    data = data.balanced(*names, weight="w", ref="train", mean=1).fuse(*names, label="y")
     return data.stack(columns).standardize("x")[0]["train"]
 
 

@@ -24,7 +24,7 @@ def halves(data):
 
 def lazy_chain(data, folder):
     data = halves(data).lazy().split(SHARES, over=["a", "b"], rng=0)
-    data.balanced("a", "b", weight="w", iref="train").fuse("a", "b").to_npy(folder / "copy")
+    data.balanced("a", "b", weight="w", ref="train").fuse("a", "b").to_npy(folder / "copy")
 
 
 # Each operation, and how many row numbers it holds for each row of the set.

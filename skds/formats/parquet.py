@@ -30,7 +30,7 @@ _MAGIC = b"PAR1"
 _NANOSECOND_TIMES = np.array(["1677-09-22", "2262-04-11"], "M8[us]")
 _FIRST_JULIAN_DAY = np.datetime64("-4713-11-24", "us")
 # Beyond the year 287,000 Spark writes a negative day and time, which Arrow reads as unsigned.
-_UNSIGNED_EXCESS = (2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64
+_UNSIGNED_EXCESS = np.timedelta64((2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64, "us")
 _TAIL_BYTES = 8  # the length of the metadata, and the magic
 
 

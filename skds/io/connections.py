@@ -47,6 +47,7 @@ class Connection:
         """Run `action` on a thread that can be left behind. The first try began at `since`."""
         if "memory" in self.protocols:  # which never waits
             return action()
+        _give_up_at_exit()
         outcome: Future[T] = Future()
         thread = threading.Thread(target=self._run, args=[action, outcome], daemon=True)
         thread.start()
@@ -56,8 +57,7 @@ class Connection:
             is_late = time.monotonic() > since + 3 * budgets.SILENCE_SECONDS
             if is_late and self._timed_out_at > since:
                 raise TimeoutError("the server is silent")
-            if _is_exiting.is_set() and _is_helper(threading.current_thread()):
-                raise InterruptedError("Python is exiting")
+            _give_up_at_exit()
             thread.join(_POLL_SECONDS)
         try:
             return outcome.result()
@@ -76,8 +76,11 @@ class Connection:
             del outcome
 
 
-def _is_helper(thread: threading.Thread) -> bool:
-    return thread.daemon or thread.name.startswith("skds")
+def _give_up_at_exit() -> None:
+    """Python would else wait for the threads that read ahead, through all their retries."""
+    thread = threading.current_thread()
+    if _is_exiting.is_set() and (thread.daemon or thread.name.startswith("skds")):
+        raise InterruptedError("Python is exiting")
 
 
 def is_timeout(error: BaseException) -> bool:

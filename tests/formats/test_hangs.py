@@ -80,10 +80,13 @@ def test_a_stall_is_tried_again_and_a_lasting_one_ends_the_epoch(web, monkeypatc
 
 
 @posix_only
-@pytest.mark.parametrize("write", [parquet, arrow, hdf5])
-def test_ctrl_c_ends_a_process_that_waits_for_a_server(web, write):
+@pytest.mark.parametrize(
+    ("write", "fault"), [(parquet, "stall"), (arrow, "stall"), (hdf5, "stall"), (parquet, "error")]
+)
+def test_ctrl_c_ends_a_process_that_waits_for_a_server(web, write, fault):
     code = """
-        import signal, sys, time, skds
+        import signal, sys, time, skds.budgets
+        skds.budgets.RETRY_PAUSES, skds.budgets.RETRY_SECONDS = [0.5] * 60, 60
         signal.signal(signal.SIGINT, signal.default_int_handler)
         data = skds.DSS.open(sys.argv[1])
         print("open", flush=True)
@@ -93,7 +96,7 @@ def test_ctrl_c_ends_a_process_that_waits_for_a_server(web, write):
     with start_python(code, f"{web.url}/{write('a', table(40_000, width=8), 500)}") as process:
         try:
             assert process.stdout.readline() == "open\n"
-            web.faults = ["stall"] * 1000
+            web.faults = [fault] * 1000
             time.sleep(1)
             process.send_signal(signal.SIGINT)
             _, errors = process.communicate(timeout=10)  # far below the 30 s of a try

@@ -40,7 +40,9 @@ def behaviour(value):
     table = release.table()
     if isinstance(value, DSS):
         readable = value.drop("odd") if "odd" in value else value
-        return readable.load(), list(value), value.attrs, value.recipe
+        # The pickles were made on Linux, so their paths have its separator.
+        attrs = value.attrs | {"files": [*map(Path, value.attrs.get("files", []))]}
+        return readable.load(), list(value), attrs, value.recipe
     if isinstance(value, Recipe):
         fitted = value if "not fitted" not in repr(value) else value.fit(table, ref=())
         return value, fitted(table)

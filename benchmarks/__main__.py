@@ -53,6 +53,7 @@ PACKAGES = [
     "scdataset",
     "annbatch",
     "litdata",
+    "uproot",
 ]
 
 

@@ -35,6 +35,19 @@ def unpickled(name):
     return pickle.loads((PICKLES / name).read_bytes().replace(release.PLACEHOLDER, folder))
 
 
+def rounded(value):
+    """A set or a recipe without the last digits of its logarithms, which differ by processor."""
+    if isinstance(value, DSS):
+        rows = value.load()
+        wide = [key for key in rows if getattr(rows[key], "dtype", None) == "float64"]
+        return rows | {key: rows[key].round(9) for key in wide if type(rows[key]) is np.ndarray}
+    if value is None or "not fitted" in repr(value):
+        return value
+    value.save("rounded.json")
+    found = json.loads(Path("rounded.json").read_text(), parse_float=lambda f: round(float(f), 9))
+    return found | {"checksum": None}
+
+
 def behaviour(value):
     """What an object does, as values that compare."""
     table = release.table()
@@ -42,10 +55,10 @@ def behaviour(value):
         readable = value.drop("odd") if "odd" in value else value
         # The pickles were made on Linux, so their paths have its separator.
         attrs = value.attrs | {"files": [*map(Path, value.attrs.get("files", []))]}
-        return readable.load(), list(value), attrs, value.recipe
+        return rounded(readable), list(value), attrs, rounded(value.recipe)
     if isinstance(value, Recipe):
         fitted = value if "not fitted" not in repr(value) else value.fit(table, ref=())
-        return value, fitted(table)
+        return rounded(value), rounded(fitted(table))
     if isinstance(value, skds.Scaler):
         return value(table["x"]).tolist()
     if isinstance(value, skds.DecodeImage):
@@ -96,19 +109,19 @@ def test_a_pickled_opened_set_feeds_its_rows_and_notices_a_change(name):
 @pytest.mark.parametrize("cls", [DSS, DSSDisk, DSSLazy])
 def test_saved_sets_open_with_their_recipe(cls):
     table = release.table()
-    fitted = release.recipe().fit(table, ref=())
-    expected = fitted(table) | release.kinds()
+    fitted = Recipe.load("recipe.json")
+    expected = rounded(fitted(table) | release.kinds())
     for found in (cls.from_npy("ours", verify=True), cls.from_npz("ours.npz")):
-        assert (found, found.recipe) == (expected, fitted)
+        assert (rounded(found), found.recipe) == (expected, fitted)
     for found in (cls.from_hdf5("ours.h5"), cls.open("ours.h5"), cls.open("ours")):
-        assert (found, found.recipe) == (expected, fitted)
+        assert (rounded(found), found.recipe) == (expected, fitted)
     assert cls.open("ours.parquet") == table
 
 
 def test_a_recipe_is_read_and_written_as_it_was():
-    fitted = release.recipe().fit(release.table(), ref=())
-    assert Recipe.load("recipe.json") == fitted
-    fitted.save("again.json")
+    stored = Recipe.load("recipe.json")
+    assert rounded(stored) == rounded(release.recipe().fit(release.table(), ref=()))
+    stored.save("again.json")
     then, now = (json.loads(Path(name).read_text()) for name in ("recipe.json", "again.json"))
     assert {name: now[name] for name in then} == then
 

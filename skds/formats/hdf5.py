@@ -2,6 +2,7 @@
 
 import atexit
 import sys
+import traceback
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -70,7 +71,12 @@ def _handle_of(reader: Reader) -> "tuple[OpenFile, dict[str, Dataset]]":
     h5py keeps its lock while it waits for a remote read. If the thread that does the read
     collected an h5py object, it would wait for that lock in turn.
     """
-    return h5py().File(reader, "r", rdcc_nbytes=0), {}
+    try:
+        return h5py().File(reader, "r", rdcc_nbytes=0), {}
+    except BaseException as error:
+        # The error's frames hold HDF5's link to the reader, which must not outlive Python.
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 def _other_files(file: File, dataset: "Dataset") -> list[File]:

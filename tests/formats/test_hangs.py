@@ -3,6 +3,7 @@
 import signal
 import socket
 import time
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -117,3 +118,18 @@ def test_a_process_ends_well_while_a_dataset_outlives_its_hdf5_file():
         hdf5._handle_of.cache_clear()
     """
     assert run_python(code) == ""
+
+
+def test_a_process_ends_well_while_the_error_of_a_broken_hdf5_file_lives(web):
+    Path(hdf5("a", table(9), 2)).write_bytes(Path("a.h5").read_bytes()[:200])
+    code = """
+        import ctypes, sys
+        from skds import DSS, StorageError
+
+        try:
+            DSS.open(sys.argv[1])
+        except StorageError as error:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(error))
+            print("refused")
+    """
+    assert run_python(code, f"{web.url}/a.h5").strip() == "refused"

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from skds.steps.scaler import Scaler
     from skds.stream import Stream
 
-__version__ = "0.1.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "DSS",

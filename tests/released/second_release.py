@@ -1,18 +1,12 @@
-"""The objects and loaders whose stored forms ``test_second_release.py`` opens.
+"""The objects and loaders that were stored with the second release.
 
 Running this file with commit 6786ab2 on the path wrote ``files_2``, ``pickles_2.zip``,
-``states_2.json`` and ``orders_2.json``. It uses only what that release had.
+``states_2.json`` and ``orders_2.json``. ``behaviour_2.json.gz`` is what 0332cc3 made of those.
+`objects` calls what that release had, so no test runs it.
 """
 
 import hashlib
-import json
-import os
-import pickle
-import shutil
-import tempfile
 import warnings
-import zipfile
-from pathlib import Path
 
 import awkward as ak
 import h5py
@@ -23,27 +17,10 @@ import scipy.sparse
 import uproot
 import zarr
 from ml_dtypes import bfloat16
+from pinning import ROWS, SHARES, stored_state, table, write_folder, write_lines, write_pickles
 
 import skds
-from skds import DSS, Buckets, ByLength, Proportional, Quotas, Ragged, Recipe
-
-HERE = Path(__file__).parent
-ROWS = 60
-FILE_TIME = 1_700_000_000
-PLACEHOLDER = b"<folder>"
-SHARES = {"train": 0.75, "valid": 0.25}
-
-
-def table():
-    row = np.arange(ROWS)
-    return DSS(
-        row=row,
-        x=np.column_stack([row, -row]).astype("float32"),
-        y=row % 3,
-        w=1.0 + row % 4,
-        jets=Ragged.from_rows([np.full(r % 3, r, "float32") for r in row]),
-        name=np.array([f"n{r % 5}" for r in row], object),
-    )
+from skds import DSS, Buckets, ByLength, Proportional, Quotas, Recipe
 
 
 def write_files(folder):
@@ -79,13 +56,6 @@ def write_files(folder):
     (folder / "ours" / ".skds-lock").unlink(missing_ok=True)
     data.to_parquet(folder / "ours.parquet")
     recipe().fit(data, ref=()).save(folder / "recipe.json")
-
-
-def copy_files():
-    """Into the working directory, with the times that the pickles remember."""
-    shutil.copytree(HERE / "files_2", ".", dirs_exist_ok=True)
-    for path in Path().rglob("*"):
-        os.utime(path, (FILE_TIME, FILE_TIME))
 
 
 def kinds():
@@ -220,28 +190,8 @@ def order_digest(name):
     return hashlib.sha256(rows.astype("<i8").tobytes()).hexdigest()[:16], rows[:8].tolist()
 
 
-def stored_state(name):
-    loader = resumable(name)
-    batches = iter(loader)
-    for _ in range(3):
-        next(batches)
-    return {"state": loader.state_dict(), "rest": [batch["row"].tolist() for batch in batches]}
-
-
-def write_all():
-    (HERE / "files_2").mkdir()
-    write_files(HERE / "files_2")
-    os.chdir(tempfile.mkdtemp())
-    copy_files()
-    with zipfile.ZipFile(HERE / "pickles_2.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, value in objects().items():
-            # Protocol 0 gives no lengths, so the folder's name can be replaced in it.
-            pickled = pickle.dumps(value, 0).replace(Path.cwd().as_posix().encode(), PLACEHOLDER)
-            archive.writestr(name, pickled)
-    for file, names, make in (("states", RESUMED, stored_state), ("orders", ORDERED, order_digest)):
-        lines = (f"{json.dumps(name)}: {json.dumps(make(name))}" for name in names)
-        (HERE / f"{file}_2.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-
-
 if __name__ == "__main__":
-    write_all()
+    write_folder(2, write_files)
+    write_pickles(2, objects())
+    write_lines("states_2.json", {name: stored_state(resumable(name)) for name in RESUMED})
+    write_lines("orders_2.json", {name: order_digest(name) for name in ORDERED})

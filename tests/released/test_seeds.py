@@ -95,6 +95,18 @@ def halves():
     return DSS(train=table(50), valid=table(50))
 
 
+def timed():
+    return table() | {"t": np.datetime64("2024-01-01") + np.arange(1003) * 37 % 400}
+
+
+def uneven():
+    return DSS(train=table(50), valid=table(31))
+
+
+def by_kind(kind, **options):
+    return lambda: parts(kind(table()).split(SHARES, rng=3, **options).shuffle(3).load())
+
+
 CASES = {
     "split": split(),
     "split in order": split(shuffle=False),
@@ -159,6 +171,43 @@ CASES = {
     "flip": epochs(name="image", transform=RandomFlip("image")),
     "replay": replays,
     "stream": streamed,
+    "split stratified by two": split(stratify=["y", "hot"]),
+    "split stratified over": split(grouped, stratify="y", over=["sig", "bkg"]),
+    "split grouped by two": split(group=["patient", "y"]),
+    "split in order over": split(grouped, shuffle=False, over=["sig", "bkg"]),
+    "split by two ids": split(ids=["patient", "name"]),
+    "split by ids over": split(grouped, ids="name", over=["sig", "bkg"]),
+    "split by ids, salted": split(ids="row", salt=7),
+    "split by ids, salted with text": split(ids="name", salt="again"),
+    "split by dates as ids": split(timed, ids="t"),
+    "split in time": lambda: parts(timed().split(SHARES, time="t")),
+    "split in time, gap": lambda: parts(
+        timed().split(SHARES, time="t", gap=np.timedelta64(9, "D"))
+    ),
+    "split in time over": lambda: parts(grouped().split(SHARES, time="level", over=["sig", "bkg"])),
+    "split at": lambda: parts(timed().split(time="t", at={"valid": "2024-10-01"})),
+    "split by one threshold": lambda: [p["row"] for p in table().split(0.7, True, 3)],
+    "split uneven parts again": lambda: parts(uneven().split({"p": 0.5, "q": 0.5}, rng=3)),
+    "split a part again": lambda: parts(
+        table().split(SHARES, rng=3)["train"].split({"p": 0.5, "q": 0.5}, rng=3)
+    ),
+    "split by a generator": lambda: parts(table().split(SHARES, rng=np.random.default_rng(3))),
+    "split and shuffle, lazy": by_kind(DSS.lazy, stratify="y"),
+    "split and shuffle, on disk": by_kind(DSS.to_disk, group="patient"),
+    "folds in order": folds(shuffle=False),
+    "folds with a test part": folds(test=True),
+    "folds by ids, salted": folds(ids="row", salt=7),
+    "folds stratified over": folds(grouped, stratify="y", over=["sig", "bkg"]),
+    "folds in time": lambda: [r for fold in timed().folds(3, time="t") for r in parts(fold)],
+    "folds in time, tested": lambda: [
+        rows for fold in table().folds(3, time="row", gap=5, test=True) for rows in parts(fold)
+    ],
+    "folds' index": lambda: [
+        fold["valid", "sig", "i"]
+        for fold in grouped().folds(3, rng=3, over=["bkg", "sig"], index="i")
+    ],
+    "shuffle uneven parts": lambda: parts(uneven().shuffle(3)),
+    "shuffle fused": lambda: parts(grouped().fuse("bkg", "sig", label="label").shuffle(3)),
 }
 
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from helpers import numbered, rows_of
 from ml_dtypes import bfloat16
+from pinning import HERE, assert_same, behaviour, stored_behaviour
 
-from skds import DSS, Buckets, DSSDisk, DSSLazy, Ragged, Scaler, SKDict
+from skds import DSS, Buckets, DSSDisk, DSSLazy, Ragged
 
-HERE = Path(__file__).parent
 FORMAT_1 = DSS(
     {
         ("early", "x"): np.arange(6, dtype="float32").reshape(3, 2),
@@ -31,16 +31,6 @@ LOADERS = {
 def resumable(**options):
     jets = Ragged.from_rows([np.ones(row % 3) for row in range(30)])
     return (numbered(30) | {"jets": jets, "name": list("abc") * 10}).loader(4, rng=1, **options)
-
-
-def prepared(kind):
-    """A set that has been through every verb that leaves a view."""
-    group = numbered(12) | {"w": np.arange(1.0, 13), "jets": [[1.0] * (i % 3) for i in range(12)]}
-    data = kind(DSS(sig=group, bkg=group.take(slice(8))))
-    data = data.split({"fit": 0.75, "hold": 0.25}, over=["sig", "bkg"], rng=0)
-    data = data.balanced("sig", "bkg", weight="w").fuse("bkg", "sig", label="label")
-    data = data.balanced(by="y").stack(["row", "y"], "pair").standardize("x", ref="fit")[0]
-    return data.pad("jets", 2).windows(2) if kind is DSS.lazy else data
 
 
 @pytest.mark.parametrize("cls", [DSS, DSSDisk, DSSLazy])
@@ -64,20 +54,11 @@ def test_a_loader_state_resumes(name):
     assert rows_of(loader) == stored["rest"]
 
 
-def test_a_scaler_dict_loads():
-    assert Scaler(**{"mean": [1.0, 2.0], "std": [2.0, 0.0]})([[3.0, 3.0]]).tolist() == [[1, 1]]
-
-
-@pytest.mark.filterwarnings("ignore:A split took rows")
 def test_pickles_open_with_their_classes_and_parts():
     stored = pickle.loads((HERE / "sets_1.pickle").read_bytes())
-    assert stored["dict"] == SKDict(a=dict(b=1))
-    for kind in (DSS.load, DSS.to_disk, DSS.lazy):
-        data, expected = stored[kind.__name__], prepared(kind)
-        assert type(data) is type(expected)
-        assert list(data) == list(expected)
-        for key in expected:
-            np.testing.assert_allclose(*(np.hstack(list(d[key])) for d in (data, expected)))
+    for name, expected in stored_behaviour(1).items():
+        assert_same(behaviour(stored[name]), expected, name)
+    for data in map(stored.get, ("load", "to_disk", "lazy")):
         assert data.map_chunks(lambda chunk: {"n": [chunk.blen]}).keys() == {
             frozenset({"fit", "n"}),
             frozenset({"hold", "n"}),

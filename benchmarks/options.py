@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.harness import check, compared, rates
 from benchmarks.tfdata import hand_tuned, one_pass
 from benchmarks.workloads import IMAGES, TABLE, check_pass
-from skds import DSS, DSSDisk, Ragged
+from skds import DSS, DSSDisk, Ragged, Recipe
 
 ROWS, SIZE = 1_000_000, 256
 
@@ -23,7 +23,8 @@ def prepared(folder, groups=60):
     data = DSSDisk.from_npy(folder / "groups").lazy()
     data = data.split({"train": 0.8, "valid": 0.2}, over=names, rng=0)
     data = data.balanced(*names, weight="w", ref="train", mean=1).fuse(*names, label="y")
-    return data.stack(columns).standardize("x")[0]["train"]
+    data = data.stack(columns)
+    return Recipe().standardize("x").fit(data)(data)["train"]
 
 
 def ragged(folder):

@@ -3,7 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from skds import moved as _moved  # noqa: F401  (which lets old pickles load)
+from skds.migrations.importing import moved_name as _moved_name
+from skds.pickling import _unpickle  # noqa: F401  (Pickles name it here.)
 
 if TYPE_CHECKING:
     from skds.columns.ragged import Ragged
@@ -16,13 +17,11 @@ if TYPE_CHECKING:
     from skds.engine.transforms import RandomCrop, RandomFlip, training_only
     from skds.errors import SkdsWarning, StorageError
     from skds.loader import Loader
-    from skds.ops.rows import out_of_fold
     from skds.profiling import profile
     from skds.recipe import Recipe
     from skds.sets.kinds import DSS, DSSDisk, DSSLazy
     from skds.skdict import SKDict
     from skds.slices import GetNextSlice
-    from skds.steps.scaler import Scaler
     from skds.stream import Stream
 
 __version__ = "0.4.0"
@@ -45,13 +44,11 @@ __all__ = [
     "Recipe",
     "SKDict",
     "Sampler",
-    "Scaler",
     "SkdsWarning",
     "StorageError",
     "Stream",
     "Summary",
     "from_config",
-    "out_of_fold",
     "profile",
     "register",
     "training_only",
@@ -68,13 +65,11 @@ _MODULES = {
     "engine.transforms": "RandomCrop RandomFlip training_only",
     "errors": "SkdsWarning StorageError",
     "loader": "Loader",
-    "ops.rows": "out_of_fold",
     "profiling": "profile",
     "recipe": "Recipe",
     "sets.kinds": "DSS DSSDisk DSSLazy",
     "skdict": "SKDict",
     "slices": "GetNextSlice",
-    "steps.scaler": "Scaler",
     "stream": "Stream",
 }
 
@@ -85,7 +80,7 @@ if not TYPE_CHECKING:  # Else any misspelt name would pass.
             if name in names.split():
                 globals()[name] = getattr(importlib.import_module(f"skds.{module}"), name)
                 return globals()[name]
-        raise AttributeError(f"module 'skds' has no attribute {name!r}")
+        return _moved_name(__name__, name)
 
 
 def __dir__() -> list[str]:

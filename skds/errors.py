@@ -3,7 +3,7 @@
 import inspect
 import warnings
 
-from skds.moved import public
+from skds.pickling import public
 
 
 @public

@@ -15,7 +15,7 @@ from skds.export.elements import TensorTypes
 from skds.export.layout import Layout, Selector
 from skds.export.pytorch import TorchBatches
 from skds.keys import ByKey
-from skds.moved import public
+from skds.pickling import public
 from skds.skdict import SKDict, Value, from_flat
 
 if TYPE_CHECKING:

@@ -24,7 +24,7 @@ from skds.export.predicting import Predictor, is_keras_model, keras_input
 from skds.frameworks import keras, tensorflow
 from skds.keys import T, keyify
 from skds.loader import Loader, feed_of
-from skds.moved import public
+from skds.pickling import public
 from skds.sets.kinds import DSS
 from skds.skdict import SKDict, Value
 from skds.steps.tensors import on_tensorflow

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from skds.arguments import PathLike, either_name, library_of
+from skds.arguments import PathLike, library_of
 from skds.columns.base import Column, read
 from skds.columns.convert import as_column
 from skds.display.steps import steps_grid
@@ -17,8 +17,8 @@ from skds.errors import StorageError, warn
 from skds.export import serving
 from skds.io.paths import as_path, replacing
 from skds.keys import ByKey, Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
-from skds.moved import public
 from skds.ops.tables import Tables
+from skds.pickling import public
 from skds.schema import Schema, with_schema
 from skds.sets.kinds import DSS
 from skds.skdict import SKDict, Value
@@ -234,7 +234,6 @@ class Recipe:
         ref: KeyLike = "train",
         *,
         executor: Executor | None = None,
-        iref: KeyLike = None,
     ) -> "Recipe":
         """Return a fitted recipe. It reads the columns in chunks, and leaves this one as it is.
 
@@ -245,8 +244,6 @@ class Recipe:
             The only part that is learnt from; ``()`` for all rows.
         executor : concurrent.futures.Executor, optional
             Does the reading and computing, with the same result.
-        iref : key, optional
-            Another name for `ref`.
 
         Examples
         --------
@@ -254,7 +251,7 @@ class Recipe:
         >>> Recipe().standardize("v").fit(parts)(parts)["valid", "v"]
         array([98.])
         """
-        source, ref = Tables(_as_set(data)), either_name(ref, iref, "train")
+        source = Tables(_as_set(data))
         steps = fit_steps(source, self._chain.resolved(source), ref, executor)
         inputs = {}
         for name in raw_names(steps):
@@ -406,8 +403,7 @@ class Recipe:
         return {"json": stored.to_json(self._chain)}
 
     def __setstate__(self, state: dict[str, Value]) -> None:
-        # The second release pickled the steps themselves.
-        self._chain = stored.from_json(state["json"]) if "json" in state else state["_plan"]
+        self._chain = stored.from_json(state["json"])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Recipe):

@@ -21,11 +21,8 @@ from skds.keys import (
     show,
     sorted_tags,
 )
-from skds.moved import old_names
 from skds.skdict import Entries, SKDict, Value
 from skds.values import same_value
-
-__getattr__ = old_names(__name__)
 
 USUAL_PARTS: Key = frozenset({"train", "valid", "validation", "val", "test"})
 
@@ -56,7 +53,7 @@ class Schema:
     declared: Key = EVERYTHING
     # Declared parts whose tags were selected away. Like the usual names, they may come back.
     former: Key = EVERYTHING
-    seams: Mapping[Key, RowGaps] = field(default_factory=dict)  # Stored sets use this name.
+    seams: Mapping[Key, RowGaps] = field(default_factory=dict)
     attrs: dict[str, Value] = field(default_factory=dict)
     # The names of the columns that were stacked into the entries with these tags.
     features: Mapping[Key, list[str]] = field(default_factory=dict)
@@ -311,16 +308,10 @@ class SchemaDict(SKDict):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_parts" in state:  # as the first release pickled it
-            self._schema = Schema(vars(self).pop("_parts") - USUAL_PARTS)
-        if isinstance(plain := state.get("_schema"), dict):
+        if (plain := state.get("_schema")) is not None:
             gaps = {part: RowGaps(*found) for part, found in plain["seams"].items()}
             sources = {name: SourceFile(*file) for name, file in plain["sources"].items()}
-            self._schema = replace(Schema(**plain), seams=gaps, sources=sources)
-        elif self._schema is not None:  # as the second release pickled it
-            self._schema = Schema(**vars(self._schema))
-        if self._schema is not None:
-            self._schema = self._schema.derived(self)
+            self._schema = replace(Schema(**plain), seams=gaps, sources=sources).derived(self)
 
 
 def schema_of(data: object) -> Schema:

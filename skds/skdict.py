@@ -8,7 +8,7 @@ import numpy as np
 from skds import keys
 from skds.arguments import library_of
 from skds.keys import ByKey, Key, KeyLike, Keys, TagIndex, show
-from skds.moved import public
+from skds.pickling import public
 from skds.progress import BarOption, with_bar
 from skds.values import joined, same_value
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.arguments import MOST_BATCH_ROWS, whole_number
-from skds.moved import public
+from skds.pickling import public
 from skds.skdict import Value
 from skds.values import joined
 

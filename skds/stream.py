@@ -19,7 +19,7 @@ from skds.export.elements import ElementBuilder, TensorTypes
 from skds.export.kfeed import Arguments, StreamOptions, check_backend, typing_for_fit
 from skds.export.layout import Layout, Selector
 from skds.keys import ByKey, Key, T, shared_keys
-from skds.moved import public
+from skds.pickling import public
 from skds.randomness import Purpose, RngLike, draw_seed, stream
 from skds.sets.kinds import DSS
 from skds.skdict import SKDict, Value, from_flat

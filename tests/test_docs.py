@@ -59,13 +59,12 @@ def test_notebooks_run(path, monkeypatch, tmp_path):
 
 
 def docstring_examples():
-    """Public classes name `skds` as their module, so doctest would not find them in their own."""
+    """Public functions name `skds` as their module, so doctest would not find them in their own."""
     modules = [import_module(m.name) for m in pkgutil.walk_packages(skds.__path__, "skds.")]
     finder = doctest.DocTestFinder()
     found = [test for module in modules for test in finder.find(module)]
-    found += [
-        test for name in skds.__all__ for test in finder.find(getattr(skds, name), name, False)
-    ]
+    functions = [name for name in skds.__all__ if getattr(skds, name).__module__ == "skds"]
+    found += [test for name in functions for test in finder.find(getattr(skds, name), name, False)]
     return [test for test in found if test.examples]
 
 

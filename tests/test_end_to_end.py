@@ -11,7 +11,7 @@ import pytest
 import uproot
 from writers import parquet
 
-from skds import DSS, Recipe, out_of_fold
+from skds import DSS, Recipe
 
 SHARES = {"train": 0.8, "valid": 0.2}
 
@@ -131,7 +131,8 @@ def test_root_files_from_cuts_to_a_score_for_every_event():
     tested, means = DSS.concatenate(*tested), {}
     for number, path in enumerate(raw.attrs["files"]):
         own = tested.filter(lambda file, number=number: file == number, "file")
-        scores = out_of_fold([own["entry"]], [own["score"]], length=DSS.open(path).blen)
+        scores = np.full(DSS.open(path).blen, np.nan)
+        scores[own["entry"]] = own["score"]
         with uproot.open(path) as file:
             passed = ak.sum(file["Events/Jet_pt"].array() > 30, axis=1) >= 2
             spread = ak.max(abs(file["Events/Jet_eta"].array()[passed]), axis=1)

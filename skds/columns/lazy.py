@@ -1,7 +1,4 @@
-"""Views that compute their rows on demand. Every verb is written in terms of these.
-
-Pickles of lazy sets name these classes and their attributes, so both keep their names.
-"""
+"""Views that compute their rows on demand. Every verb is written in terms of these."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial

@@ -24,7 +24,7 @@ from skds.columns.base import (
 )
 from skds.columns.items import filled_with, from_awkward_items, is_text, joined_items, with_gaps
 from skds.columns.runs import checked_offsets, item_count, located
-from skds.moved import public
+from skds.pickling import public
 from skds.values import Array, DType
 
 if TYPE_CHECKING:

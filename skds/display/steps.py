@@ -30,7 +30,7 @@ def _fields(step: Step, names: Sequence[str]) -> list[str]:
         name if value is True else f"{name} {_text(value)}".removeprefix("names ")
         for name, value in values.items()
         if value is not None and value is not False and np.size(value)
-        if name not in step.newer_fields or value != getattr(type(step), name)
+        if name not in step.quiet_defaults or value != getattr(type(step), name)
     ]
 
 

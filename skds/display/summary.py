@@ -16,9 +16,9 @@ from skds.columns.stored import Refused
 from skds.display.grid import Grid, Line
 from skds.display.grouping import facts_of, group_name, grouped
 from skds.keys import Key, KeyLike, keyify, name_of, unique_names
-from skds.moved import public
 from skds.ops.accumulators import Moments, PerKey, accumulate
 from skds.ops.tables import Tables
+from skds.pickling import public
 from skds.progress import Advance, progress
 from skds.skdict import SKDict, Value, selected_keys
 from skds.values import Array, is_missing, is_real

@@ -101,8 +101,8 @@ class Feed:
             collate=self.collation if self.collation.has_work else None,
         )
 
-    def schedule_for(self, seed: int, spreads_groups: bool = True) -> Schedule:
-        return Schedule(self._data, self._columns.values(), self.options, seed, spreads_groups)
+    def schedule_for(self, seed: int, kind: type[Schedule] = Schedule) -> Schedule:
+        return kind(self._data, self._columns.values(), self.options, seed)
 
     def use(self, schedule: Schedule) -> None:
         self.schedule = schedule

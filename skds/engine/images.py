@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from skds.arguments import PathLike, optional_module, whole_number
-from skds.moved import public
+from skds.pickling import public
 from skds.values import Array
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from skds.engine.images import DecodeImage
 from skds.engine.pipeline import Batch
 from skds.engine.transforms import Transform
 from skds.keys import Key, listing, show
-from skds.moved import public
+from skds.pickling import public
 from skds.randomness import stream
 from skds.skdict import SKDict, Value, from_flat
 from skds.values import Array

@@ -1,6 +1,6 @@
 """From a seed, an epoch and a step to the plans of one rank."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
 from skds.arguments import MOST_BATCH_ROWS, whole_number
@@ -33,15 +33,11 @@ _MOST_BLOCKS_IN_WINDOW = 3  # A window of very wide rows is too large to read at
 class Schedule:
     """Plans a loader's batches. It depends on the seed and the options alone."""
 
+    edition = 2  # Loader states hold it. It grows whenever a seed comes to give other batches.
+
     def __init__(
-        self,
-        data: SKDict,
-        wanted: Collection[Column],
-        options: Options,
-        seed: int,
-        spreads_groups: bool = True,
+        self, data: SKDict, wanted: Collection[Column], options: Options, seed: int
     ) -> None:
-        """Only a state from before fused groups were spread turns off `spreads_groups`."""
         self.seed, self._options, self._wanted = seed, options, wanted
         count, batch_size = len(next(iter(wanted))), options.batch_size
         # The chunks are those of all entries, whichever of them are exported.
@@ -51,9 +47,7 @@ class Schedule:
         self.shuffle = _resolved(options, self.is_chunked)
         if options.steps_per_epoch is not None or options.sampler is not None:  # which repeat rows
             whole_number("batch_size", batch_size, 1, max(count, MOST_BATCH_ROWS))
-        may_spread = spreads_groups and self.is_chunked and self.shuffle == "lanes"
-        groups = fused_groups(columns) if may_spread and options.stratify is None else None
-        self.spreads_groups = groups is not None
+        groups = self._groups(columns)
         self.ordering = self._ordering(data, table, groups) if count else Unshuffled(table)
         self._order = EndlessOrder(self.ordering)
         if options.steps_per_epoch is None:
@@ -65,6 +59,11 @@ class Schedule:
         full_steps, tail = divmod(self._epoch_rows, batch_size)
         self.tail = 0 if options.drop_remainder else tail
         self.steps = full_steps + bool(self.tail)
+
+    def _groups(self, columns: Sequence[Column]) -> "Column | None":
+        """Return each row's fused group, if the order is to spread those over the epoch."""
+        may_spread = self.is_chunked and self.shuffle == "lanes" and self._options.stratify is None
+        return fused_groups(columns) if may_spread else None
 
     def _ordering(self, data: SKDict, table: RowsToOrder, groups: "Column | None") -> Ordering:
         def shuffled() -> Ordering:

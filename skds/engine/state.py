@@ -7,12 +7,13 @@ from numbers import Integral
 from skds.arguments import whole_number
 from skds.columns.base import row_numbers
 from skds.engine.feed import Feed
-from skds.engine.fingerprints import digest, released_digests
+from skds.engine.fingerprints import digest
 from skds.engine.schedule import Schedule
 from skds.keys import Keys, keyify, listing, show
+from skds.migrations.states import SCHEDULES, upgraded_state
 from skds.skdict import Value
 
-_VERSION = 1
+_VERSION = 2
 _COMPARED_ROWS = 4096
 
 
@@ -49,7 +50,7 @@ def _settings(feed: Feed, schedule: Schedule) -> dict[str, Value]:
         "steps_per_epoch": options.steps_per_epoch,
         "sampler": None if options.sampler is None else type(options.sampler).__name__,
         "stratify": None if options.stratify is None else _names(options.stratify),
-        "spreading of fused groups": schedule.spreads_groups or None,
+        "edition": schedule.edition,
         "batches": schedule.steps,
         "seed": schedule.seed,
         "order": digest(schedule.opening_rows(_COMPARED_ROWS)),
@@ -67,22 +68,21 @@ def saved(feed: Feed, position: Position) -> dict[str, Value]:
 def restored(feed: Feed, state: Mapping[str, Value]) -> Position:
     """The position in `state`. The feed changes only if all of it fits."""
     try:
+        state = upgraded_state(state, feed)
         if state["version"] != _VERSION:
             raise ValueError(f"The state has version {state['version']!r}. Upgrade skds.")
         position = Position(**{item.name: state[item.name] for item in fields(Position)})
         settings, seed = dict(state["settings"]), state["settings"]["seed"]
+        if (kind := SCHEDULES.get(settings["edition"])) is None:
+            raise ValueError(f"The state's edition is {settings['edition']!r}. Upgrade skds.")
     except (KeyError, TypeError) as error:
         raise ValueError(f"This is not what state_dict() returns ({error!r}).") from error
     schedule = feed.schedule
     seed = schedule.seed if isinstance(feed.options.rng, Integral) else seed
-    spreads_groups = bool(settings.get("spreading of fused groups"))
-    if (seed, spreads_groups) != (schedule.seed, schedule.spreads_groups):
-        schedule = feed.schedule_for(seed, spreads_groups)
+    if (seed, kind) != (schedule.seed, type(schedule)):
+        schedule = feed.schedule_for(seed, kind)
     for name, own in _settings(feed, schedule).items():
-        if name == "choice of rows" and name not in settings:  # as in the first two releases
-            continue
-        older = released_digests(feed.sources) if name == "data" else ()
-        if settings.get(name) != own and settings.get(name) not in older:
+        if settings.get(name) != own:
             raise ValueError(
                 f"The state is from other data or settings: its {name} is {settings.get(name)!r}, "
                 f"and this loader's {own!r}. Make the loader as it was made then."

@@ -7,7 +7,7 @@ import numpy as np
 
 from skds.arguments import whole_number
 from skds.keys import ByKey, KeyLike, keyify, listing, show
-from skds.moved import public
+from skds.pickling import public
 from skds.skdict import SKDict, Value
 from skds.values import Array
 

@@ -29,7 +29,7 @@ class Reweighting:
     by: KeyLike
     like: Hashable
     weight: KeyLike
-    iref: KeyLike
+    ref: KeyLike
     max_ratio: float | None
 
     def edges(self) -> list[Array]:
@@ -75,8 +75,8 @@ def _reweighted(key: Key, classes: Array, factors: Array, *blocks: Array) -> Arr
     places = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
     if len(unknown := labels[classes[places] != labels]):
         raise ValueError(
-            f"The class {unknown[0]} of {show(key)} has no rows under iref=, so it has no "
-            "factors. Filter it out, or pass iref=()."
+            f"The class {unknown[0]} of {show(key)} has no rows under ref=, so it has no "
+            "factors. Filter it out, or pass ref=()."
         )
     with np.errstate(over="ignore", invalid="ignore"):
         scaled = weights * factors[places, cells]
@@ -118,9 +118,9 @@ def _histograms(columns: dict[Key, list[Column]], size: int) -> dict[Value, Arra
 def reweight(source: Tables, rule: Reweighting, into: KeyLike) -> dict[Key, Value]:
     edges = rule.edges()
     columns = _aligned(source, rule, edges)
-    counted = {key: own for key, own in columns.items() if keyify(rule.iref) <= key and len(own[0])}
+    counted = {key: own for key, own in columns.items() if keyify(rule.ref) <= key and len(own[0])}
     if not counted:
-        raise KeyError(f"There are no rows under iref={rule.iref!r}. For all rows, pass iref=().")
+        raise KeyError(f"There are no rows under ref={rule.ref!r}. For all rows, pass ref=().")
     sums = _histograms(counted, 1 + math.prod(len(own) - 1 for own in edges))
     if rule.like is not None and rule.like not in sums:
         raise KeyError(

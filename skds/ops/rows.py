@@ -5,15 +5,11 @@ from functools import partial, reduce
 from operator import or_
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from skds.arguments import whole_number
 from skds.columns.base import Column, row_numbers
-from skds.columns.items import placed
-from skds.columns.joining import joined
 from skds.columns.lazy import Progression, select
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify
-from skds.moved import public
 from skds.ops.gaps import gaps_in
 from skds.ops.labels import rows_by_code
 from skds.ops.splits import SplitOptions, assign, checked_shares, threshold_rows
@@ -22,7 +18,7 @@ from skds.ops.times import Moment, Periods
 from skds.randomness import RngLike, as_rng
 from skds.schema import RowGaps, Schema
 from skds.skdict import Value
-from skds.values import Array, converted
+from skds.values import Array
 
 _Rows = list[dict[Hashable, Array]]  # for each table, of each part
 Divided = tuple[Schema, dict[Key, Value]]
@@ -161,51 +157,3 @@ def _tagged(source: Tables, tables: list[Table], rows: _Rows, is_apart: bool = F
     others = {key: value for key, value in source.data.items() if key not in divided}
     refuse_existing(others, result)
     return source.schema.declaring(EVERYTHING.union(*map(keyify, rows[0])), gaps), result | others
-
-
-@public
-def out_of_fold(
-    rows: Sequence[ArrayLike],
-    predictions: Sequence[ArrayLike],
-    *,
-    length: int | None = None,
-    fill: object = np.nan,
-) -> Array:
-    """Put the predictions for each fold's validation rows back in source order.
-
-    Parameters
-    ----------
-    rows : sequence of arrays
-        For each fold, the validation entry that ``folds(index=...)`` added.
-    predictions : sequence of arrays
-        For each fold, one prediction for each of those rows.
-    length : int, optional
-        The row count of the source, where the folds lack some of its rows.
-    fill : scalar
-        What those rows get.
-
-    Returns
-    -------
-    numpy.ndarray
-
-    Examples
-    --------
-    >>> out_of_fold([[0, 2], [1]], [[0.1, 0.9], [0.5]])
-    array([0.1, 0.5, 0.9])
-    >>> out_of_fold([[2], [0]], [[0.9], [0.1]], length=4)
-    array([0.1, nan, 0.9, nan])
-    """
-    wanted, given = ([len(np.asarray(fold)) for fold in folds] for folds in (rows, predictions))
-    if wanted != given:
-        raise ValueError(f"The folds have {wanted} rows but {given} predictions.")
-    positions = converted("rows", np.concatenate(rows), np.dtype(np.intp))
-    order = np.argsort(positions)
-    count = len(positions) if length is None else whole_number("length", length, 0)
-    if (np.diff(positions[order], prepend=-1, append=count) <= 0).any():
-        raise ValueError(
-            f"Each source row must occur once, and lie within the {count} rows. Pass the "
-            "validation rows of all folds, or length= if some rows are in none."
-        )
-    named = {f"fold {i}": np.asanyarray(fold) for i, fold in enumerate(predictions)}
-    scores = joined(keyify("predictions"), named)[order]
-    return scores if count == len(positions) else placed(scores, positions[order], count, fill)

@@ -22,7 +22,7 @@ from skds.engine.copies import saved_copy
 from skds.io.paths import as_path
 from skds.io.scratch import spill, spill_all, spill_batches
 from skds.keys import Key
-from skds.moved import public
+from skds.pickling import Reduced, for_this_version, public
 from skds.schema import Schema, schema_of
 from skds.sets.exploring import Exploring
 from skds.sets.feeding import Feeding
@@ -61,6 +61,11 @@ class DSS(Selecting, Preparing, Files, Feeding, Exploring):
     @staticmethod
     def _batch_class() -> "type[DSS]":
         return DSS
+
+    def __reduce__(self) -> Reduced:
+        """Tie the pickle to this version if it may name private classes, as views and maps do."""
+        is_tied = self._always_streams or any(is_view(v) or is_mapped(v) for v in self.values())
+        return for_this_version(super().__reduce__()) if is_tied else super().__reduce__()
 
     def _as_views(self, entries: Entries) -> "DSSLazy":
         return self._recast(DSSLazy, entries)

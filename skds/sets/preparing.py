@@ -19,7 +19,6 @@ from skds.schema import joined_schema, schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries, Value
 from skds.steps.pad import Pad, Side, mask_name, padded_set
-from skds.steps.scaler import Scaler, fit_scaler, scaled_set
 from skds.steps.stack import stacked_set
 
 if TYPE_CHECKING:
@@ -159,10 +158,9 @@ class Preparing(RowSet):
         by: KeyLike,
         like: Hashable = None,
         weight: KeyLike = "w",
-        iref: KeyLike = "train",
+        ref: KeyLike = "train",
         max_ratio: float | None = None,
         into: KeyLike = None,
-        ref: KeyLike = None,
     ) -> Self:
         """Scale weights so that every class has the same shape in some columns, and its own total.
 
@@ -179,8 +177,8 @@ class Preparing(RowSet):
             The class whose shape is the target. By default, that of all rows together.
         weight : tag
             It starts from ones if there is no such column. Weights may be negative.
-        ref, iref : key
-            Two names for the part that the factors are taken from; ``()`` for all rows.
+        ref : key
+            The part that the factors are taken from; ``()`` for all rows.
         max_ratio : float, optional
             The largest factor. The other bins then make up the total.
         into : tag, optional
@@ -192,7 +190,7 @@ class Preparing(RowSet):
         >>> data.reweighted({"pt": [0, 5, 10]}, by="y", like=0, ref=())["w"]
         array([1. , 1. , 1. , 1. , 1.5, 0.5])
         """
-        rule = Reweighting(bins, by, like, weight, either_name(iref, ref, "train"), max_ratio)
+        rule = Reweighting(bins, by, like, weight, ref, max_ratio)
         changed = [keyify(weight if into is None else into)]
         return self._changed(reweight(Tables(self), rule, into), changed)
 
@@ -321,43 +319,6 @@ class Preparing(RowSet):
         from skds.recipe import recipe_in
 
         return recipe_in(schema_of(self))
-
-    def standardize(
-        self,
-        name: KeyLike,
-        *,
-        weight: KeyLike = None,
-        ref: KeyLike = "train",
-        scaler: Scaler | None = None,
-        iref: KeyLike = None,
-    ) -> tuple[Self, Scaler]:
-        """Bring each feature of the entries tagged `name` to mean 0 and standard deviation 1.
-
-        Parameters
-        ----------
-        name : key
-            Features lie along the last axis.
-        weight : tag, optional
-            The column that weights the statistics.
-        ref, iref : key
-            Two names for the only group that the statistics are taken from; ``()`` for all.
-        scaler : Scaler, optional
-            Statistics to apply in place of new ones.
-
-        Returns
-        -------
-        data : set
-        scaler : Scaler
-
-        Examples
-        --------
-        >>> data, scaler = DSS(train=dict(x=[1.0, 3.0]), valid=dict(x=[5.0])).standardize("x")
-        >>> data["valid", "x"], scaler
-        (array([3.]), Scaler(mean=2.0, std=1.0))
-        """
-        if scaler is None:
-            scaler = fit_scaler(Tables(self), name, weight, either_name(ref, iref, "train"))
-        return self._changed(scaled_set(self, name, scaler)), scaler
 
     def map_chunks(self, func: Callable[["DSS"], ByKey[Value]], *, over: Keys = None) -> Self:
         """Apply a function to a few megabytes of rows at a time, and join what it returns.

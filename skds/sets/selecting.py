@@ -158,8 +158,8 @@ class Selecting(RowSet):
         modulo : bool
             Fold ``i`` validates on the rows whose `ids` leave the remainder ``i`` modulo `k`.
         index : tag, optional
-            Adds each row's source position under this tag, for `out_of_fold`. With `over`,
-            positions run on from one group to the next.
+            Adds each row's source position under this tag. With `over`, positions run on
+            from one group to the next.
         time, gap : optional
             Walk forward: the rows are cut into ``k + 1`` periods, and fold ``i`` trains on those
             up to ``i`` and validates on the next. The first period is never in ``valid``.

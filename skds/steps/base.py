@@ -40,10 +40,9 @@ class Step(ABC):
     # The fields that a recipe's table shows: those that were given, and those that were learnt.
     shown_options: ClassVar[tuple[str, ...]] = ()
     shown_values: ClassVar[tuple[str, ...]] = ()
+    quiet_defaults: ClassVar[tuple[str, ...]] = ()  # options that it shows only if they were set
     fills_gaps: ClassVar[bool] = False
     learns: ClassVar[bool] = True  # whether what it reads in fitting decides its results
-    # Fields that the first format of recipes lacks. They are written only if they are in use.
-    newer_fields: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         if "verb" in vars(cls):

@@ -79,11 +79,7 @@ def with_features(schema: Schema, steps: Sequence[Step]) -> Schema:
 
 
 def fit_steps(
-    source: Tables,
-    steps: Sequence[Step],
-    ref: KeyLike,
-    executor: Executor | None = None,
-    places: GroupFinder = Tables.places,
+    source: Tables, steps: Sequence[Step], ref: KeyLike, executor: Executor | None = None
 ) -> list[Step]:
     """Each pass fits every step that waits for no other."""
     fitted: dict[int, Step] = {}
@@ -94,13 +90,13 @@ def fit_steps(
             if blocked & {*step.inputs, *step.fitted_on, *step.outputs}:
                 blocked |= {*step.outputs, *step.consumed}
             elif i not in fitted and step.fitted_on:
-                due[i] = _training(work, step, step.fitted_on, keyify(ref), places)
+                due[i] = _training(work, step, step.fitted_on, keyify(ref))
                 blocked.update(step.outputs)
             else:
                 if i not in fitted:
-                    groups = _training(work, step, step.inputs, keyify(ref), places)
+                    groups = _training(work, step, step.inputs, keyify(ref))
                     fitted[i] = step.fitted(None, *_empties(step, groups))
-                apply_step(work, fitted[i], places)
+                apply_step(work, fitted[i])
         accumulators = _accumulated({i: steps[i] for i in due}, due, executor)
         for i, groups in due.items():
             fitted[i] = steps[i].fitted(accumulators.pop(i), *_empties(steps[i], groups))
@@ -108,12 +104,12 @@ def fit_steps(
 
 
 def _training(
-    source: Tables, step: Step, names: Sequence[Key], ref: Key, places: GroupFinder
+    source: Tables, step: Step, names: Sequence[Key], ref: Key
 ) -> dict[Key, dict[Key, Column]]:
     selected_keys(source.data, names[0])  # which names a misspelt column
-    own = [place for place in places(source, names[0]) if ref <= place | names[0]]
+    own = [place for place in source.places(names[0]) if ref <= place | names[0]]
     if not own and not (step.fitted_on and step.learns):
-        own = places(source, names[0])
+        own = source.places(names[0])
     if not own:
         raise KeyError(
             f"No entry has the tags {show(ref | names[0])}. Split first, or pass ref=() to fit "

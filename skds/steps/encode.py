@@ -37,7 +37,7 @@ class Encode(Step):
     reserve: int = 0
     verb = "encode"
     shown_options = ("unknown", "min_count", "reserve")
-    newer_fields = ("reserve",)
+    quiet_defaults = ("reserve",)
     shown_values = ("classes",)
 
     def __post_init__(self) -> None:

@@ -54,7 +54,6 @@ class Standardize(NumericStep):
     mask: Key | None = None
     robust: bool = False
     by: Key | None = None
-    allows_gaps: bool = True
     # With `by`, the first axis of the two statistics runs over the series.
     series: Array | None = None
     center: Array = field(default_factory=partial(np.zeros, 0))
@@ -64,7 +63,7 @@ class Standardize(NumericStep):
     unknown: Literal["error", "overall"] = "error"
     verb = "standardize"
     shown_options = ("weight", "mask", "robust", "by", "unknown")
-    newer_fields = ("unknown",)
+    quiet_defaults = ("unknown",)
     shown_values = ("series", "center", "spread")
 
     def __post_init__(self) -> None:
@@ -116,9 +115,8 @@ class Standardize(NumericStep):
             values = np.where(
                 self._mask_of(block, rest.pop(0)).reshape(values.shape), values, np.nan
             )
-        if np.isinf(values).any() or (not self.allows_gaps and np.isnan(values).any()):
-            found = "infinity" if self.allows_gaps else "NaN or infinity"
-            raise ValueError(f"{show(self.name)} holds {found}. Fill, clip or drop those rows.")
+        if np.isinf(values).any():
+            raise ValueError(f"{show(self.name)} holds infinity. Fill, clip or drop those rows.")
         if self.weight is not None:
             weights = self._for_items(self.weight, block, numeric(self.weight, rest.pop()))
             if not np.isfinite(weights).all() or (self.robust and (weights < 0).any()):

@@ -10,13 +10,13 @@ import numpy as np
 
 from skds.arguments import Json
 from skds.keys import sorted_tags
+from skds.migrations.recipes import upgraded_step
 from skds.skdict import Value
-from skds.steps.base import STEPS, Step
+from skds.steps.base import STEPS
 from skds.steps.chain import Chain, Input
 from skds.values import OBJECT, object_array
 
-NEWEST_FORMAT = 2
-_FIRST_STEPS = {"impute", "encode", "clip", "log", "standardize", "stack", "pad"}
+FORMAT = 3
 
 
 def _written(value: Value) -> Json:
@@ -68,28 +68,16 @@ def _large_integers(content: Mapping[str, Json]) -> str:
     return large and hashlib.sha256(large.encode()).hexdigest()[:16]
 
 
-def _used(step: Step) -> list[str]:
-    unused = {
-        name for name in step.newer_fields if getattr(step, name) == getattr(type(step), name)
-    }
-    return [field.name for field in fields(step) if field.name not in unused]
-
-
-def _fits_first_format(step: Step) -> bool:
-    return step.verb in _FIRST_STEPS and set(_used(step)).isdisjoint(step.newer_fields)
-
-
 def to_json(chain: Chain) -> dict[str, Json]:
     inputs = [(name, like.dtype.name, like.shape) for name, like in (chain.inputs or {}).items()]
     content: dict[str, Json] = {
-        "format": 1 if all(map(_fits_first_format, chain.steps)) else NEWEST_FORMAT,
+        "format": FORMAT,
         "inputs": None if chain.inputs is None else _written(inputs),
         "steps": [
-            {"step": step.verb} | {name: _written(getattr(step, name)) for name in _used(step)}
+            {"step": step.verb} | {f.name: _written(getattr(step, f.name)) for f in fields(step)}
             for step in chain.steps
         ],
     }
-    # Readers of the first format take no notice of these two.
     more: dict[str, Json] = {"large_integers": _large_integers(content), "tuples": chain.tuples}
     content |= {"checksum": _checksum(content)} | {n: value for n, value in more.items() if value}
     return json.loads(json.dumps(content))
@@ -98,10 +86,10 @@ def to_json(chain: Chain) -> dict[str, Json]:
 def from_json(content: Value) -> Chain:
     """Raises a ValueError that says what is wrong with `content`."""
     try:
-        if content["format"] not in range(1, NEWEST_FORMAT + 1):
+        if content["format"] not in range(1, FORMAT + 1):
             raise ValueError(
                 f"it has format version {content['format']!r}, but this skds reads up to version "
-                f"{NEWEST_FORMAT}. Upgrade skds"
+                f"{FORMAT}. Upgrade skds"
             )
         exact = _large_integers(content)
         if (
@@ -111,7 +99,7 @@ def from_json(content: Value) -> Chain:
             raise ValueError("it does not match its checksum. Restore a copy, or fit it again")
         steps = tuple(
             STEPS[own["step"]](**{name: _read(v) for name, v in own.items() if name != "step"})
-            for own in content["steps"]
+            for own in (upgraded_step(step, content["format"]) for step in content["steps"])
         )
         if content["inputs"] is None:
             return Chain(steps, None, _read(content.get("tuples", [])))

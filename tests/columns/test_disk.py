@@ -19,7 +19,7 @@ from helpers import (
     run_python,
 )
 
-from skds import DSS, DSSDisk, budgets
+from skds import DSS, DSSDisk, Recipe, budgets
 from skds.columns import pages
 
 
@@ -110,7 +110,8 @@ def test_operations_work_in_bounded_chunks(kind, monkeypatch):
 
     def prepare(out):
         data = source.split(SHARES, over=["sig", "bkg"]).balanced("sig", "bkg", weight="w")
-        data, _ = data.fuse("bkg", "sig", label="y").shuffle(over=SHARES).standardize("x")
+        data = data.fuse("bkg", "sig", label="y").shuffle(over=SHARES)
+        data = Recipe().standardize("x").fit(data)(data)
         data.map_chunks(lambda chunk: chunk).to_npy(out)
         DSSDisk.from_npy(out, verify=True).describe()
 

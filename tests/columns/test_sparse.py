@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse as sp
 from helpers import SHARES, each_format, each_kind, peak_megabytes, round_trip
 
-from skds import DSS, DSSDisk
+from skds import DSS, DSSDisk, Recipe
 
 WIDTH = 10**7
 
@@ -64,7 +64,7 @@ def test_statistics_count_the_zeros_and_nothing_is_made_dense_unasked():
     ]
     assert sp.issparse(DSS.concatenate(dict(x=dense), data.only("x"))["x"])
     with pytest.raises(TypeError, match="{'x'} is sparse"):
-        data.standardize("x", ref=())
+        Recipe().standardize("x").fit(data, ref=())
 
 
 def test_a_model_trains_on_sparse_tensors():

@@ -15,7 +15,7 @@ from helpers import FORMATS, each_format, each_kind, flat, round_trip
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skds import DSS, DSSDisk, GetNextSlice, Ragged, SKDict, SkdsWarning, Stream, out_of_fold
+from skds import DSS, DSSDisk, GetNextSlice, Ragged, SKDict, SkdsWarning, Stream
 
 REFUSALS = (TypeError, ValueError)
 
@@ -105,7 +105,6 @@ JOINS = {
     "process": processed,
     "stream": lambda a, b: next(iter(Stream([(v,) for v in (*a, *b)], 8, training=False)))[0],
     "stack": lambda a, b: DSS(a=a, b=b).stack(["a", "b"])["x"].T.ravel(),
-    "out_of_fold": lambda a, b: out_of_fold([range(4), range(4, 8)], [a, b]),
     "slices": lambda a, b: next(GetNextSlice(iter([a, b]).__next__).iter(8, times=2)),
 }
 

@@ -4,7 +4,7 @@ from helpers import KINDS, SHARES, each_kind
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skds import DSS, Ragged, Scaler, budgets
+from skds import DSS, Ragged, Recipe, budgets
 
 
 def samples(sig=30, bkg=200, seed=0):
@@ -110,17 +110,17 @@ def test_standardize_uses_weighted_train_statistics_only(kind, monkeypatch):
     x, w = data["train", "x"], data["train", "w"].astype(float)
     mean = np.average(x, 0, w)
     std = np.average((x - mean) ** 2, 0, w) ** 0.5
-    scaled, scaler = kind(data).standardize("x", weight="w")
+    scaled = Recipe().standardize("x", weight="w").fit(kind(data))(kind(data))
     np.testing.assert_allclose(scaled["valid", "x"][:], (data["valid", "x"] - mean) / std)
-    assert data.standardize("x", scaler=Scaler(**scaler.to_dict()))[0] == scaled
 
 
 @each_kind
 def test_ragged_features_stack_scale_and_pad(kind):
     data = kind(DSS(pt=[[1.0, 3.0], [], [2.0]], eta=[[5.0, 5.0], [], [5.0]]))
-    jets, scaler = data.stack(["pt", "eta"], "jets").standardize("jets", ref=())
-    padded = jets.pad("jets", 1, fill=-9).load()
-    assert scaler.mean.tolist() == [2, 5]
+    jets = data.stack(["pt", "eta"], "jets")
+    recipe = Recipe().standardize("jets").fit(jets, ref=())
+    padded = recipe(jets).pad("jets", 1, fill=-9).load()
+    assert recipe.inverse("jets", [[0.0, 0.0]]).tolist() == [[2, 5]]
     assert padded["jets"][1:].tolist() == [[[-9, -9]], [[0, 0]]]
     assert padded["jets_mask"].tolist() == [[True], [False], [True]]
 

@@ -126,17 +126,17 @@ def test_plots_take_and_show_the_names_of_classes():
         assert [text.get_text() for text in legend.get_texts()] == ["a", "b", "c"]
 
 
-def test_ref_and_iref_are_one_argument():
+def test_ref_names_the_part_to_go_by_and_balanced_also_calls_it_iref():
     data = DSS(train=dict(y=[0, 1, 1], v=[1.0, 2, 3]), test=dict(y=[0, 0, 1], v=[1.0, 2, 9]))
     for call in (
         lambda **own: data.balanced(by="y", **own),
         lambda **own: data.reweighted({"v": [0, 1.5, 10]}, by="y", **own),
-        lambda **own: data.standardize("v", **own)[0],
         lambda **own: Recipe().standardize("v").fit(data, **own),
     ):
-        assert call(ref="test") == call(iref="test") != call(ref="train")
-        with pytest.raises(TypeError, match="two names"):
-            call(ref="test", iref="test")
+        assert call(ref="test") != call(ref="train")
+    assert data.balanced(by="y", iref="test") == data.balanced(by="y", ref="test")
+    with pytest.raises(TypeError, match="two names"):
+        data.balanced(by="y", ref="test", iref="test")
 
 
 def test_awkward_takes_ragged_rows_as_they_are():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import model_selection
 
-from skds import DSS, SkdsWarning, out_of_fold
+from skds import DSS, SkdsWarning
 
 
 def test_ten_rows_are_always_eight_and_two():
@@ -99,14 +99,13 @@ def test_text_ids_are_the_same_in_every_process():
 
 
 @each_kind
-def test_out_of_fold_predictions_return_to_source_order(kind):
+def test_the_index_of_folds_gives_each_rows_source_position(kind):
     data = kind(DSS(a=numbered(11), b=numbered(9, first=11)))
     folds = data.folds(3, over=["a", "b"], index="source", rng=0)
     valid = [fold.fuse("b", "a")["valid"].load() for fold in folds]
-    scores = out_of_fold([v["source"] for v in valid], [v["x"][:, 0] for v in valid])
-    assert scores.tolist() == list(range(20))
-    with pytest.raises(ValueError, match="once"):
-        out_of_fold([[0, 0]], [[1, 2]])
+    rows = DSS.concatenate(*valid)
+    assert rows["source"].tolist() == rows["row"].tolist()
+    assert sorted(rows["source"]) == list(range(20))
 
 
 def test_an_array_in_place_of_a_name_is_explained():

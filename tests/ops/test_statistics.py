@@ -6,7 +6,11 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
-from skds import DSS, Buckets, SkdsWarning, budgets
+from skds import DSS, Buckets, Recipe, SkdsWarning, budgets
+
+
+def standardised(data):
+    return Recipe().standardize("x", weight="w").fit(data)(data)
 
 
 @given(
@@ -25,13 +29,13 @@ def test_standardising_agrees_with_scikit_learn(monkeypatch, seed, level, spread
         expected = StandardScaler().fit(x[counted], sample_weight=w[counted])
     x[~counted] = 1e15  # which must not matter
     valid = x[counted] + 1
-    data, _ = DSS(train=dict(x=x, w=w), valid=dict(x=valid)).standardize("x", weight="w")
+    data = standardised(DSS(train=dict(x=x, w=w), valid=dict(x=valid)))
     np.testing.assert_allclose(data["valid", "x"], expected.transform(valid), 1e-5, 1e-5)
 
 
 def test_a_constant_feature_is_only_centred():
     train = dict(x=np.full((1000, 1), 13.6), w=np.random.default_rng(0).uniform(size=1000))
-    data, _ = DSS(train=train, valid=dict(x=[[14.6]])).standardize("x", weight="w")
+    data = standardised(DSS(train=train, valid=dict(x=[[14.6]])))
     assert data["valid", "x"].tolist() == [[1.0]]
     assert data.describe()["train", "x"]["std"] == 0
 
@@ -85,5 +89,7 @@ def test_large_integers_keep_their_spread(count, first):
 
 
 def test_large_integers_are_standardised():
-    scaler = DSS(x=np.arange(10**6) + 2**60).standardize("x", ref=())[1]
-    assert scaler.std == pytest.approx(288_675, rel=1e-4)
+    data = DSS(x=np.arange(10**6) + 2**60)
+    assert Recipe().standardize("x").fit(data, ref=())(data)["x"].std() == pytest.approx(
+        1, rel=1e-4
+    )

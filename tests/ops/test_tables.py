@@ -10,7 +10,7 @@ from helpers import KINDS, SHARES, each_format, each_kind, numbered, round_trip
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from skds import DSS, DSSDisk, SkdsWarning
+from skds import DSS, DSSDisk, Recipe, SkdsWarning
 
 NAMES = ["train", "val", "valid", "test", "x"]
 
@@ -137,7 +137,8 @@ def test_attrs_follow_every_verb_and_are_each_sets_own():
     data.attrs["names"] = ["a"]
     fused = data.balanced("a", "b", weight="w").fuse("a", "b")
     results = [
-        fused.lazy().shuffle().to_disk().load().stack(["y"], "z").standardize("x", ref=())[0],
+        fused.lazy().shuffle().to_disk().load().stack(["y"], "z"),
+        Recipe().standardize("x").fit(fused, ref=())(fused),
         next(fused.folds(2))["train"].map_chunks(lambda chunk: chunk),
         fused.windows(2),
         DSS.concatenate(fused, numbered(1) | {"w": [1.0]}),

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from skds import DSS, SkdsWarning, out_of_fold
+from skds import DSS, SkdsWarning
 
 THREE = {"train": 0.6, "valid": 0.2, "test": 0.2}
 
@@ -52,16 +52,6 @@ def test_groups_are_cut_at_the_same_date():
 def test_folds_walk_forward_or_take_turns_to_test(options, expected):
     folds = DSS(t=[5, 3, 1, 0, 2, 4]).folds(**options)
     assert [[sorted(fold[p, "t"]) for p in THREE if p in fold] for fold in folds] == expected
-
-
-def test_rows_in_no_fold_get_the_fill():
-    np.testing.assert_array_equal(
-        out_of_fold([[2]], [[[1, 2]]], length=3), [[np.nan] * 2] * 2 + [[1, 2]]
-    )
-    assert out_of_fold([[1], []], [[7], []], length=2, fill=-1).tolist() == [-1, 7]
-    for rows in ([[3]], [[-1]]):
-        with pytest.raises(ValueError, match="within the 3 rows"):
-            out_of_fold(rows, [[0.5]], length=3)
 
 
 def test_no_window_spans_a_jump():

@@ -163,7 +163,7 @@ def behaviour(value):
     if isinstance(value, Recipe):
         return _applied(value)
     if type(value).__name__ == "Scaler":
-        return value.to_dict()
+        return value.to_dict() if callable(value) else dict(value)
     if isinstance(value, skds.SKDict):
         return {" ".join(sorted(key)): item for key, item in value.items()}
     if isinstance(value, skds.DecodeImage):

@@ -32,6 +32,8 @@ if zarr.__version__ != "3.1.6" or os.name != "posix":
     FOREIGN |= {(2, "a Zarr array"), (3, "a Zarr array")}
 if os.name != "posix":  # Its URL ends in a path as Linux writes it.
     FOREIGN |= {(3, "an archive")}
+# These name the function `out_of_fold`, which is gone.
+FOREIGN |= {(2, "functions"), (3, "functions")}
 BEHAVIOUR = {release: stored_behaviour(release) for release in (2, 3)}
 STATES = {release: json.loads((HERE / f"states_{release}.json").read_text()) for release in (2, 3)}
 ORDERS = json.loads((HERE / "orders_2.json").read_text())

@@ -65,6 +65,14 @@ def test_pickles_open_with_their_classes_and_parts():
         }
 
 
+def test_a_pickled_scaler_loads_as_a_dict():
+    # This is what 0.3 wrote for ``Scaler([1.0, 2.0], [2.0, 0.0])``, with the default protocol.
+    scaler = pickle.loads((HERE / "scaler_3.pickle").read_bytes())
+    assert isinstance(scaler, dict)
+    assert json.loads(json.dumps(scaler)) == {"mean": [1.0, 2.0], "std": [2.0, 0.0]}
+    assert type(pickle.loads(pickle.dumps(scaler))) is dict
+
+
 def test_a_pickled_reference_to_a_file_opens():
     np.save("x.npy", np.arange(1000))
     status = Path("x.npy").stat()

@@ -245,7 +245,7 @@ def test_odd_values_survive_json_and_pickle():
         (lambda text: text[:-20], "r.json"),
         (lambda text: "[]", "r.json: it is no recipe"),
         (lambda text: text.replace("Oslo", "Olso"), "r.json: .*checksum"),
-        (lambda text: text.replace('"format": 1', '"format": 3'), "r.json: .*version 3.*Upgrade"),
+        (lambda text: text.replace('"format": ', '"format": 9'), "r.json: .*version 9.*Upgrade"),
     ],
 )
 def test_a_damaged_or_newer_file_is_refused_by_name(damage, message):

@@ -1,7 +1,6 @@
 """A recipe's Keras model gives the recipe's numbers, or says when it is built that it may not."""
 
 import datetime
-import json
 import warnings
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -210,7 +209,6 @@ def test_a_tuple_is_one_entry_where_it_names_one():
 @pytest.mark.parametrize(
     "change",
     [
-        lambda data: data.standardize("b", ref=())[0],
         lambda data: data.pad("j"),
         lambda data: data.map(lambda values: 2 * values),
         lambda data: data.map_chunks(lambda chunk: {"a": chunk["b"]}),
@@ -245,11 +243,9 @@ def test_lists_that_are_a_matrix_get_a_warning():
     assert data.pad("e", mask=False).load() == DSS(e=np.eye(3))
 
 
-def test_the_format_is_the_oldest_that_holds_the_recipe_and_every_digit_counts():
-    for reserve in (1, 0):
-        fitted(Recipe().encode("v", reserve=reserve), v=[2**53]).save("recipe.json")
-        text = Path("recipe.json").read_text()
-        assert (json.loads(text)["format"], "reserve" in text) == (1 + reserve, reserve)
+def test_every_digit_of_a_stored_recipe_counts():
+    fitted(Recipe().encode("v"), v=[2**53]).save("recipe.json")
+    text = Path("recipe.json").read_text()
     Path("recipe.json").write_text(text.replace(str(2**53), str(2**53 + 1)))
     with pytest.raises(StorageError, match="checksum"):
         Recipe.load("recipe.json")

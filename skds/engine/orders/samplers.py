@@ -31,10 +31,10 @@ from skds.engine.orders.lanes import LaneShuffle
 from skds.engine.orders.streams import Streams, WeightedStream
 from skds.io.scratch import spill
 from skds.keys import ByKey, Key, KeyLike, Keys, listing, show
-from skds.moved import public
 from skds.ops.apportion import largest_remainder
 from skds.ops.labels import class_columns, classes_in, rows_by_code
 from skds.ops.tables import table_of
+from skds.pickling import public
 from skds.randomness import Purpose, stream
 from skds.schema import schema_of
 from skds.skdict import SKDict, Value

@@ -1,0 +1,58 @@
+"""Brings a loader's saved state up to today's version, and keeps the orders that it was in."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from skds.columns.base import Column, read
+from skds.columns.kinds import map_items
+from skds.columns.reading import chunked_bytes, roots
+from skds.columns.source import Source
+from skds.columns.stored import Stored
+from skds.engine.feed import Feed
+from skds.engine.fingerprints import _sampled_runs, _without_padding, digest
+from skds.engine.schedule import Schedule
+from skds.keys import Key, key_order, show
+from skds.skdict import Value
+
+
+class _Unspread(Schedule):
+    """The orders of 0.1 and 0.2, which did not spread fused groups over the epoch."""
+
+    edition = 1
+
+    def _groups(self, columns: Sequence[Column]) -> None:
+        return None
+
+
+# A loader that resumes stays in the orders of its state's edition, and saves that edition again.
+SCHEDULES: dict[int, type[Schedule]] = {kind.edition: kind for kind in (_Unspread, Schedule)}
+
+
+def upgraded_state(state: Mapping[str, Value], feed: Feed) -> Mapping[str, Value]:
+    """Return a state of any earlier version as today's version would have saved it."""
+    if state["version"] != 1:
+        return state
+    settings = dict(state["settings"])
+    settings["edition"] = 2 if settings.pop("spreading of fused groups", None) else 1
+    if "choice of rows" not in settings:  # 0.1 and 0.2
+        settings["choice of rows"] = feed.rows_digest
+    if settings["data"] != feed.data_digest and settings["data"] in _data_digests(feed.sources):
+        settings["data"] = feed.data_digest
+    return {**state, "version": 2, "settings": settings}
+
+
+def _data_digests(columns: Mapping[Key, Column]) -> Iterator[str]:
+    """Yield the digests of 0.1, which saw the padding of records, and of 0.2, with folder sizes."""
+
+    def mark(source: Source, release: int) -> object:
+        return 4096 if source.is_folder and release == 1 else source.fingerprint
+
+    def sampled(column: Column, release: int) -> list[str]:
+        if chunked_bytes(column):
+            marks = [mark(r.source, release) for r in roots(column) if isinstance(r, Stored)]
+            return [digest((column.shape, str(column.dtype), marks))]
+        blocks = (read(column, run) for run in _sampled_runs(column))
+        return [digest(b if release == 1 else map_items(_without_padding, b)) for b in blocks]
+
+    keys = sorted(columns, key=key_order)
+    for release in (1, 2):
+        yield digest([(show(key), sampled(columns[key], release)) for key in keys])

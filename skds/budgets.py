@@ -40,6 +40,7 @@ PAGE_BYTES = 16 * KB  # metadata come in small reads, and a request for each wou
 HELD_PAGES = 64
 CHECKSUM_BYTES = 16 * MB
 ROW_GROUP_BYTES = 2 * MB
+HDF5_CHUNK_BYTES = 512 * KB  # of the chunks that to_hdf5 writes
 COLUMN_CHUNK_BYTES = 16 * KB  # below this, a wide Parquet file would be mostly metadata
 SMALLEST_HINTED_BYTES = MB  # the kernel's own read-ahead soon has all of a smaller mapping
 

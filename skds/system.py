@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import connection
+from operator import attrgetter
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -59,6 +60,17 @@ def is_in_use(path: Path) -> bool:
             return not isinstance(error, FileNotFoundError)
         _winapi.CloseHandle(alone)
         return False
+
+
+def is_unwritten(before: os.stat_result, now: os.stat_result) -> bool:
+    """Tell whether a path still has its content, even if a copy restored its size and time."""
+    if sys.platform == "win32":  # where ctime is the time of creation
+        return now.st_ino == before.st_ino
+    else:  # noqa: RET505
+        # No program can set ctime. But a new mode, owner or link moves it too, and is harmless.
+        labels = attrgetter("st_mode", "st_uid", "st_gid", "st_nlink")
+        is_relabelled = now.st_ino == before.st_ino and labels(now) != labels(before)
+        return now.st_ctime_ns == before.st_ctime_ns or is_relabelled
 
 
 def retry_if_locked(action: Callable[[], T]) -> T:

@@ -12,7 +12,7 @@ import numpy as np
 
 from skds.columns.base import buffers_of
 from skds.columns.pages import mapping_of
-from skds.system import allow_open_files
+from skds.system import allow_open_files, is_unwritten
 from skds.values import DType
 
 _BY_VALUE_BYTES = 1024  # no larger than a reference, and outlives the file
@@ -27,19 +27,40 @@ class MappedFile(NamedTuple):
 
     def is_rewritten(self) -> bool:
         """Whether the mapped file itself was written to. One that took its name does no harm."""
-        now = _stamp(self.path, self.writable)
-        return bool(now and self.stamp and now[0] == self.stamp[0] and now != self.stamp)
+        try:
+            now = self.path.stat()
+        except FileNotFoundError:
+            return False
+        if self.stamp is None or now.st_ino != self.stamp[0] or not now.st_nlink:
+            return False
+        return self._differs(now)
+
+    def _differs(self, now: os.stat_result) -> bool:
+        return _stamp_of(now, self.writable) != self.stamp
 
     def is_current(self) -> bool:
         return self.stamp is not None and self.stamp == _stamp(self.path, self.writable)
 
 
+class SavedMapping(MappedFile):
+    """A read-only mapping of a saved set's file, whose readers look for changes."""
+
+    status: os.stat_result
+    checksum: str  # to verify once the rows are copied, if it is not empty
+
+    def _differs(self, now: os.stat_result) -> bool:
+        return super()._differs(now) or not is_unwritten(self.status, now)
+
+
 def _stamp(path: Path, writable: bool) -> tuple[int, ...] | None:
     """What tells this file from another that took its name."""
     try:
-        status = path.stat()
+        return _stamp_of(path.stat(), writable)
     except FileNotFoundError:
         return None
+
+
+def _stamp_of(status: os.stat_result, writable: bool) -> tuple[int, ...]:
     return status.st_ino, status.st_size, 0 if writable else status.st_mtime_ns
 
 
@@ -74,7 +95,8 @@ class MappedArray(np.memmap[Any, DType]):
         ):
             return np.asarray(self).__reduce_ex__(protocol)
         layout = self.shape, self.dtype, self.ctypes.data - origin.address, self.strides
-        return _reopen, (origin.path, origin.writable, origin.stamp, *layout)
+        checksum = origin.checksum if isinstance(origin, SavedMapping) else None
+        return _reopen, (origin.path, origin.writable, origin.stamp, *layout, checksum)
 
 
 def is_mapped(value: object) -> bool:
@@ -86,6 +108,19 @@ def mapped_file(array: object) -> MappedFile | None:
     while isinstance(array, np.ndarray) and not isinstance(array, MappedArray):
         array = array.base
     return array._origin if isinstance(array, MappedArray) else None
+
+
+def mapped_files(value: object) -> list[MappedFile]:
+    """Return the files that the arrays of an entry are mapped from."""
+    mapped = (array for array in buffers_of(value) if mapping_of(array) is not None)
+    return list(filter(None, map(mapped_file, mapped)))
+
+
+def watch(array: object, checksum: str) -> None:
+    """Mark a read-only mapping as one of a saved set, so that its readers look for changes."""
+    if isinstance(array, MappedArray) and array._origin and not array._origin.writable:
+        array._origin = origin = SavedMapping(*array._origin)
+        origin.status, origin.checksum = origin.path.stat(), checksum
 
 
 def adopt(array: np.memmap[Any, DType], is_scratch: bool = False) -> MappedArray:
@@ -112,6 +147,7 @@ def _reopen(
     dtype: DType,
     offset: int,
     strides: tuple[int, ...],
+    checksum: str | None = None,
 ) -> MappedArray:
     mode: Literal["r", "r+"] = "r+" if writable else "r"
     whole = None
@@ -123,6 +159,8 @@ def _reopen(
             f"{path} was removed or replaced after a mapping of it was pickled. Such a pickle "
             "only refers to the file: keep the original set alive, or store it with to_npy()."
         )
+    if checksum is not None:
+        watch(whole, checksum)
     array = np.ndarray(shape, dtype, whole, offset, strides).view(MappedArray)
     vars(array).update(vars(whole))
     return array

@@ -5,21 +5,21 @@ from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING
 
-from skds.columns.base import Block, Column, Rows, buffers_of, user_form
-from skds.columns.mapped import MappedFile, is_mapped, mapped_file
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
+from skds.columns.base import Block, Column, Rows, user_form
+from skds.columns.mapped import MappedFile, SavedMapping, is_mapped, mapped_files
+from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, views_in
 from skds.errors import changed_file
 
 
 class Watched(LazyColumn):
     """Gives the rows that were mapped, or an error. A file that was replaced whole stays mapped."""
 
-    def __init__(self, source: Column) -> None:
-        self._files = list(filter(None, map(mapped_file, buffers_of(source))))
+    def __init__(self, source: Column, files: Sequence[MappedFile] = ()) -> None:
+        self._files = list(files) or mapped_files(source)
         super().__init__(len(source), [source])
 
     def check(self) -> None:
-        _check(self._files)
+        check_files(self._files)
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         self.check()  # Reading a mapping of a file that has shrunk would end the process.
@@ -35,7 +35,16 @@ class Watched(LazyColumn):
             return getattr(user_form(self._sources[0]), name)
 
 
-def _check(files: Sequence[MappedFile]) -> None:
+def watched(column: Column) -> Column:
+    """Make a column watch the files of saved sets that it reads, unless it does so already."""
+    views = views_in(column)
+    covered = {file for view in views if isinstance(view, Watched) for file in view._files}
+    mapped = (file for view in views for file in mapped_files(view))
+    files = [file for file in mapped if isinstance(file, SavedMapping) and file not in covered]
+    return Watched(column, files) if files else column
+
+
+def check_files(files: Sequence[MappedFile]) -> None:
     for file in files:
         if file.is_rewritten():
             raise changed_file(file.path)
@@ -43,5 +52,5 @@ def _check(files: Sequence[MappedFile]) -> None:
 
 def _copied_and_checked(files: Sequence[MappedFile], block: Block) -> Block:
     block = deepcopy(block) if is_mapped(block) else block
-    _check(files)
+    check_files(files)
     return block

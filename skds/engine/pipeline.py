@@ -14,6 +14,7 @@ from skds import budgets
 from skds.columns.base import Block, Column, is_even, pieces_of, user_form
 from skds.columns.fetching import ChunkPrefetcher
 from skds.columns.reading import bytes_together, read_runs, within_budget
+from skds.columns.watched import watched
 from skds.engine.plans import BatchPlan
 from skds.keys import Key
 
@@ -66,7 +67,8 @@ def read_blocks(
     """The stage "read": the rows of each plan, gathered on threads a little ahead of their use."""
     plans, ahead = tee(_within_budget(list(columns.values()), plans))
     runs = (plan.to_read for plan in ahead)
-    for values in read_runs(list(columns.values()), runs, _READING_THREADS, prefetching):
+    sources = list(map(watched, columns.values()))
+    for values in read_runs(sources, runs, _READING_THREADS, prefetching):
         yield BatchBlock(next(plans), dict(zip(columns, values, strict=True)))
 
 

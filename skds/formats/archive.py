@@ -13,8 +13,10 @@ from skds.columns.kinds import decoded, kind_of
 from skds.columns.kinds.base import Form
 from skds.columns.reading import chunks
 from skds.errors import StorageError
+from skds.io.checksums import verify_fields, with_checksum
 from skds.io.entries import EntryWriter, naming_failures, storable
 from skds.io.manifest import (
+    NEWEST_FORMAT,
     Namer,
     check_version,
     file_name,
@@ -54,11 +56,7 @@ def write_entries(data: Mapping[Key, Value], write: WriteArray, scratch: Path) -
                     {"tags": stored_tags(key), **_write(key, column, stem, write, scratch)}
                 )
             advance(1)
-    if not index or any("kind" in entry for entry in index):
-        return json.dumps({"format": 2, "schema": schema, "entries": index})
-    if schema:  # where a reader of format 1 takes no notice of it
-        index[0]["schema"] = schema
-    return json.dumps(index)
+    return json.dumps(with_checksum({"format": NEWEST_FORMAT, "schema": schema, "entries": index}))
 
 
 def _write(
@@ -87,7 +85,7 @@ def _copy(array: Array, name: str, write: WriteArray) -> None:
 
 
 def read_entries(
-    index: str, names: list[str], load: Callable[[str], Value], sep: str, path: Path
+    index: str | bytes, names: list[str], load: Callable[[str], Value], sep: str, path: Path
 ) -> ArchiveContents:
     schema, sources = listed_entries(index, names, sep, path)
 
@@ -102,7 +100,7 @@ def read_entries(
 
 
 def listed_entries(
-    index: str, names: list[str], sep: str, path: object
+    index: str | bytes, names: list[str], sep: str, path: object, with_unlisted: bool = True
 ) -> tuple[Schema, dict[Key, tuple[list[str], Form]]]:
     """The arrays and the form of each entry. Arrays that are not listed get their names' tags."""
     try:
@@ -122,7 +120,7 @@ def listed_entries(
     for name, count in Counter(names).items():
         if count > 1:
             raise StorageError(f"{path} has {count} arrays named {name}. Remove all but one.")
-        if name not in used and name != INDEX:
+        if with_unlisted and name not in used and name != INDEX:
             key = key_from_name(name, sep)
             if key in sources:
                 raise StorageError(
@@ -136,4 +134,5 @@ def _parsed(index: Any, path: object) -> tuple[Schema, list[Any]]:
     if isinstance(index, list):
         return Schema.from_json(index[0].get("schema", {}) if index else {}), index
     check_version(index["format"], path)
+    verify_fields(index)
     return Schema.from_json(index["schema"]), index["entries"]

@@ -122,7 +122,7 @@ class _Dataset(ArraySource):
 
     def _block(self, dataset: "Dataset", start: int, stop: int) -> Block:
         block = read_rows(dataset, slice(start, stop))
-        return block if self._text is None else block.astype(self._text)
+        return block if self._text is None else _as_text(block, self._text)
 
     def _rows(self, start: int, stop: int) -> Block:
         if self._is_elsewhere:
@@ -194,8 +194,9 @@ def open_hdf5(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
 def _described(file: File, handle: "OpenFile", inner: str | None, choice: ColumnFilter) -> Contents:
     root = handle[inner or "/"]
     datasets, attrs = datasets_in(root, str(file)), plain_attrs(root.attrs)
-    is_ours = INDEX in attrs
-    schema, listed = listed_entries(attrs.pop(INDEX, "[]"), list(datasets), "/", file)
+    is_ours, attrs = INDEX in root.attrs, {n: value for n, value in attrs.items() if n != INDEX}
+    index = root.attrs[INDEX] if is_ours else "[]"
+    schema, listed = listed_entries(index, list(datasets), "/", file)
     columns: list[tuple[Sequence[Hashable], Column]] = []
     sources: list[tuple[Sequence[Hashable], ArraySource, int]] = []
     for key, (names, form) in listed.items():
@@ -204,10 +205,10 @@ def _described(file: File, handle: "OpenFile", inner: str | None, choice: Column
         )
         path, first = tuple(map(str, tags)), datasets[names[0]]
         if not first.shape:  # a single value
-            value: Value = None if first.shape is None else read_rows(first, ())
             if is_ours:
-                columns += [(tags, value)] if choice.admits(tags) else []
+                columns += [(tags, _entry(file, first, True, False))] if choice.admits(tags) else []
             else:
+                value = None if first.shape is None else read_rows(first, ())
                 attrs |= plain_attrs({names[0]: value})
             continue
         own = [_source(file, path, datasets[name], is_ours) for name in names]
@@ -298,6 +299,10 @@ def _text(content: bytes) -> str | bytes:
         return content
 
 
+def _as_text(values: Array, dtype: DType) -> Array:
+    return (np.char.decode(values) if values.dtype.kind == "S" else values).astype(dtype)
+
+
 def read_rows(dataset: "Dataset", rows: slice | tuple[()]) -> Block:
     """Text of any length comes as objects, and other rows of any length as a `Ragged`."""
     values = np.asarray(dataset[rows], OBJECT if dataset.dtype == OBJECT else None)
@@ -326,8 +331,10 @@ def opened(file: object, where: str) -> "OpenFile":
 def read_hdf5(path: Path, is_mapped: bool = False) -> ArchiveContents:
     """Each dataset as one entry, for `from_hdf5`. Numbers may be mapped where they lie."""
     file = File(Store(path, None), path.as_posix())
-    with opened(path, str(path)) as handle:
-        datasets, index = datasets_in(handle, str(path)), handle.attrs.get(INDEX)
+    with opened(path, str(path)) as handle, file.decoding():
+        # attrs.get would take a damaged index for none.
+        index = handle.attrs[INDEX] if INDEX in handle.attrs else None  # noqa: SIM401
+        datasets = datasets_in(handle, str(path))
 
         def load(name: str) -> Value:
             return _entry(file, datasets[name], index is not None, is_mapped)
@@ -347,6 +354,8 @@ def _entry(file: File, dataset: "Dataset", is_ours: bool, is_mapped: bool) -> Va
             return source.whole()
         return source.mapped() if isinstance(source, Raw) else read(source.whole())
     values = read_rows(dataset, slice(None) if dataset.ndim else ())
+    if has_one_width:
+        return _as_text(values, np.dtype(dataset.attrs["dtype"]))
     if item in (str, bytes):  # Text gets one width if it can, which takes all its rows to tell.
         texts = from_objects(values.ravel().tolist()) if values.size else np.zeros(0, str)
         return texts.reshape(values.shape)

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 from skds.errors import StorageError, changed_file
 from skds.io.range_cache import RangeCache
 from skds.io.stores import VERSION, Store, without_secrets
-from skds.system import at_fork
+from skds.system import at_fork, is_unwritten
 
 T = TypeVar("T")
 Span: TypeAlias = tuple[int, int]  # the first byte, and the one after the last
@@ -75,6 +75,8 @@ class _Checks:
 class File:
     """One version of a file. It holds no descriptor between reads."""
 
+    _status: os.stat_result | None = None  # of a local file, where it tells more than the stamp
+
     def __init__(self, store: Store, path: str, info: Mapping[str, Any] | None = None) -> None:
         self.store, self.path = store, path
         info = info or self._info()
@@ -84,6 +86,8 @@ class File:
         self._stamp = _stamp(info)
         self.size = self._stamp[0]
         self._checks = _Checks()
+        if not (store.is_remote or self.is_folder):
+            self._status = Path(path).stat()
 
     def __str__(self) -> str:
         return self.store.shown(self.path)
@@ -109,11 +113,15 @@ class File:
     def version(self) -> object:
         """Where the file is and what it is now, or None if its server does not tell."""
         self.check()
-        return (self.store.address(self.path), self._stamp) if self._stamp[1] else None
+        changed = self._status and self._status.st_ctime_ns
+        return (self.store.address(self.path), self._stamp, changed) if self._stamp[1] else None
 
     def _compare(self) -> None:
         with suppress(FileNotFoundError):
-            if _stamp(self._info()) == self._stamp:
+            before, now = self._status, self._status and Path(self.path).stat()
+            is_replaced = before and now and not is_unwritten(before, now)
+            if _stamp(self._info()) == self._stamp and not is_replaced:
+                self._status = now
                 return
         raise changed_file(self)
 

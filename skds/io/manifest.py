@@ -12,11 +12,12 @@ import numpy as np
 
 from skds.columns.kinds.base import Form
 from skds.errors import StorageError
+from skds.io.checksums import ALGORITHMS, checksum_of, file_pieces, verify_fields, with_checksum
 from skds.keys import EVERYTHING, Key, show, sorted_tags
 from skds.schema import USUAL_PARTS, Schema
 
 MANIFEST = "skds.json"
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 
 # Format 1 has these two kinds, and tells them by their number of arrays.
 _FIRST_FORMS: dict[int, Form] = {
@@ -35,13 +36,11 @@ _LONGEST_STEM = 200
 class SavedFile:
     name: str
     bytes: int
-    sha256: str
+    checksum: str
 
     @classmethod
     def describe(cls, path: Path) -> "SavedFile":
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return cls(path.name, path.stat().st_size, digest)
+        return cls(path.name, path.stat().st_size, checksum_of(file_pieces(path)))
 
 
 class Entry(NamedTuple):
@@ -69,20 +68,22 @@ class Manifest:
         used = self.schema.part_names & EVERYTHING.union(*self.entries)
         schema = self.schema.derived(self.entries).to_json()
         content = {
-            "format": 2 if any("kind" in entry for entry in entries) else 1,
+            "format": NEWEST_FORMAT,
             "save_id": self.save_id,
             "parts": stored_tags(used),
             **({"schema": schema} if schema else {}),
             "entries": entries,
         }
-        return json.dumps(content, indent=1) + "\n"
+        return json.dumps(with_checksum(content), indent=1) + "\n"
 
     @classmethod
     def parse(cls, text: bytes, path: object) -> "Manifest":
         try:
             content = json.loads(text)
             check_version(content["format"], path)
-            return cls._from_content(content)
+            manifest = cls._from_content(content)
+            verify_fields(content)
+            return manifest
         except StorageError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -98,16 +99,22 @@ class Manifest:
         possible = parse_tags(content["parts"]) - USUAL_PARTS - schema.declared
         manifest = cls({}, replace(schema, former=possible), content["save_id"])
         for entry in content["entries"]:
-            key, files = parse_tags(entry["tags"]), [SavedFile(**file) for file in entry["files"]]
+            key, files = parse_tags(entry["tags"]), list(map(_saved_file, entry["files"]))
             if not key or key in manifest.entries or not files:
                 raise ValueError(f"the entry {show(key)} is empty or repeated")
             for file in files:
                 if not is_own_file(file.name):
                     raise ValueError(f"{file.name!r} is not an npy file inside the directory")
-                if type(file.bytes) is not int or type(file.sha256) is not str:
+                if type(file.bytes) is not int or file.checksum.partition(":")[0] not in ALGORITHMS:
                     raise ValueError(f"the size or the checksum of {file.name!r} is not one")
             manifest.entries[key] = Entry(form_of(entry, len(files)), files)
         return manifest
+
+
+def _saved_file(fields: Mapping[str, Any]) -> SavedFile:
+    if "sha256" in fields:  # before format 3
+        return SavedFile(fields["name"], fields["bytes"], "sha256:" + fields["sha256"])
+    return SavedFile(**fields)
 
 
 def check_version(version: object, path: object) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -65,7 +66,7 @@ def load_npy_file(path: Path, options: Mapping[str, Any]) -> Array:
                 file.seek(0)
                 read_header(file, path.stat().st_size)
             array = np.load(path, **{"max_header_size": MAX_HEADER_BYTES, **options})
-    except (ValueError, EOFError, TypeError, SyntaxError) as error:
+    except (ValueError, EOFError, TypeError, SyntaxError, TokenError) as error:
         raise StorageError(f"Cannot load {path}: {error}") from error
     return adopt(array) if isinstance(array, np.memmap) else array
 

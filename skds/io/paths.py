@@ -1,5 +1,6 @@
 """Local paths, and replacing a single file only once the new one is whole."""
 
+import errno
 import os
 import re
 import secrets
@@ -15,6 +16,7 @@ from skds.arguments import PathLike
 from skds.system import is_in_use, retry_if_locked, sync
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:(:|[/\\])")  # Path has made one slash of two
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def is_url(path: PathLike) -> bool:
@@ -71,11 +73,26 @@ def _removing(lock: Path, timeout: float) -> Iterator[None]:
 
 
 @contextmanager
+def naming_full_disk(path: Path) -> Iterator[None]:
+    """Name `path` in the error of a write that found no room, in place of a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        entry = "".join(str(error.strerror).partition(", while writing ")[1:])
+        raise OSError(error.errno, os.strerror(error.errno) + entry, str(path)) from error
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Where to write a file that then takes the place, and the mode, of `path` or its target."""
     path = path.resolve()
+    if path.exists() and not path.is_file():
+        kind = IsADirectoryError if path.is_dir() else FileExistsError
+        raise kind(f"{path} is a folder, a device or a pipe. Give the path of a file.")
     refuse_in_use([path])
-    with workspace(path.parent) as folder:
+    with naming_full_disk(path), workspace(path.parent) as folder:
         yield folder / "new"
         sync(folder / "new")
         with suppress(FileNotFoundError):

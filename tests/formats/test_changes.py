@@ -186,14 +186,3 @@ def test_joined_sets_keep_each_row_tied_to_its_file():
         files = [Path(joined.attrs["files"][number]).name for number in joined["file"]]
         assert files == [paths[row // 10] for row in joined["row"]]
         assert len(joined.attrs["files"]) == 3
-
-
-def test_a_merge_of_another_length_is_pointed_out():
-    numbered(10).to_npy("plain")
-    with pytest.warns(SkdsWarning, match="{'score'} has 3 rows, but {'row'} in .* has 10"):
-        DSS(score=np.ones(3)).to_npy("plain", clean=False)
-    assert len(DSS.from_npy("plain")["score"]) == 3
-    DSS(sig=numbered(10), bkg=numbered(10)).to_npy("groups")
-    DSS(other=numbered(4), sig=dict(score=np.ones(10))).to_npy("groups", clean=False)
-    with pytest.warns(SkdsWarning, match="{'bkg', 'score'} has 3 rows"):
-        DSS(bkg=dict(score=np.ones(3))).to_npy("groups", clean=False)

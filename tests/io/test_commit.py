@@ -31,7 +31,7 @@ def save(step):
             os.kill(os.getpid(), {int(KILL)})
 
     sys.addaudithook(die)
-    DSS(a=np.ones(3), b=np.ones(3), added=np.ones(3)).to_npy(str(step))
+    DSS(a=np.ones(3), b=np.ones(3), added=np.ones(3)).to_npy(str(step), clean=True)
     os._exit(0)
 
 if __name__ == "__main__":
@@ -69,7 +69,7 @@ def test_a_failing_write_names_its_cause_and_leaves_the_old_set():
         import resource, numpy as np, skds
         resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))
         try:
-            skds.DSS(a=np.ones(3), big=np.ones(100_000)).to_npy("set")
+            skds.DSS(a=np.ones(3), big=np.ones(100_000)).to_npy("set", clean=True)
         except OSError as error:
             print(error)
     """)
@@ -83,7 +83,8 @@ def test_two_writers_and_a_reader_never_see_a_mixture():
     code = """
         import sys, numpy as np, skds
         for save in range(int(sys.argv[1]), 80, 2):
-            skds.DSS.fromkeys(["a", "b", f"only{save}"], np.full(2000, save)).to_npy("set")
+            data = skds.DSS.fromkeys(["a", "b", f"only{save}"], np.full(2000, save))
+            data.to_npy("set", clean=True)
     """
     DSS.fromkeys(["a", "b", "only0"], np.zeros(2000, int)).to_npy("set")
     writers = [start_python(code, first) for first in (0, 1)]

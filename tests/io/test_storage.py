@@ -71,7 +71,8 @@ def test_any_tag_comes_back_from_inside_the_directory(format, tmp_path):
 )
 def test_save_and_load(entries):
     for cls in (DSS, DSSDisk):
-        loaded = round_trip(DSS(entries), "npy", cls)
+        DSS(entries).to_npy("set", clean=True)
+        loaded = cls.from_npy("set")
         assert list(loaded) == list(entries)
         for key, array in entries.items():
             assert (loaded[key].dtype, loaded[key].shape) == (array.dtype, array.shape)
@@ -80,7 +81,7 @@ def test_save_and_load(entries):
 
 def test_clean_replaces_and_otherwise_merges():
     DSS(a=[1], d=[2]).to_npy("set")
-    DSS(a=[3]).to_npy("set")
+    DSS(a=[3]).to_npy("set", clean=True)
     assert DSS.from_npy("set") == DSS(a=[3])
     DSS(b=[4]).to_npy("set", clean=False)
     assert DSS.from_npy("set", verify=True) == DSS(a=[3], b=[4])
@@ -174,7 +175,7 @@ def test_part_names_are_saved():
 
 def test_appending_widens_text_and_commits_once():
     DSS(old=[0]).to_npy("set")
-    with DSS.appender("set") as out:
+    with DSS.appender("set", clean=True) as out:
         out.append(name=["a"], jets=Ragged([1.0], [0, 1]))
         out.append(name=["much longer", "b"], jets=[[], [2.0, 3.0]])
         assert DSS.from_npy("set") == DSS(old=[0])
@@ -186,7 +187,7 @@ def test_appending_widens_text_and_commits_once():
 @pytest.mark.parametrize("second", [dict(x=[1]), dict(x=[1], y=[1, 2]), dict(x=[[1, 2]], y=[1])])
 def test_a_bad_batch_commits_nothing(second):
     def build():
-        with DSS.appender("set") as out:
+        with DSS.appender("set", clean=True) as out:
             out.append(x=[1], y=[1])
             out.append(second)
 
@@ -212,7 +213,7 @@ def test_a_changed_file_is_not_deleted_whatever_its_time(merges_first):
     if merges_first:
         DSS(more=[1]).to_npy("set", clean=False)
     with pytest.raises(FileExistsError, match="x.npy"):
-        DSS(x=[3]).to_npy("set")
+        DSS(x=[3]).to_npy("set", clean=True)
 
 
 @pytest.mark.parametrize("url", ["s3://bucket/set", Path("s3://bucket/set")])
@@ -243,21 +244,17 @@ def test_any_damaged_field_of_a_manifest_is_a_storage_error():
     data = DSS(jets=[["a"], []], x=[1, 2]).split({"p": 0.5, "q": 0.5})
     (data | {"name": [None]}).to_npy("set")
     path = Path("set/skds.json")
-    text = path.read_text()
-    for field in ("bytes", "sha256", "name", "files", "tags", "kind", "parts", "schema", "entries"):
+    content = json.loads(path.read_text())
+    del content["checksum"]  # which would catch them all
+    text = json.dumps(content)
+    fields = "bytes", "checksum", "name", "files", "tags", "kind", "parts", "schema", "entries"
+    for field in fields:
         for wrong in ({"a": 5}, 2.5):
             swap = lambda item: item | {field: wrong} if field in item else item  # noqa: B023, E731
             if (field, wrong) != ("schema", {"a": 5}):  # a newer field, which is no damage
                 path.write_text(json.dumps(json.loads(text, object_hook=swap)))
                 with pytest.raises(StorageError):
                     DSS.from_npy("set")
-
-
-def test_only_a_new_kind_needs_the_new_format():
-    plain = numbered(10).split({"fit": 0.5, "hold": 0.5}) | {"jets": [["a"], []]}
-    for data, version in [(plain, 1), (plain | {"name": ["a", None]}, 2)]:
-        data.to_npy("set")
-        assert json.loads(Path("set/skds.json").read_text())["format"] == version
 
 
 def test_a_file_system_that_cannot_sync_a_directory(monkeypatch):

@@ -1,9 +1,8 @@
 """Reading single npy files and directories of them, on a local disk or in a store."""
 
-import hashlib
 import io
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,14 @@ from skds import budgets
 from skds.columns.base import Column, run_slices
 from skds.columns.kinds import decoded
 from skds.columns.kinds.base import Form
+from skds.columns.mapped import is_mapped, watch
+from skds.columns.reading import chunks
 from skds.columns.watched import Watched
 from skds.errors import StorageError, warn
 from skds.formats.arrays import ArraySource, Encoded, Raw, give_chunks
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
+from skds.io import checksums
+from skds.io.checksums import Pieces, file_pieces
 from skds.io.commit import Snapshot
 from skds.io.files import File
 from skds.io.listing import files_under
@@ -27,7 +30,7 @@ from skds.io.manifest import (
     is_loose_file,
     key_from_name,
 )
-from skds.io.npy_file import load_npy_file, read_header
+from skds.io.npy_file import load_npy_file, raw_bytes, read_header
 from skds.io.paths import as_path
 from skds.keys import Key, listing, show, sorted_tags
 from skds.progress import progress
@@ -69,7 +72,7 @@ def open_npy(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
         return contents(file, found, Schema())
     if file.store.is_remote:
         return open_directory(file, choice)
-    schema, entries = load(as_path(file.path), "_", False, {"mmap_mode": "r"})
+    schema, entries = load(as_path(file.path), "_", None, {"mmap_mode": "r"})
     chosen = {key: value for key, value in entries.items() if choice.admits(sorted_tags(key))}
     return Contents(schema, {k: Watched(v) if v.ndim else np.array(v) for k, v in chosen.items()})
 
@@ -80,20 +83,28 @@ def manifest_in(files: Mapping[str, File]) -> Manifest:
     )
 
 
-def _checksum(file: File) -> str:
-    hashed = hashlib.sha256()
-    for run in run_slices(file.size, budgets.CHECKSUM_BYTES):
-        hashed.update(file.read(run.start, run.stop))
-    return hashed.hexdigest()
+def _remote_pieces(file: File) -> Iterator[bytes]:
+    return (file.read(run.start, run.stop) for run in run_slices(file.size, budgets.CHECKSUM_BYTES))
+
+
+def _pieces_of(path: Path, array: Array) -> Pieces:
+    """Give the bytes of an npy file, and take those that have been loaded from memory."""
+    if is_mapped(array) or array.dtype.hasobject:
+        return file_pieces(path)
+    with path.open("rb") as file:
+        return file.read(path.stat().st_size - array.nbytes), raw_bytes(array)
 
 
 _Options = Mapping[str, object]
 
 
 def load(
-    directory: Path, sep: str, verify: bool, options: _Options
+    directory: Path, sep: str, verify: bool | None, options: _Options
 ) -> tuple[Schema, dict[Key, Value]]:
-    """The set as of one save. `options` are those of ``np.load``."""
+    """Load the set as of one save. `options` are those of ``np.load``.
+
+    With `verify=None`, a mapped file is verified only when `verify_mapped` is asked to.
+    """
     check_separator(sep)
     if options.get("mmap_mode") in ("w+", "write"):
         raise ValueError("mmap_mode='w+' would erase the files. Use 'r', 'r+' or 'c'.")
@@ -103,7 +114,7 @@ def load(
 
 
 def _load_one_save(
-    directory: Path, sep: str, verify: bool, options: _Options
+    directory: Path, sep: str, verify: bool | None, options: _Options
 ) -> tuple[Schema, dict[Key, Value]]:
     """No lock, as the directory may be read-only: start again if a save came in between."""
     while True:
@@ -136,26 +147,21 @@ def _entry_files(
     return found
 
 
-def _check(
-    saved: SavedFile | None, what: str, size: int, checksum: Callable[[], str] | None
-) -> None:
-    """Raise unless a file is as its manifest describes it."""
+def _check_size(saved: SavedFile | None, what: str, size: int) -> None:
     if saved is not None and size != saved.bytes:
         raise StorageError(
             f"{what} has {size} bytes, but {saved.bytes} were saved. Restore it from a copy."
         )
-    if saved is not None and checksum is not None and checksum() != saved.sha256:
-        raise StorageError(f"{what} does not match its checksum. Restore it from a copy.")
 
 
 def _missing(what: str) -> str:
     return (
         f"{what} is missing. If a save has just replaced the set, open it again. Otherwise restore "
-        "the file, or take its entry out of the manifest."
+        "the file, or take its entry and the last field, checksum, out of the manifest."
     )
 
 
-def _load(snapshot: Snapshot, sep: str, verify: bool, options: _Options) -> Contents:
+def _load(snapshot: Snapshot, sep: str, verify: bool | None, options: _Options) -> Contents:
     manifest, folder = snapshot.manifest(), snapshot.directory
     saved = manifest.files
     if odd := snapshot.unreadable():
@@ -165,9 +171,13 @@ def _load(snapshot: Snapshot, sep: str, verify: bool, options: _Options) -> Cont
         what = f"{folder / name}, the file of {show(key)},"
 
         def checked(path: Path) -> Array:
-            checksum = (lambda: SavedFile.describe(path).sha256) if verify else None
-            _check(saved.get(name), what, path.stat().st_size, checksum)
-            return load_npy_file(path, options)
+            _check_size(saved.get(name), what, path.stat().st_size)
+            loaded = load_npy_file(path, options)
+            checksum = saved[name].checksum if name in saved and verify in (None, True) else ""
+            if checksum and (verify or not is_mapped(loaded)):
+                checksums.verify(_pieces_of(path, loaded), checksum, what)
+            watch(loaded, "" if verify else checksum)
+            return loaded
 
         try:
             return snapshot.use(name, checked)
@@ -189,9 +199,13 @@ def _load(snapshot: Snapshot, sep: str, verify: bool, options: _Options) -> Cont
 
 
 def open_directory(
-    folder: File, choice: ColumnFilter, sep: str = "_", verify: bool = False
+    folder: File,
+    choice: ColumnFilter,
+    sep: str = "_",
+    verify: bool | None = None,
+    download: Callable[[Column], Array] | None = None,
 ) -> Contents:
-    """A directory in an object store, whose arrays are read by ranges."""
+    """Open a directory in an object store. Its arrays are read by ranges, or else by `download`."""
     files = files_under(folder)
     manifest = manifest_in(files)
     saved = manifest.files
@@ -199,8 +213,23 @@ def open_directory(
     for name, file in saved.items():
         if name not in files:
             raise StorageError(_missing(f"{folder}/{name}"))
-        checksum = partial(_checksum, files[name]) if verify else None
-        _check(file, f"{folder}/{name}", files[name].size, checksum)
+        _check_size(file, f"{folder}/{name}", files[name].size)
+        if verify and not download:
+            checksums.verify(_remote_pieces(files[name]), file.checksum, files[name])
+
+    def downloaded(key: Key, download: Callable[[Column], Array]) -> Column:
+        (form, names), arrays = wanted[key], []
+        for name in names:
+            source = _array_in(file := files[name], (name,))
+            if isinstance(source, Raw):
+                give_chunks([source])
+            arrays.append(array := download(source.whole()) if isinstance(source, Raw) else source)
+            if name in saved and verify in (None, True):
+                blocks = (block for (block,) in chunks(array)) if array.ndim else [array]
+                pieces = chain([file.read(0, file.size - array.nbytes)], map(raw_bytes, blocks))
+                checksums.verify(pieces, saved[name].checksum, file)
+        with file.decoding():
+            return decoded(form, arrays)
 
     def opened(key: Key) -> ArraySource | np.ndarray:
         (form, names), path = wanted[key], tuple(map(str, sorted_tags(key)))
@@ -213,6 +242,8 @@ def open_directory(
 
     keys = [*manifest.entries, *sorted(wanted.keys() - manifest.entries.keys(), key=sorted_tags)]
     keys = [key for key in keys if choice.admits(sorted_tags(key))]
+    if download:
+        return Contents(manifest.schema, {key: downloaded(key, download) for key in keys})
     found = dict(zip(keys, on_threads(opened, keys, _THREADS, _THREADS), strict=True))
     give_chunks(source for source in found.values() if isinstance(source, ArraySource))
     entries: dict[Key, Column] = {

@@ -3,7 +3,7 @@
 import os
 import secrets
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,8 +17,11 @@ from skds.columns.base import Column
 from skds.columns.convert import as_columns
 from skds.columns.kinds.base import Form
 from skds.columns.reading import LazyColumn
-from skds.errors import StorageError, warn
+from skds.errors import StorageError
+from skds.formats.npy.guards import refuse_dropping, refuse_misaligning
 from skds.formats.npy.reading import load
+from skds.formats.overwriting import RowCounts, is_source, refuse_less, source_files
+from skds.io.checksums import file_pieces, matches
 from skds.io.commit import Snapshot, commit, staging
 from skds.io.entries import EntryWriter, naming_failures, storable
 from skds.io.manifest import (
@@ -32,7 +35,7 @@ from skds.io.manifest import (
     key_from_name,
 )
 from skds.io.npy_file import header, raw_bytes
-from skds.io.paths import refuse_in_use
+from skds.io.paths import naming_full_disk, refuse_in_use
 from skds.io.scratch import read_in_lots
 from skds.keys import Key, listing, shared_keys, show
 from skds.ops.tables import Parts, common_length
@@ -102,18 +105,22 @@ class Staged:
 class _Save:
     """One save, from the first staged file to the commit. Its caller holds the lock."""
 
-    def __init__(self, folder: Path, sep: str, clean: bool, force: bool) -> None:
-        self._folder, self._sep, self._clean, self._force = folder, sep, clean, force
+    def __init__(self, folder: Path, sep: str, clean: bool | None, force: bool) -> None:
+        self._folder, self._sep, self._force = folder, sep, force
+        self._clean = clean is None or bool(clean)
+        self._may_lose = force or bool(clean)
         self._snapshot = Snapshot.of(folder.parent)
         try:
             self._old = self._snapshot.manifest()
         except StorageError as error:
-            if not (clean and force):
+            if not (self._clean and force):
                 raise StorageError(f"{error} To replace the set, pass force=True.") from error
             self._old = Manifest()
 
     def begin(self, entries: Mapping[Key, Column]) -> Staged:
         """Create the empty files, and see that all which they displace may go."""
+        if self._clean and not self._may_lose:
+            refuse_dropping(self._snapshot.directory, self._old.entries, entries)
         kept = [] if self._clean else [e for k, e in self._old.entries.items() if k not in entries]
         staged = Staged(
             self._folder, entries, Namer(self._sep, (f.name for e in kept for f in e.files))
@@ -151,64 +158,58 @@ class _Save:
 
     def _is_edited(self, file: SavedFile) -> bool:
         path = self._snapshot.directory / file.name
-        return path.exists() and SavedFile.describe(path) != file
+        return path.exists() and not matches(file_pieces(path), file.checksum)
+
+    def check_rows(self, rows: RowCounts, schema: Schema, sources: frozenset[str]) -> None:
+        """Refuse row counts that would cut the set's own source, or misalign a merged table."""
+        directory = self._snapshot.directory
+        if self._may_lose or not self._old.entries:
+            return
+        is_own_source = is_source(directory, sources)
+        if self._clean and not is_own_source:
+            return
+        try:
+            entries = load(directory, self._sep, verify=False, options={"mmap_mode": "r"})[1]
+        except OSError:  # The save may be meant to mend the set.
+            return
+        saved = {key: len(value) for key, value in entries.items() if value.ndim}
+        if not self._clean:
+            refuse_misaligning(directory, saved, rows, self._merged(schema, rows))
+        if is_own_source:
+            replaced = {key: count for key, count in saved.items() if key in rows}
+            refuse_less(directory, replaced, rows, "clean=True" if self._clean else "force=True")
+
+    def _merged(self, schema: Schema, keys: Iterable[Key]) -> Schema:
+        """Merge a schema into the saved one. The newer value of an attribute wins."""
+        old = self._old.schema
+        old = old if schema.recipe else old.changing(self._old.entries.keys() & keys)
+        return replace(old, attrs=old.attrs | schema.attrs).merged(schema)
 
     def commit(self, staged: Staged, schema: Schema) -> None:
         entries = ({} if self._clean else self._old.entries) | staged.finished()
-        if not self._clean:  # the newer value of an attribute wins, as that of an entry does
-            old = self._old.schema
-            old = old if schema.recipe else old.changing(self._old.entries.keys() & staged.keys)
-            schema = replace(old, attrs=old.attrs | schema.attrs).merged(schema)
-            if self._old.entries:
-                _warn_of_other_lengths(self._snapshot.directory, self._sep, staged.rows, schema)
+        schema = schema if self._clean else self._merged(schema, staged.keys)
         manifest = Manifest(entries, schema, secrets.token_hex(8))
-        commit(self._snapshot.directory, manifest, self._obsolete(staged))
-
-
-def _warn_of_other_lengths(
-    directory: Path, sep: str, added: dict[Key, int], schema: Schema
-) -> None:
-    """Warn of an entry that joins the columns of a saved table, but has another row count."""
-    try:
-        saved = load(directory, sep, verify=False, options={"mmap_mode": "r"})[1]
-    except OSError:  # The merge may be meant to mend the set.
-        return
-    kept = {key: len(value) for key, value in saved.items() if value.ndim and key not in added}
-    parts = Parts(kept | added, schema)
-    for key, rows in added.items():
-        part = parts.of(key)
-        # Any tag but the part's may be the column's name, and the others then name its table.
-        for table in (key - {tag} for tag in key - part):
-            beside = [k for k in kept if table < k and len(k) == len(key) and parts.of(k) == part]
-            is_table = len({kept[k] for k in beside}) == 1 and (table == part or len(beside) > 1)
-            is_new_group = (
-                table != part
-                and not any(key - table <= k for k in kept)
-                and any(key - table <= other for other in added if other != key)
-            )
-            if is_table and not is_new_group and kept[beside[0]] != rows:
-                warn(
-                    f"{show(key)} has {rows:,} rows, but {show(beside[0])} in {directory} has "
-                    f"{kept[beside[0]]:,}, so their rows do not line up. It is saved all the same."
-                )
-                return
+        with naming_full_disk(self._snapshot.directory):
+            commit(self._snapshot.directory, manifest, self._obsolete(staged))
 
 
 def save(
     data: Mapping[Key, Value],
     directory: Path,
     sep: str,
-    clean: bool,
+    clean: bool | None,
     force: bool,
     executor: Executor | None = None,
 ) -> None:
     check_separator(sep)
     entries, schema = storable(data), schema_of(data)
     schema.to_json()  # refuses what it cannot hold, before the long part
+    rows = {key: len(column) for key, column in entries.items() if column.ndim}
     with staging(directory) as folder:
         saving = _Save(folder, sep, clean, force)
         staged = saving.begin(entries)
-        with progress("Saving", sum(len(c) for c in entries.values() if c.ndim)) as advance:
+        saving.check_rows(rows, schema, source_files(data))
+        with progress("Saving", sum(rows.values())) as advance:
             staged.append(entries, advance, executor)
         saving.commit(staged, schema)
 
@@ -219,7 +220,7 @@ class Appender:
     def __init__(self, saving: _Save) -> None:
         self._saving: _Save | None = saving
         self._staged: Staged | None = None
-        self._schema = Schema()
+        self._schema, self._sources = Schema(), frozenset[str]()
         self._owner, self._lock = os.getpid(), threading.Lock()
 
     def append(self, batch: Entries = (), /, **entries: Value) -> None:
@@ -243,6 +244,7 @@ class Appender:
                 {k: v if isinstance(v, list) else columns[k] for k, v in values.items()}
             )
             self._saving, self._schema = saving, schema
+            self._sources |= source_files(batch if isinstance(batch, SKDict) else values)
 
     def _open(self) -> _Save:
         if self._saving is None:
@@ -260,7 +262,7 @@ class Appender:
 
 
 @contextmanager
-def appending(directory: Path, sep: str, clean: bool, force: bool) -> Iterator[Appender]:
+def appending(directory: Path, sep: str, clean: bool | None, force: bool) -> Iterator[Appender]:
     check_separator(sep)
     with staging(directory) as folder:
         appender = Appender(_Save(folder, sep, clean, force))
@@ -270,6 +272,8 @@ def appending(directory: Path, sep: str, clean: bool, force: bool) -> Iterator[A
                 appender._refuse_other_process()
             if appender._staged is None:
                 raise ValueError(f"No batch was appended, so {directory} is left as it was.")
-            appender._open().commit(appender._staged, appender._schema)
+            saving = appender._open()
+            saving.check_rows(appender._staged.rows, appender._schema, appender._sources)
+            saving.commit(appender._staged, appender._schema)
         finally:
             appender._saving = None

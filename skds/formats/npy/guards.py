@@ -1,0 +1,53 @@
+"""What keeps a save from deleting or misaligning the entries that a directory holds."""
+
+from collections.abc import Container, Iterable, Iterator
+
+from skds.formats.overwriting import RowCounts
+from skds.keys import Key, listing, show
+from skds.ops.tables import Parts
+from skds.schema import Schema
+
+
+def refuse_dropping(
+    place: object, saved: Iterable[Key], new: Container[Key], can_merge: bool = True
+) -> None:
+    if lacking := [show(key) for key in saved if key not in new]:
+        merging = ", clean=False to add to it" if can_merge else ""
+        raise FileExistsError(
+            f"Saving to {place} would delete {listing(lacking, 5)}, which this set lacks. Pass "
+            f"clean=True to replace the saved set{merging}, or choose another place."
+        )
+
+
+def refuse_misaligning(place: object, saved: RowCounts, added: RowCounts, schema: Schema) -> None:
+    """Raise if an added entry joins the columns of a saved table, but has another row count."""
+    for key, other in _table_mates(saved, added, schema):
+        if added[key] != saved[other]:
+            raise FileExistsError(
+                f"{show(key)} has {added[key]:,} rows, but {show(other)} in {place} has "
+                f"{saved[other]:,}, so their rows would not line up. Save all columns of that "
+                "table together, or pass force=True."
+            )
+
+
+def _table_mates(saved: RowCounts, added: RowCounts, schema: Schema) -> Iterator[tuple[Key, Key]]:
+    """Pair each entry that is new, or has a new length, with a kept column of its table."""
+    kept = {key: rows for key, rows in saved.items() if key not in added}
+    parts = Parts({**kept, **added}, schema)
+    for key in (key for key, rows in added.items() if rows != saved.get(key)):
+        part = parts.of(key)
+        # Any tag but the part's may be the column's name, and the others then name its table.
+        for table in (key - {tag} for tag in key - part):
+            beside = [k for k in kept if table < k and len(k) == len(key) and parts.of(k) == part]
+            if key in saved:
+                beside = [k for k in beside if kept[k] == saved[key]]
+            is_table = len({kept[k] for k in beside}) == 1 and (
+                table == part or len(beside) + (key in saved) > 1
+            )
+            is_whole_group = (
+                table != part
+                and not any(key - table <= k for k in kept)
+                and any(key - table <= other for other in added if other != key)
+            )
+            if is_table and not is_whole_group:
+                yield key, beside[0]

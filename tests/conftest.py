@@ -67,7 +67,13 @@ def s3(s3_server, monkeypatch):
     """The server, with `fs`, the `options` that reach it and the URL of an empty `bucket`."""
     import fsspec
 
+    # A client that lacks options must find neither real keys, nor a real or metadata address.
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+        monkeypatch.delenv(name)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, os.devnull)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.url)
     s3_server.reset()
     s3_server.options = {
         "endpoint_url": s3_server.url,

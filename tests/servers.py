@@ -1,7 +1,8 @@
-"""An S3 server and a web server on loopback, whose replies can be delayed, refused or cut."""
+"""Servers on loopback. The replies of those for S3 and the web can be delayed, refused or cut."""
 
 import logging
 import threading
+import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from werkzeug.wrappers import Request, Response
 
 
 class Server:
-    """Each word in `faults` spoils one request of `method`: "error", "stall", "cut" or "short"."""
+    """Each word in `faults` spoils one request of `method`: "error", "stall", "denied", "cut",
+    "short", or "shifted", which serves the range that starts a byte sooner."""
 
     def __init__(self, app):
         self._app, self.url = app, None
@@ -24,6 +26,7 @@ class Server:
         self.faults, self.method, self.delay = [], "GET", 0
         self.sent = self._active = 0
         self.absent = 404  # the status of a file that is not there
+        self.refuses = lambda request: False  # which requests are forbidden
         self.hidden = []  # the headers that are left out of replies
         self.had_three_at_once = threading.Event()  # which ends the delays
 
@@ -39,7 +42,11 @@ class Server:
     def __call__(self, environ, start_response):
         request = Request(environ)
         fault = self.faults.pop(0) if self.faults and request.method == self.method else None
+        fault = "denied" if self.refuses(request) else fault
         self._wait()
+        if fault == "shifted":
+            first, last = map(int, environ["HTTP_RANGE"].removeprefix("bytes=").split("-"))
+            environ["HTTP_RANGE"], fault = f"bytes={first - 1}-{last - 1}", None
         if fault == "stall":
             self.is_closed.wait(60)
         if fault in ("error", "stall", "denied"):
@@ -72,6 +79,35 @@ def serving(app):
         server.is_closed.set()
         listening.shutdown()
         listening.server_close()
+
+
+@contextmanager
+def serving_ftp(folder: Path, password: str):
+    """The address of an FTP server, for the user "me"."""
+    with warnings.catch_warnings(action="ignore"):  # Python 3.11 warns of its use of asyncore.
+        from pyftpdlib.authorizers import DummyAuthorizer
+        from pyftpdlib.handlers import FTPHandler
+        from pyftpdlib.ioloop import IOLoop
+        from pyftpdlib.servers import FTPServer
+
+    logging.getLogger("pyftpdlib").addHandler(logging.NullHandler())
+    users = DummyAuthorizer()
+    users.add_user("me", password, str(folder))
+    handler = type("Handler", (FTPHandler,), {"authorizer": users, "auth_failed_timeout": 0})
+    server, is_closed = FTPServer(("127.0.0.1", 0), handler, IOLoop()), threading.Event()
+
+    def serve():
+        while not is_closed.is_set():
+            server.serve_forever(0.01, blocking=False, handle_exit=False)
+        server.close_all()
+
+    thread = threading.Thread(target=serve, daemon=True)
+    thread.start()
+    try:
+        yield f"127.0.0.1:{server.address[1]}"
+    finally:
+        is_closed.set()
+        thread.join()
 
 
 def s3_app():

@@ -15,6 +15,7 @@ from skds.columns.chunking import chunking_of
 from skds.columns.fetching import ChunkPrefetcher
 from skds.columns.reading import PlannedRead, chunk_slices, read_runs
 from skds.progress import Advance
+from skds.sending import pickled_for_worker
 from skds.threads import cores, on_executor
 
 T = TypeVar("T")
@@ -57,7 +58,7 @@ def _by_chunk(columns: Sequence[Column], runs: list[slice]) -> list[list[slice]]
 
 def _packed(func: Callable[..., object], columns: Sequence[Column], runs: list[slice]) -> bytes:
     """With cloudpickle, since most executors cannot send a lambda or a notebook's function."""
-    return cloudpickle.dumps((func, [PlannedRead(columns, run).detached() for run in runs]))
+    return pickled_for_worker((func, [PlannedRead(columns, run).detached() for run in runs]))
 
 
 def _carried_out(task: bytes) -> bytes:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Literal, TypeVar
 
-from skds.keys import suggestion
+from skds.keys import listing, suggestion
 from skds.moved import public
 from skds.skdict import Value
 
@@ -71,13 +71,20 @@ def register(kind: _Role, name: str | None = None) -> Callable[[F], F]:
     return add
 
 
+def outline(entry: object) -> str:
+    """Describe part of a configuration without its values, some of which may be secret."""
+    if isinstance(entry, Mapping):
+        return f"a table of {listing(map(str, entry)) or 'nothing'}"
+    return f"a value of type {type(entry).__name__}"
+
+
 class Bound:
     """A registered function with its options, checked before anything runs."""
 
     def __init__(self, kind: str, entry: object) -> None:
         entry = {"name": entry} if isinstance(entry, str) else entry
         if not isinstance(entry, Mapping) or not isinstance(entry.get("name"), str):
-            raise ValueError(f"A {kind} is a name, or a table with a name; got {entry!r}.")
+            raise ValueError(f"A {kind} is a name, or a table with a name; got {outline(entry)}.")
         name = self.name = entry["name"]
         refuse_unknown(kind, [name], _REGISTERED[kind])
         self.func = _REGISTERED[kind][name]

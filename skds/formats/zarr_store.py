@@ -18,6 +18,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from skds.io.files import File
 
 _THREADS = 32
+_NO_SUCH_KEY = "skds-no-such-key"
 
 
 @cache
@@ -35,6 +36,8 @@ class OpenedFiles(Store):  # type: ignore[misc]
         """A web server lists no `files`, so there each is looked up when it is needed."""
         super().__init__(read_only=True)
         self._folder, self._files = folder, files
+        if files is None:  # now, as a server may later forbid everything for a while
+            self._forbids_absent(_NO_SUCH_KEY)
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -44,18 +47,40 @@ class OpenedFiles(Store):  # type: ignore[misc]
         """The files that were looked up on a web server, as they were then."""
         return {}
 
+    @cached_property
+    def _is_forbidden(self) -> dict[str, bool]:
+        """For keys that cannot exist, whether a web server answered that they are forbidden."""
+        return {}
+
+    def _looked_up(self, key: str) -> File:
+        base, mark, query = self._folder.path.partition("?")
+        return File(self._folder.store, f"{base.rstrip('/')}/{key}{mark}{query}")
+
+    def _forbids_absent(self, key: str) -> bool:
+        """Ask whether the server says "forbidden" for an absent key like this one."""
+        # Many servers forbid all names that start with a dot, and no others.
+        absent = "." * key.rpartition("/")[2].startswith(".") + _NO_SUCH_KEY
+        if absent not in self._is_forbidden:
+            try:
+                self._looked_up(absent)
+            except FileNotFoundError:
+                pass
+            except PermissionError:
+                self._is_forbidden[absent] = True
+        return self._is_forbidden.setdefault(absent, False)
+
     def file(self, key: str) -> File | None:
         if self._files is not None:
             return self._files.get(key)
         if key not in self._seen:
-            base, mark, query = self._folder.path.partition("?")
             try:
-                self._seen[key] = File(self._folder.store, f"{base.rstrip('/')}/{key}{mark}{query}")
+                self._seen[key] = self._looked_up(key)
             except FileNotFoundError:
                 pass
             except PermissionError as error:
-                # Some servers answer so for an absent key. If access has ended, the check of the
-                # array's metadata that follows each read fails too.
+                if not self._forbids_absent(key):
+                    raise
+                # If access has ended, the check of the array's metadata after each read fails too.
                 self.denial = copy(error)
         return self._seen.get(key)
 

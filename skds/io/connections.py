@@ -7,10 +7,12 @@ import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from skds import budgets
 from skds.arguments import optional_module
+from skds.io.ranges import check_web_reply, checked_s3_call
 from skds.skdict import Value
 from skds.system import at_fork
 
@@ -92,15 +94,16 @@ def connect(url: str, options: Mapping[str, object]) -> tuple[Connection, str]:
     """The connection for a URL, and the URL's path in its file system."""
     import fsspec
 
-    fs, path = fsspec.url_to_fs(url, **_with_timeouts(url, options))
+    fs, path = fsspec.url_to_fs(url, **_with_safeguards(url, options))
     connection = _open.setdefault(id(fs), Connection(fs))
     if "s3" in connection.protocols:
         fs.retries = 1  # since `Store.attempt` retries, and keeps to a deadline
+        fs._call_s3 = partial(checked_s3_call, weakref.proxy(fs))
     return connection, path
 
 
-def _with_timeouts(url: str, given: Mapping[str, object]) -> dict[str, Value]:
-    """The user's options, with a limit on silence for each client in a chain of URLs."""
+def _with_safeguards(url: str, given: Mapping[str, object]) -> dict[str, Value]:
+    """Add a limit on silence for each client in a chain of URLs, and a check of web replies."""
     options: dict[str, Value] = dict(given)
     seconds = budgets.SILENCE_SECONDS
     for place, link in enumerate(url.split("::")):
@@ -109,6 +112,7 @@ def _with_timeouts(url: str, given: Mapping[str, object]) -> dict[str, Value]:
             timeout = optional_module("aiohttp", "http").ClientTimeout
             name = "client_kwargs"
             defaults = {"timeout": timeout(sock_connect=seconds, sock_read=seconds)}
+            options[protocol] = {"raise_for_status": check_web_reply, **options.get(protocol, {})}
         elif protocol in ("s3", "s3a"):
             name = "config_kwargs"
             defaults = {"connect_timeout": seconds, "read_timeout": seconds}

@@ -14,15 +14,19 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
 from skds.errors import StorageError, changed_file
+from skds.io.credentials import without_secrets
 from skds.io.range_cache import RangeCache
-from skds.io.stores import VERSION, Store, without_secrets
+from skds.io.stores import VERSION, Store
 from skds.system import at_fork, is_unwritten
 
 T = TypeVar("T")
 Span: TypeAlias = tuple[int, int]  # the first byte, and the one after the last
 
 # What file systems call the version of a file, the most telling first.
-_VERSIONS = "ETag", "etag", "generation", "mtime", "Last-Modified", "LastModified", "created", "CRC"
+_VERSIONS = (
+    *("ETag", "etag", "generation", "mtime", "Last-Modified", "LastModified"),
+    *("modify", "created", "CRC"),
+)
 MOST_OPEN_FILES = 96
 
 
@@ -89,6 +93,10 @@ class File:
         if not (store.is_remote or self.is_folder):
             self._status = Path(path).stat()
 
+    def __getstate__(self) -> dict[str, object]:
+        """Leave any login and query to the store, which puts them back in each request."""
+        return vars(self) | {"path": self.store.unsigned(self.path)}
+
     def __str__(self) -> str:
         return self.store.shown(self.path)
 
@@ -98,8 +106,8 @@ class File:
 
     def _info(self) -> Mapping[str, Any]:
         def ask() -> Mapping[str, Any]:
-            self.store.fs.invalidate_cache(self.path)
-            return self.store.fs.info(self.path)
+            self.store.fs.invalidate_cache()  # Some clients would keep the listing of its folder.
+            return self.store.fs.info(self.store.signed(self.path))
 
         return self.store.attempt(self.path, ask)
 
@@ -120,7 +128,8 @@ class File:
         with suppress(FileNotFoundError):
             before, now = self._status, self._status and Path(self.path).stat()
             is_replaced = before and now and not is_unwritten(before, now)
-            if _stamp(self._info()) == self._stamp and not is_replaced:
+            size, version = _stamp(self._info())
+            if size == self.size and self._stamp[1] in (version, "") and not is_replaced:
                 self._status = now
                 return
         raise changed_file(self)
@@ -180,7 +189,7 @@ class File:
     def _request(self, spans: list[Span]) -> list[bytes]:
         starts, stops = map(list, zip(*spans, strict=True))
         if self.store.is_remote:
-            paths = [self.path] * len(spans)
+            paths = [self.store.signed(self.path)] * len(spans)
             replies = self.store.fs.cat_ranges(paths, starts, stops, on_error="raise")
         else:  # fsspec would open the file anew for each span
             replies = []

@@ -2,34 +2,28 @@
 
 import math
 import os
-import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from skds import budgets
 from skds.arguments import PathLike, library_of
 from skds.errors import StorageError
 from skds.io.connections import Connection, connect, is_timeout
+from skds.io.credentials import Access, plain_options, recall, remember, without_secrets
 from skds.io.paths import as_path, is_url
 from skds.io.range_cache import RangeCache
+from skds.sending import reduce_for_workers
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
 
 T = TypeVar("T")
 
-# Elsewhere than on the web, a name before an @ may be that of a container.
-_LOGIN = re.compile(r"(https?://)[^/\s]*@|(://)[^/\s]*:[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
 VERSION = "?versionId="  # follows the name of one version of a file in S3
-_SHORTEST_SECRET = 4
-_SECRET_OPTION = re.compile(r"key|secret|token|pass|auth|credential|header|connection", re.I)
-
-
-def without_secrets(url: str) -> str:
-    """Without any login, and without the query in which a signed link has its signature."""
-    return _QUERY.sub(r"\1", _LOGIN.sub(r"\1\2", url))
+_SEND_SECRETS = (
+    "Or send the set by multiprocessing or with executor=, which carry its credentials along."
+)
 
 
 def local_path(place: PathLike) -> PathLike | None:
@@ -42,7 +36,12 @@ def local_path(place: PathLike) -> PathLike | None:
 
 
 class Store:
-    """The file system of a path or URL. It pickles as the way to reach it."""
+    """The file system of a path or URL. It pickles as the way to reach it, less the secrets."""
+
+    # While a store that was pickled lacks its secrets: what stands for them, and whether the URL
+    # had some.
+    _ticket: str | None = None
+    _lacks_url = False
 
     def __init__(
         self, place: PathLike, options: Mapping[str, object] | None, cache: RangeCache | None = None
@@ -56,9 +55,25 @@ class Store:
         if self._url.startswith(("s3://", "s3a://")) and VERSION in self._url:
             self._options["version_aware"] = True
         self._reached: tuple[Connection, str] | None = None
+        if self.is_remote:
+            remember(self._access)
+
+    @property
+    def _access(self) -> Access:
+        return Access(self._url, self._options)
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_reached": None}
+        state = vars(self) | {"_reached": None}
+        if ticket := remember(self._access):
+            url, options = self._access.public()
+            state.update(_url=url, _options=options, _ticket=ticket, _lacks_url=url != self._url)
+        return state
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        access = recall(self._access, self._ticket) if self._ticket else None
+        if access and (access.url != self._url) == self._lacks_url:
+            (self._url, self._options), self._ticket, self._lacks_url = access, None, False
 
     def _reach(self) -> tuple[Connection, str]:
         reached = self._reached
@@ -69,11 +84,39 @@ class Store:
     def _connected(self) -> tuple[Connection, str]:
         if not self.is_remote:
             return connect("file://", {})[0], self._url
+        if self._lacks_url:
+            raise PermissionError(
+                f"A pickle leaves out the login and the query of {self._url}. Open the whole URL "
+                f"in this process, and use that set. {_SEND_SECRETS}"
+            )
+        kind: type[Exception]
         try:
             return connect(self._url, self._options)
         except (ImportError, ValueError) as error:
-            kind = ImportError if isinstance(error, ImportError) else ValueError
-            raise kind(self._scrubbed(f"Cannot reach {self._url} ({error}).")) from None
+            kind, text = ImportError if isinstance(error, ImportError) else ValueError, str(error)
+        except Exception as error:  # Some clients log in, or read an archive, at once.
+            kind, text = _diagnosis(error)
+        hint = self._hint() if self._ticket else ""
+        raise kind(self._access.scrubbed(f"Cannot reach {self._url} ({text}).") + hint)
+
+    def _hint(self) -> str:
+        """Say what may mend a failed request."""
+        if self._ticket:
+            return (
+                " This set came from a pickle, which holds no credentials. Put them in the "
+                f"environment, or call DSS.open({self._url!r}, storage_options=...) with the same "
+                f"options before you load the pickle. {_SEND_SECRETS}"
+            )
+        return " Check the connection and storage_options." if self.is_remote else ""
+
+    def unsigned(self, path: str) -> str:
+        """Return `path` without what `signed` can put back."""
+        public = without_secrets(path) if self.is_remote else path
+        return public if self.signed(public) == self.signed(path) else path
+
+    def signed(self, path: str) -> str:
+        """Return `path` as a request needs it, with any login and query that a pickle left out."""
+        return self._access.signed(path) if self.is_remote else path
 
     @property
     def fs(self) -> "AbstractFileSystem":
@@ -90,12 +133,12 @@ class Store:
 
     def address(self, path: str) -> tuple[str, str, str]:
         """All that says where a file is: its URL, any archive around it, and the server."""
-        options = self._scrubbed(repr(_plain(self._options)))
-        return self.fs.unstrip_protocol(path), self._url.partition("::")[2], options
+        options = self._access.scrubbed(repr(plain_options(self._options)))
+        return self.fs.unstrip_protocol(self.signed(path)), self._url.partition("::")[2], options
 
     def unzipped(self, path: str) -> "Store":
         """The store of what a zip archive in this one holds."""
-        url = self.fs.unstrip_protocol(path)
+        url = self.fs.unstrip_protocol(self.signed(path))
         return Store(f"zip://::{url}", {url.partition("://")[0]: self._options}, self.cache)
 
     @property
@@ -106,8 +149,12 @@ class Store:
     def shown(self, path: str) -> str:
         if not self.is_remote:
             return os.path.normpath(path)
+        if self._lacks_url:
+            return self._url
         archive = self._url.partition("::")[2] if "zip" in self.protocols else ""
-        return without_secrets("::".join(filter(None, [self.fs.unstrip_protocol(path), archive])))
+        return "::".join(
+            map(without_secrets, filter(None, [self.fs.unstrip_protocol(path), archive]))
+        )
 
     def attempt(self, path: str, action: Callable[[], T]) -> T:
         """Carry out one request, and repeat it after a failure that may pass."""
@@ -127,14 +174,10 @@ class Store:
             time.sleep(pauses.pop(0))
         # Outside the handler, since the client's own error may quote a signed URL.
         if kind is FileNotFoundError:
-            raise FileNotFoundError(f"{self.shown(path)} does not exist. Check its name.")
-        hint = " Check the connection and storage_options." if self.is_remote else ""
-        raise kind(f"A request for {self.shown(path)} failed ({self._scrubbed(text)}).{hint}")
-
-    def _scrubbed(self, text: str) -> str:
-        for secret in _secrets(self._options):
-            text = text.replace(secret, "...")
-        return without_secrets(text)
+            hint = self._hint() if self._ticket else " Check its name."
+            raise FileNotFoundError(f"{self.shown(path)} does not exist.{hint}")
+        text = self._access.scrubbed(text)
+        raise kind(f"A request for {self.shown(path)} failed ({text}).{self._hint()}")
 
 
 def _diagnosis(error: Exception) -> tuple[type[OSError], str]:
@@ -156,19 +199,8 @@ def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _plain(options: Mapping[str, object]) -> list[tuple[str, object]]:
-    """The options that are text or numbers, and so the same in every process."""
-    return [
-        (name, _plain(value) if isinstance(value, Mapping) else value)
-        for name, value in sorted(options.items())
-        if isinstance(value, Mapping | str | int)
-    ]
+def _with_secrets(store: Store) -> tuple[object, ...]:
+    return object.__new__, (Store,), vars(store) | {"_reached": None}
 
 
-def _secrets(options: Mapping[str, object], is_secret: bool = False) -> Iterator[str]:
-    for name, value in options.items():
-        is_named = is_secret or bool(_SECRET_OPTION.search(str(name)))
-        if isinstance(value, Mapping):
-            yield from _secrets(value, is_named)
-        elif is_named and isinstance(value, str) and len(value) >= _SHORTEST_SECRET:
-            yield value
+reduce_for_workers(Store, _with_secrets)

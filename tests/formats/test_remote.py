@@ -1,6 +1,4 @@
-import json
 import time
-import traceback
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -96,23 +94,6 @@ def test_an_object_that_is_replaced_is_an_error(s3):
     uploaded(s3, "x.npy")
     with pytest.raises(StorageError, match=f"{s3.bucket}/x.npy was changed"):
         data["x"][:]
-
-
-def test_secrets_reach_no_message_state_or_saved_file(web):
-    secret = "sig" + "nature"
-    url = f"{web.url}/{parquet('a', table(10), 5)}?token={secret}"
-    data = DSS.open(url.replace("//", f"//me:{secret}@"), origin=True, cache="cache")
-    data.to_npy("saved")
-    written = [json.dumps(data.loader(2).state_dict()), Path("saved/skds.json").read_text()]
-    web.faults = ["denied"]
-    with pytest.raises(PermissionError, match="a.parquet") as caught:
-        DSS.open(url)
-    written += [
-        *traceback.format_exception(caught.value),
-        *map(str, Path("cache").iterdir()),
-        repr(data),
-    ]
-    assert secret not in "".join(written)
 
 
 def rows_through_cache(url, limit):

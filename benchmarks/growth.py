@@ -1,5 +1,6 @@
 """Time and memory at one and at ten times the rows, groups, classes and chained steps."""
 
+import tempfile
 import time
 import tracemalloc
 from collections import deque
@@ -69,6 +70,15 @@ def wide_chunks(count):
     return lambda: consume(data.loader(4, shuffle="chunks"))
 
 
+def friends_again(count):
+    folder = tempfile.TemporaryDirectory()
+    for number in range(count):
+        DSS(x=RNG.random(100)).to_parquet(f"{folder.name}/run{number}.parquet")
+    data = DSS.open(f"{folder.name}/*.parquet", origin=True).shuffle(0)
+    data.to_friends(f"{folder.name}/friends", ["x"])
+    return lambda: data.to_friends(f"{folder.name}/friends", ["x"])
+
+
 WORK = [
     ("fuse", 300, "groups", over_groups(lambda d, names: d.fuse(*names, label="y"))),
     ("split", 300, "groups", over_groups(lambda d, names: d.split(SHARES, over=names))),
@@ -88,6 +98,7 @@ WORK = [
         uneven(lambda d: consume(d.loader(16, shuffle=False))),
     ),
     ('`"chunks"`, rows of 3 MB', 40, "rows", wide_chunks),
+    ("`to_friends`, over earlier friends", 100, "files", friends_again),
 ]
 
 

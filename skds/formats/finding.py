@@ -5,11 +5,13 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import accumulate
+from pathlib import PurePosixPath
 from typing import Literal, NamedTuple, TypeAlias
 
 from skds.arguments import PathLike
 from skds.formats.arrow import open_arrow
 from skds.formats.base import ColumnFilter, Contents
+from skds.formats.friends.index import INDEX, parse_index
 from skds.formats.hdf5 import open_hdf5
 from skds.formats.layouts import (
     marks_around,
@@ -20,7 +22,7 @@ from skds.formats.layouts import (
 )
 from skds.formats.npy.reading import open_npy
 from skds.formats.parquet import open_parquet
-from skds.formats.patterns import Glob, in_writers_order, warn_of_numbers
+from skds.formats.patterns import Glob, exists, numeric_order
 from skds.formats.root import open_root
 from skds.formats.zarr import ZARR_MARKS, open_zarr
 from skds.io.files import File
@@ -28,6 +30,7 @@ from skds.io.listing import is_folder, listed, listing_of, within
 from skds.io.manifest import MANIFEST, is_own_file
 from skds.io.stores import Store
 from skds.keys import EVERYTHING, Key, keyify
+from skds.migrations.file_order import moved_places
 
 FormatName: TypeAlias = Literal["npy", "parquet", "arrow", "zarr", "hdf5", "root"]
 
@@ -57,6 +60,8 @@ class Found(NamedTuple):
     top: str  # the folder below which those named as ``year=2024`` count
     is_named: bool = False  # by the user, and not found by a pattern or in a folder
     split: Key = EVERYTHING  # of a saved Hugging Face dataset
+    is_friend: bool = False
+    is_moved: bool = False  # from the place that it had for earlier loader states
 
 
 def _format_of(name: str) -> str | None:
@@ -78,7 +83,27 @@ def find(store: Store, format: str | None, inner: str | None) -> list[Found]:
     files = _found(store, glob, format, inner)
     if not store.is_web and any(own.format == "parquet" and not own.is_named for own in files):
         refuse_table_formats(store, marks_around(store, glob.top))
+    if not store.is_web and all(not f.is_named and f.format in ("parquet", "root") for f in files):
+        files = _as_friends(store, glob.top, files)
+    paths = [found.file.path for found in files if not found.split]
+    for place in moved_places(paths, bool(glob.pattern)):
+        files[place] = files[place]._replace(is_moved=True)
     return files
+
+
+def _as_friends(store: Store, top: str, files: list[Found]) -> list[Found]:
+    """Put the files of a folder of friends in the order of their sources."""
+    # The folders around a remote one would cost a request each.
+    around = () if store.is_remote else map(str, PurePosixPath(top).parents)
+    folder = next((f for f in (top, *around) if exists(store, within(f, INDEX))), None)
+    if folder is None:
+        return files
+    index = File(store, within(folder, INDEX))
+    sources = {within(folder, p): name for p, name in parse_index(index.read(), index).items()}
+    if not all(found.file.path in sources for found in files):
+        return files
+    files = sorted(files, key=lambda found: numeric_order(sources[found.file.path]))
+    return [found._replace(is_friend=True) for found in files]
 
 
 def _found(store: Store, glob: Glob, format: str | None, inner: str | None) -> list[Found]:
@@ -140,7 +165,6 @@ def _matches(store: Store, glob: Glob, format: str | None) -> list[tuple[File, s
             found += _with_formats(file, format)
             folders.add(path)
     found = _live(store, glob.top, found, infos)
-    warn_of_numbers(store, glob.top, paths)
     warn_of_parts(store, glob.top, paths)
     return found
 
@@ -177,7 +201,7 @@ def _with_formats(file: File, format: str | None) -> list[tuple[File, str]]:
     if name is None and (MANIFEST in infos or any(map(is_own_file, infos))):
         return [(file, "npy")]
     visible = [p for p, info in infos.items() if not is_folder(info) and _is_meant(p, glob)]
-    paths = in_writers_order(list(filter(_format_of, visible)) or visible)
+    paths = sorted(list(filter(_format_of, visible)) or visible, key=numeric_order)
     if not paths:
         raise FileNotFoundError(f"{file} holds no files of data. Check its name.")
     found = []

@@ -30,6 +30,7 @@ from skds.keys import (
     suggestion,
     tags_in,
 )
+from skds.migrations.file_order import mark_as_moved
 from skds.ops.origins import ENTRY, FILE
 from skds.ops.tables import Parts, refuse_existing, row_count
 from skds.progress import progress
@@ -139,12 +140,17 @@ class Opening:
                 if not (found.file.size or found.file.is_folder):
                     warn(f"{name} has no bytes at all, and is taken for a file with no rows.")
                 entries = {key | tags if key else lone: column for key, column in own.items()}
-                rows = self._row_counts(found, schema, own) if partitions or self._adds else {}
+                is_counted = partitions or self._adds or found.is_friend
+                rows = self._row_counts(found, schema, own) if is_counted else {}
                 opened.append(_OpenedFile(name, entries, {place | p: n for p, n in rows.items()}))
                 if self.origin:
                     self._add_origins(opened[-1], found)
+                if found.is_moved:
+                    mark_as_moved(own.values())
                 schemas.append(schema)
                 advance(1)
+        if all(found.is_friend for found in files):
+            _add_gaps(opened)
         shared = zip(opened, _with_shared_attrs(schemas), strict=True)
         schema = joined_schema({file.name: own for file, own in shared}).declaring(files[0].split)
         columns = _partition_columns(partitions, opened)
@@ -198,6 +204,15 @@ class Opening:
             for file, key, count in places:
                 if key not in file.entries:
                     file.entries[key] = Runs(row, [count])
+
+
+def _add_gaps(friends: list[_OpenedFile]) -> None:
+    """Give each friend the columns of the others, as a column may be written to some alone."""
+    columns = {key: column for file in friends for key, column in file.entries.items()}
+    for file in friends:
+        for key, like in columns.items():
+            if key not in file.entries:
+                file.entries[key] = Runs(default_row(None, like), [sum(file.rows.values())])
 
 
 def _partition_columns(values: Mapping[str, Array], files: list[_OpenedFile]) -> dict[Key, Column]:

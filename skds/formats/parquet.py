@@ -1,7 +1,7 @@
 """Parquet files, whose row groups are the chunks."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -173,17 +173,23 @@ def open_parquet(file: File, inner: str | None, choice: ColumnFilter) -> Content
 
 
 def write_parquet(table: Table, schema: Schema, path: Path) -> None:
-    """In row groups that are small enough for `shuffle="lanes"` to mix many of them."""
+    with replacing(path) as temporary:
+        write_row_groups(table, schema, temporary, {})
+
+
+def write_row_groups(table: Table, schema: Schema, path: Path, notes: Mapping[str, str]) -> None:
+    """Write row groups that are small enough for `shuffle="lanes"` to mix many of them."""
     converter, parquet = TableConverter(table, schema), pyarrow_module("pyarrow.parquet")
-    with replacing(path) as temporary, progress("Saving", table.rows) as advance:
-        columns = [in_stored_order(k, c, temporary.parent) for k, c in table.columns.items()]
+    with progress("Saving", table.rows) as advance:
+        columns = [in_stored_order(k, c, path.parent) for k, c in table.columns.items()]
         budget = max(budgets.ROW_GROUP_BYTES, budgets.COLUMN_CHUNK_BYTES * len(columns))
         runs = run_slices(table.rows, max(1, budget // sum(map(row_bytes, columns))))
         # A dictionary of measured numbers makes a file larger and slower.
         plain = [field.name for field in converter.schema if "string" in str(field.type)]
         options = {"compression": "zstd", "use_dictionary": plain}
-        with parquet.ParquetWriter(temporary, converter.schema, **options) as writer:
+        with parquet.ParquetWriter(path, converter.schema, **options) as writer:
             for blocks in read_runs(columns, runs):
                 writer.write_table(converter.table(blocks))
                 advance(len(blocks[0]))
+            writer.add_key_value_metadata(dict(notes))
         del columns  # whose scratch files Windows could not remove

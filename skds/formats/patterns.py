@@ -4,19 +4,26 @@ import glob
 import os
 import re
 from fnmatch import fnmatchcase
-from itertools import pairwise
 from typing import NamedTuple
 
 from fsspec.utils import glob_translate
 
-from skds.errors import warn
-from skds.io.listing import Info, listing_of, within
+from skds.io.listing import Info, listing_of
 from skds.io.stores import VERSION, Store
 
 _WILDCARD = re.compile(r"[*?[]")
-_NUMBER = re.compile(r"([0-9]+)(?![^/]*=)")
-_PARTITION = re.compile(r"=[^/]*/")
-_DASK_FILE = re.compile(r"(.*/)?part\.[0-9]+\.parquet")
+_NUMBER = re.compile(
+    r"""
+    # The digits of a UUID or a hash count nothing, and its writer's reader sorts it as text.
+    (?P<hash>[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
+        | (?<![0-9A-Za-z])(?=[0-9]*[a-f])[0-9a-f]{16,})
+    # A number has one point at most, unlike a version. Only a folder's value has a sign.
+    | (?:(?<==)-)? (?:(?<![0-9]\.)[0-9]+\.[0-9]++(?!\.[0-9]) | [0-9]+)
+    """,
+    re.VERBOSE,
+)
+_WIDTH = 32
+_REVERSED = str.maketrans("0123456789", "9876543210")
 
 
 class Glob(NamedTuple):
@@ -50,7 +57,8 @@ class Glob(NamedTuple):
         return listing_of(store, self.top, self._may_enter) if is_there else {}
 
     def matches(self, paths: list[str]) -> list[str]:
-        return list(filter(re.compile(glob_translate(self.pattern)).match, paths))
+        matching = filter(re.compile(glob_translate(self.pattern)).match, paths)
+        return sorted(matching, key=numeric_order)
 
     def _may_enter(self, names: tuple[str, ...]) -> bool:
         steps = self.pattern.split("/")
@@ -81,23 +89,16 @@ def exists(store: Store, path: str) -> bool:
         return False  # Windows takes a wildcard for a wrong name.
 
 
-def _by_numbers(path: str) -> list[str | int]:
-    return [int(piece) if i % 2 else piece for i, piece in enumerate(_NUMBER.split(path))]
+def numeric_order(path: str) -> tuple[str, str]:
+    """Return the key that sorts paths as text, but the numbers within them as numbers."""
+    return _NUMBER.sub(_padded, path), path
 
 
-def in_writers_order(paths: list[str]) -> list[str]:
-    """Dask reads its files by their numbers. Other writers read them sorted as text."""
-    return sorted(paths, key=_by_numbers) if all(map(_DASK_FILE.fullmatch, paths)) else paths
-
-
-def warn_of_numbers(store: Store, top: str, paths: list[str]) -> None:
-    """Of sorted files whose names differ in their numbers alone, and in which those fall."""
-    for earlier, later in pairwise(path for path in paths if re.search("[0-9]", path)):
-        first, second = (_by_numbers(_PARTITION.sub("=/", path)) for path in (earlier, later))
-        is_alike = _PARTITION.findall(earlier) == _PARTITION.findall(later)
-        if is_alike and first[::2] == second[::2] and first > second:
-            warn(
-                f"The files are sorted as text, so {store.shown(within(top, earlier))} comes "
-                f"before {later}. If the order of the rows matters, pass a list of the files."
-            )
-            return
+def _padded(number: re.Match[str]) -> str:
+    if number["hash"]:
+        return number[0]
+    whole, point, rest = number[0].removeprefix("-").partition(".")
+    digits = whole.zfill(_WIDTH) + point + rest
+    if number[0][0] != "-":
+        return digits
+    return "-" + f"{whole.zfill(_WIDTH)}{rest.ljust(_WIDTH, '0')}".translate(_REVERSED)

@@ -1,6 +1,5 @@
 """ROOT files: a TTree or an RNTuple, whose clusters are the chunks."""
 
-import re
 import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,12 +19,11 @@ from skds.columns.ragged import Ragged, ragged_of
 from skds.columns.reading import chunk_slices
 from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, by_key, contents
 from skds.io.files import File, Span
-from skds.io.paths import replacing
 from skds.io.reader import Reader
-from skds.keys import Key, listing, show, unique_names
+from skds.keys import Key, listing, name_of
 from skds.schema import Schema
 from skds.skdict import Value
-from skds.values import converted, is_float, is_real, object_array
+from skds.values import converted, is_float, object_array
 
 if TYPE_CHECKING:
     import awkward
@@ -241,29 +239,29 @@ def _branch(key: Key, values: Value) -> Column:
     return as_column(key, values.tolist())
 
 
-def write_tree(columns: Mapping[Key, Block], name: str, path: Path) -> None:
-    """A TTree, which ROOT can attach to another as its friend."""
+def counter_of(name: str, branches: Mapping[str, Block]) -> str:
+    """Name the branch that counts a ragged one's items: ``nJet``, unless that has other values."""
+    counter, lengths = f"n{name}", branches[name].lengths
+    while (other := branches.get(counter)) is not None:
+        if other.ndim == 1 and other.dtype.kind in "iu" and np.array_equal(other, lengths):
+            break
+        counter += "_"
+    return counter
+
+
+def write_tree(
+    columns: Mapping[Key, Block], name: str, path: Path, notes: Mapping[str, str]
+) -> None:
+    """Write a TTree, which ROOT can attach to another as its friend, with strings beside it."""
     uproot, ak = optional_module("uproot", "root"), optional_module("awkward", "awkward")
-    arrays = {}
-    for key, title in unique_names(columns).items():
-        block = columns[key]
-        if not is_real(block.dtype):
-            raise TypeError(
-                f'{show(key)} holds {block.dtype}. Encode it, or pass format="parquet".'
-            )
-        block = (
-            block.astype(np.float32)
-            if is_float(block.dtype) and block.dtype.itemsize < 4
-            else block
-        )
-        arrays[re.sub(r"\W", "_", title)] = (
-            block.to_awkward() if is_ragged(block) else ak.Array(block)
-        )
-    if len(arrays) < len(columns):
-        raise ValueError(
-            f"Some of {listing(map(show, columns))} give one branch name. Rename them."
-        )
-    with replacing(path) as temporary, uproot.recreate(temporary) as file:
-        tree = file.mktree(name, {title: array.type.content for title, array in arrays.items()})
+    branches = {}
+    for key, block in columns.items():
+        is_half = is_float(block.dtype) and block.dtype.itemsize < 4
+        branches[name_of(key)] = block.astype(np.float32) if is_half else block
+    arrays = {n: b.to_awkward() if is_ragged(b) else ak.Array(b) for n, b in branches.items()}
+    with uproot.recreate(path) as file:
+        types = {title: array.type.content for title, array in arrays.items()}
+        tree = file.mktree(name, types, counter_name=partial(counter_of, branches=branches))
         for run in chunk_slices(*columns.values()):
             tree.extend({title: array[run] for title, array in arrays.items()})
+        file.update(notes)

@@ -11,6 +11,7 @@ from skds.engine.feed import Feed
 from skds.engine.fingerprints import _sampled_runs, _without_padding, digest
 from skds.engine.schedule import Schedule
 from skds.keys import Key, key_order, show
+from skds.migrations.file_order import refuse_moved
 from skds.skdict import Value
 
 
@@ -31,6 +32,7 @@ def upgraded_state(state: Mapping[str, Value], feed: Feed) -> Mapping[str, Value
     """Return a state of any earlier version as today's version would have saved it."""
     if state["version"] != 1:
         return state
+    refuse_moved(feed.sources.values())
     settings = dict(state["settings"])
     settings["edition"] = 2 if settings.pop("spreading of fused groups", None) else 1
     if "choice of rows" not in settings:  # 0.1 and 0.2

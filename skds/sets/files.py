@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from skds.arguments import PathLike
-from skds.formats import arrow, folders, friends, hdf5, npz, parquet, root
+from skds.formats import arrow, folders, hdf5, npz, parquet, root
 from skds.formats import pandas as frames
 from skds.formats.base import ColumnFilter
 from skds.formats.finding import FormatName
+from skds.formats.friends.merging import Others
+from skds.formats.friends.writing import FriendFormat, write_friends
 from skds.formats.npy.reading import load, open_directory
 from skds.formats.npy.saving import Appender, appending, save
 from skds.formats.npy.uploading import folder_of, upload
@@ -54,9 +56,9 @@ class Files(RowSet):
         Parameters
         ----------
         source : path, URL, glob, list or mapping
-            The files of a glob (in sorted order) or of a list are joined end to end. A mapping
-            makes a group of each key. ``file.root:Tree`` names a tree, or in HDF5 and Zarr a group.
-            Folders such as ``year=2024`` become columns.
+            The files of a list are joined end to end, and so are those of a glob or folder, sorted
+            by name and number. A mapping makes a group of each key. ``file.root:Tree`` names a
+            tree, or in HDF5 and Zarr a group. Folders such as ``year=2024`` become columns.
         columns : list of str, optional
             Names, or patterns such as ``"Jet_*"``. By default, all columns.
         format : {"npy", "parquet", "arrow", "zarr", "hdf5", "root"}, optional
@@ -306,14 +308,16 @@ class Files(RowSet):
         dir: PathLike,
         names: Keys,
         *,
-        format: friends.FriendFormat | None = None,
+        format: FriendFormat | None = None,
         fill: object = np.nan,
         tree: str = "Friends",
+        others: Others | None = None,
     ) -> dict[str, str]:
         """Write some entries to one file for each source file, with as many rows in the same order.
 
         The set must have been opened with ``origin=True``. All its parts and groups count, and a
-        row that is there twice is an error. Each file is written whole or not at all.
+        row that is there twice is an error. A friend that exists keeps its other columns, and is
+        left alone if the set has none of its rows. An error leaves every friend as it was.
 
         Parameters
         ----------
@@ -322,11 +326,14 @@ class Files(RowSet):
         names : list of keys
             An entry with one column, as a sigmoid gives, is written as plain numbers.
         format : {"root", "parquet"}, optional
-            By default, ROOT for ROOT sources and Parquet for all others.
+            By default, that of a friend that exists, or ROOT for ROOT sources, or else Parquet.
         fill : scalar
             The value of rows that were cut. In a ragged entry they are empty.
         tree : str
             The name of the tree in a ROOT file.
+        others : {"keep", "fill"}, optional
+            What becomes of a column's earlier values in rows that the set lacks. Keep those of
+            other folds, and fill those of an older model. By default they are an error.
 
         Returns
         -------
@@ -341,8 +348,8 @@ class Files(RowSet):
         >>> DSS.open("friends/events.parquet")["score"][:]
         array([ nan, -50.])
         """
-        return friends.write_friends(
-            Tables(self), as_path(dir), key_list(names), format, fill, tree
+        return write_friends(
+            Tables(self), as_path(dir), key_list(names), format, fill, tree, others
         )
 
     @classmethod

@@ -1,15 +1,13 @@
-"""`predict`, `to_friends`, `roc` and `profile`, against the models and libraries themselves."""
+"""`predict`, `roc` and `profile`, against the models and libraries themselves."""
 
 import time
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
-import uproot
 from helpers import SHARES, each_kind, numbered, run_python
 from sklearn import metrics
-from writers import parquet, table, ttree
+from writers import parquet, table
 
 from skds import DSS, ByLength, DSSDisk, DSSLazy, Ragged, Recipe, SkdsWarning, budgets, profile
 
@@ -94,51 +92,6 @@ def test_keras_models_on_every_back_end(backend):
     blocked = "" if backend == "tensorflow" else "import sys; sys.modules['tensorflow'] = None\n"
     program = Path(__file__).with_name("keras_predictions.py").read_text("utf-8")
     assert run_python(blocked + program, KERAS_BACKEND=backend) == ""
-
-
-def read_friend(path):
-    if path.endswith(".root"):
-        with uproot.open(path) as file:
-            return file["Friends"].arrays().to_list()
-    return pq.read_table(path).to_pylist()
-
-
-@pytest.mark.parametrize("write", [parquet, ttree])
-@pytest.mark.parametrize("finish", [DSS.lazy, DSS.load, lambda data: data.cached("cache")])
-def test_friends_line_up_with_their_sources(write, finish):
-    sizes = {"a/f": 30, "b/f": 20, "b/empty": 0, "b/cut": 1}
-    for folder in "ab":
-        Path(folder).mkdir()
-    paths = [write(name, table(size, 100 * i), 7) for i, (name, size) in enumerate(sizes.items())]
-    data = DSS.open({"u": paths[:1], "v": paths[1:]}, origin=True).filter(lambda y: y > 0, "y")
-    data = finish(data.fuse("u", "v").shuffle(0).split(SHARES, rng=0))
-    data = data.predict(lambda x: x[:, :1], "x")
-    data = data.define("hits", lambda y: Ragged.from_rows([[1.5] * n for n in y]), "y")
-    friends = data.to_friends("friends", ["score", "row", "hits"], fill=-1)
-    assert list(friends) == [str(Path(path).absolute()) for path in paths]
-    for i, (size, path) in enumerate(zip(sizes.values(), friends.values(), strict=True)):
-        rows = [row if row % 3 else -1 for row in range(100 * i, 100 * i + size)]
-        found = [(own["score"], own["row"], len(own["hits"])) for own in read_friend(path)]
-        assert found == [(row, row, max(row, 0) % 3) for row in rows]
-        assert Path(path).suffix == Path(paths[0]).suffix
-    gaps = data.to_friends("gaps", ["row"], format="parquet")
-    assert np.isnan(read_friend(gaps[next(iter(gaps))])[0]["row"])
-
-
-def test_friends_that_would_be_wrong_are_refused_before_any_is_written():
-    data = DSS.open([parquet("a", table(5), 5), parquet("b", table(5), 5)], origin=True)
-    for call, message in [
-        (
-            lambda: data.take([0, 7, 7]).to_friends("out", ["y"]),
-            "Row 2 of .*b.parquet is in the set twice",
-        ),
-        (lambda: data.to_friends(".", ["y"]), "would overwrite a source"),
-        (lambda: data.to_friends("out", ["score"]), "no column {'score'}"),
-        (lambda: DSS.open("a.parquet").to_friends("out", ["y"]), "origin=True"),
-    ]:
-        with pytest.raises((ValueError, KeyError, FileExistsError), match=message):
-            call()
-    assert sorted(map(str, Path().iterdir())) == ["a.parquet", "b.parquet"]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import zarr
 from helpers import posix_only
-from writers import each_writer, table
+from writers import each_writer, hdf5, npy, parquet, table, zarr_group
 
 from skds import DSS, Ragged, SkdsWarning
 
@@ -54,6 +54,35 @@ def test_each_file_comes_once(opened):
         Path(marker).touch()
     for source in ("lake", "lake/*", "lake/**", "lake/**/*.parquet", "l*/**/*", "*/*.parquet"):
         assert opened(source)["id"][:].tolist() == [0, 1, 2], source
+
+
+@pytest.mark.parametrize(
+    "stems",
+    [
+        ["part-2", "part-10", "part-010a", "part2", "partA"],
+        ["month=1/a", "month=2/a", "month=10/a", "month=12/a"],
+        ["k=-10/a", "k=-1.5/a", "k=-1.25/a", "k=-1/a", "k=0.25/a", "k=0.5/a", "k=9/a", "k=10/a"],
+        ["v1.2.9", "v1.2.10", "v1.10.0"],
+        ["2024-9-30", "2024-10-2", "2024-10-10"],
+        ["10f3a9c2d4e5b6a7-0", "9e0b1c2d3e4f5a6b-2", "9e0b1c2d3e4f5a6b-10"],
+    ],
+)
+def test_numbers_in_names_are_sorted_as_numbers(stems):
+    write(**{f"d/{stem}.parquet": [place] for place, stem in enumerate(stems)})
+    assert ids("d") == ids("d/**/*.parquet") == list(range(len(stems)))
+
+
+@pytest.mark.parametrize("write", [parquet, hdf5, zarr_group, npy])
+def test_an_earlier_state_of_files_sorted_as_text_does_not_resume_on_other_rows(write):
+    Path("d").mkdir()
+    # Files of one size, whose first rows, last rows and extremes agree.
+    rows = {number: np.r_[np.zeros(99), number, np.full(299, 20)] for number in (1, 2, 10)}
+    paths = [write(f"d/{number}", {"x": x}, 400) for number, x in rows.items()]
+    state = DSS.open(sorted(paths)).loader(8, rng=0).state_dict() | {"version": 1}
+    DSS.open(sorted(paths)).loader(8, rng=0).load_state_dict(state)
+    with pytest.raises(ValueError, match="from other data|sorted these files as text"):
+        DSS.open("d/*").loader(8, rng=0).load_state_dict(state)
+    DSS.open("d/*").loader(8).load_state_dict(DSS.open("d/*").loader(8, rng=0).state_dict())
 
 
 def test_a_list_repeats_only_the_files_that_it_names():

@@ -2,7 +2,6 @@
 
 import datetime
 import re
-import warnings
 import zoneinfo
 from pathlib import Path
 
@@ -80,13 +79,15 @@ def test_partitioned_folders_give_what_was_written(write, by):
     write(frame, by)
     data = DSS.open("t")
     assert_same(data.sort("id"), frame)
-    assert data["id"][:].tolist() == pa.dataset.dataset("t").to_table()["id"].to_pylist()
+    files = sorted(
+        map(str, Path("t").rglob("*.parquet")),
+        key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(9), name),
+    )
+    assert data["id"][:].tolist() == pa.dataset.dataset(files).to_table()["id"].to_pylist()
     assert data["month"].dtype == np.int64
     assert data["day"].dtype.kind == data["at"].dtype.kind == "M"
-    files = sorted(map(str, Path("t").rglob("*.parquet")))
     assert DSS.open(files).sort("id") == data.sort("id")
-    with warnings.catch_warnings(action="ignore", category=SkdsWarning):  # of part-11 and part-2
-        assert DSS.open("t/**/*.parquet") == data
+    assert DSS.open("t/**/*.parquet") == data
     assert DSS.open("t", columns=by).load() == data.only(*by).load()
 
 
@@ -100,9 +101,11 @@ def test_dask_folders_come_in_dasks_order(options):
     dd.from_pandas(random_frame(0)[["id", "month"]], npartitions=12).to_parquet(
         "t", write_index=False, **options
     )
-    assert_same(DSS.open("t"), dd.read_parquet("t").compute())
-    with pytest.warns(SkdsWarning, match="sorted as text"):
-        DSS.open("t/**/*.parquet")
+    expected = dd.read_parquet("t").compute()
+    if "partition_on" in options:  # Dask takes no notice of a minus sign.
+        expected = expected.sort_values("month", key=lambda month: month.astype(int), kind="stable")
+    assert_same(DSS.open("t"), expected)
+    assert_same(DSS.open("t/**/*.parquet"), expected)
 
 
 @pytest.mark.heavy

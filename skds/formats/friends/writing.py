@@ -1,0 +1,229 @@
+"""`to_friends`: every new friend is written aside, and only then takes its place."""
+
+import os
+import shutil
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from filelock import FileLock
+
+from skds.columns.base import Block, Column, no_rows, offsets_of
+from skds.columns.chunking import thinness
+from skds.columns.convert import in_memory
+from skds.columns.joining import joined
+from skds.columns.kinds import kind_of
+from skds.columns.lazy import select
+from skds.columns.reading import chunk_slices, read_runs
+from skds.formats.friends.files import (
+    Friend,
+    Origin,
+    as_stored,
+    read_friend,
+    sampled_digest,
+    write_friend,
+)
+from skds.formats.friends.index import Index
+from skds.formats.friends.merging import Merging, Others
+from skds.io.paths import naming_full_disk, refuse_in_use, replacing, workspace
+from skds.keys import Key, KeyLike, keyify, shared_keys, show
+from skds.ops.labels import rows_by_code
+from skds.ops.origins import ENTRY, FILE, FILES
+from skds.ops.tables import Tables
+from skds.progress import progress
+from skds.schema import SourceFile
+from skds.system import retry_if_locked, sync
+from skds.values import Array
+
+FriendFormat: TypeAlias = Literal["root", "parquet"]
+_LOCK = ".skds-lock"
+
+
+class _Rows(NamedTuple):
+    """The rows that a set has from one source, in the order of the source."""
+
+    in_set: Array
+    entries: Array
+
+
+def write_friends(
+    source: Tables,
+    folder: Path,
+    names: Sequence[KeyLike],
+    format: FriendFormat | None,
+    fill: object,
+    tree: str,
+    others: Others | None,
+) -> dict[str, str]:
+    if format not in (None, "root", "parquet"):
+        raise ValueError(f'format must be "root" or "parquet", got {format!r}.')
+    if others not in (None, "keep", "fill"):
+        raise ValueError(f'others must be "keep" or "fill", got {others!r}.')
+    if not names:
+        raise ValueError("Name at least one entry to write.")
+    records, columns = _records(source), _all_rows(source, names)
+    rows = _rows_by_source(columns, FILES.names(source.data), records)
+    columns = {key: c for key, c in columns.items() if any(keyify(name) <= key for name in names)}
+    usual = {name: "root" if r.format == "root" else "parquet" for name, r in records.items()}
+    origins = {n: Origin(n, r.inner, r.rows or 0, None) for n, r in records.items()}
+
+    def plan() -> tuple[Index, dict[str, str], dict[str, _Rows], Merging]:
+        index = Index.read(folder)
+        places = index.places(usual, format)
+        due = {n: r for n, r in rows.items() if len(r.entries) or not (folder / places[n]).exists()}
+        is_cut = any(len(r.entries) != origins[name].rows for name, r in due.items())
+        return index, places, due, Merging(others, fill, is_cut)
+
+    # What can be refused with no reading is, before even the folder and its lock are made.
+    _, places, _, merging = plan()
+    _refuse_sources(folder, places)
+    _refuse_types(columns, places.values(), merging)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / _LOCK), workspace(folder) as aside:
+        index, places, due, merging = plan()  # Another process may have written meanwhile.
+        moves = {}
+        with (
+            progress("Writing friends", len(due), "files") as advance,
+            closing(_blocks_by_source(columns, [r.in_set for r in due.values()])) as each,
+        ):
+            for number, (name, blocks) in enumerate(zip(due, each, strict=True)):
+                path = folder / places[name]
+                friend = _friend_at(path, tree, origins[name])
+                friend = merging.updated(friend, path, as_stored(blocks, path), due[name].entries)
+                moves[path] = aside / f"{number}{path.suffix}"
+                with naming_full_disk(path):
+                    write_friend(friend, tree, moves[path])
+                    sync(moves[path])
+                index.add(places[name], name)
+                advance(1)
+        refuse_in_use(list(moves))
+        index.write()
+        _move(moves)
+    return {name: str(folder / place) for name, place in places.items()}
+
+
+def _all_rows(source: Tables, names: Sequence[KeyLike]) -> dict[Key, Column]:
+    """Return the origins and the named entries of all parts and groups, end to end."""
+    pieces: dict[str, dict[Key, Column]] = {}
+    for table, (files, entries) in source.around([FILE, ENTRY]):
+        own = pieces[table.title] = {FILE: files, ENTRY: entries}
+        for name in map(keyify, names):
+            keys = [key for key in table.columns if name <= key] or [table.key(name)]
+            own |= {key - table.tags: table.columns[key] for key in keys}
+    return {
+        key: joined(key, {t: own[key] for t, own in pieces.items()}) for key in shared_keys(pieces)
+    }
+
+
+def _records(source: Tables) -> dict[str, SourceFile]:
+    found = {name: source.schema.sources.get(name) for name in FILES.names(source.data)}
+    if not found or FILE not in source.data or ENTRY not in source.data:
+        raise ValueError(
+            "to_friends needs the columns file and entry. Open the set with origin=True, and keep "
+            "both."
+        )
+    for name, record in found.items():
+        if record is None or record.rows is None:
+            raise ValueError(
+                f"The rows of {name} are not known as one table: it has several, or an earlier "
+                "skds opened it. Open one tree or group of it, with origin=True."
+            )
+    return {name: record for name, record in found.items() if record is not None}
+
+
+def _rows_by_source(
+    columns: Mapping[Key, Column], names: list[str], records: Mapping[str, SourceFile]
+) -> dict[str, _Rows]:
+    if columns[FILE].ndim > 1 or columns[ENTRY].ndim > 1:
+        raise ValueError(
+            "Each row of the set comes from several rows of a file, as a window does, and a friend "
+            'needs one. Pass horizon={"file": 0, "entry": 0} to windows() for its last row, or a '
+            "target's steps in place of 0."
+        )
+    numbers = {name: number for number, name in enumerate(records)}  # A file may be listed twice.
+    files = np.array([numbers[name] for name in names])[in_memory(columns[FILE])]
+    entries, rows = in_memory(columns[ENTRY]), {}
+    for name, unsorted in zip(records, rows_by_code(files, len(records)), strict=True):
+        in_set = unsorted[np.argsort(entries[unsorted])]
+        rows[name] = _Rows(in_set, entries[in_set])
+        _refuse_repeats(name, rows[name].entries, records[name].rows or 0)
+    return rows
+
+
+def _refuse_repeats(name: str, entries: Array, count: int) -> None:
+    if len(twice := entries[1:][np.diff(entries) == 0]):
+        raise ValueError(
+            f"Row {twice[0]} of {name} is in the set twice, and a friend has one place for it. "
+            "Keep one, such as that of the fold which tested on it."
+        )
+    if len(entries) and not 0 <= entries[0] <= entries[-1] < count:
+        raise ValueError(
+            f"The column entry does not count the {count} rows of {name}. Keep it as it is."
+        )
+
+
+def _refuse_sources(folder: Path, places: Mapping[str, str]) -> None:
+    sources = set(map(os.path.realpath, places))
+    for path in (folder / place for place in places.values()):
+        if not sources.isdisjoint(map(str, [real := path.resolve(), *real.parents])):
+            raise FileExistsError(
+                f"The friend {path} would overwrite a source. Choose another folder."
+            )
+
+
+def _refuse_types(columns: Mapping[Key, Column], places: Iterable[str], merging: Merging) -> None:
+    """Try the fill and each format on no rows."""
+    empties = {key: no_rows(column) for key, column in columns.items()}
+    nothing = Friend({}, {}, Origin("", None, 0, None))
+    for path in {path.suffix: path for path in map(Path, places)}.values():
+        merging.updated(nothing, path, as_stored(empties, path), np.arange(0))
+
+
+def _blocks_by_source(
+    columns: Mapping[Key, Column], rows: list[Array]
+) -> Generator[dict[Key, Block], None, None]:
+    """Read each lot of rows in turn, in one pass over the set."""
+    if not rows:
+        return
+    ordered = list(select(columns, np.concatenate(rows)).values())
+    empties, ends = list(map(no_rows, ordered)), offsets_of(list(map(len, rows)))
+    runs = chunk_slices(*ordered, widen=thinness(ordered)) if ends[-1] else ()
+    borders = sorted({*ends.tolist(), *(run.start for run in runs)})
+    reads = read_runs(ordered, [slice(*pair) for pair in pairwise(borders)])
+    for count in np.diff(np.searchsorted(borders, ends)).tolist():
+        pieces = zip(columns, empties, *islice(reads, count), strict=True)
+        yield {
+            key: kind_of(empty).join(show(key), [empty, *blocks], empty.dtype)
+            for key, empty, *blocks in pieces
+        }
+
+
+def _friend_at(path: Path, tree: str, origin: Origin) -> Friend:
+    """Load the friend that is to be updated, or start a new one."""
+    origin = origin._replace(digest=sampled_digest(origin.name))
+    if not path.exists():
+        return Friend({}, {}, origin)
+    friend = read_friend(path, tree, origin)
+    return friend._replace(origin=origin._replace(digest=origin.digest or friend.origin.digest))
+
+
+def _move(moves: Mapping[Path, Path]) -> None:
+    """Put each new file in the place of its friend, or of the file that a link leads to."""
+    targets = {path.resolve(): temporary for path, temporary in moves.items()}
+    folders = {path.parent for path in targets}
+    for folder in folders:
+        folder.mkdir(parents=True, exist_ok=True)
+    for path, temporary in targets.items():
+        if path.parent.stat().st_dev != temporary.stat().st_dev:
+            with replacing(path) as beside:
+                shutil.copyfile(temporary, beside)
+            continue
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, temporary)
+        retry_if_locked(partial(temporary.replace, path))
+    for folder in folders:
+        sync(folder)

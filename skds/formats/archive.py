@@ -17,11 +17,10 @@ from skds.io.checksums import verify_fields, with_checksum
 from skds.io.entries import EntryWriter, naming_failures, storable
 from skds.io.manifest import (
     NEWEST_FORMAT,
+    PLAIN_ARRAY,
     Namer,
     check_version,
     file_name,
-    form_field,
-    form_of,
     key_from_name,
     parse_tags,
     stored_tags,
@@ -29,6 +28,7 @@ from skds.io.manifest import (
 from skds.io.npy_file import load_npy_file
 from skds.io.scratch import in_pieces
 from skds.keys import Key, show
+from skds.migrations.sets import index_with_version, upgraded_index
 from skds.progress import progress
 from skds.schema import Schema, schema_of
 from skds.skdict import Value
@@ -64,11 +64,11 @@ def _write(
 ) -> dict[str, object]:
     if not column.ndim:
         write(stem, column.dtype, (), iter([np.asarray(column)]))
-        return {"arrays": [stem]}
+        return {"arrays": [stem], "kind": PLAIN_ARRAY}
     pieces = in_pieces(key, column, scratch)
-    if kind_of(no_rows(column)).form(no_rows(column)) == {"kind": "dense"}:
+    if kind_of(no_rows(column)).form(no_rows(column)) == PLAIN_ARRAY:
         write(stem, column.dtype, column.shape, (b for piece in pieces for (b,) in chunks(piece)))
-        return {"arrays": [stem]}
+        return {"arrays": [stem], "kind": PLAIN_ARRAY}
     # An archive takes one array at a time, and its size first.
     writer = EntryWriter(key, column, scratch / stem, 0o600)
     for piece in pieces:
@@ -77,7 +77,7 @@ def _write(
     for name, path in zip(names, writer.paths.values(), strict=True):
         _copy(load_npy_file(path, {"mmap_mode": "r"}), name, write)
         path.unlink()
-    return {"arrays": names, **form_field(writer.form)}
+    return {"arrays": names, "kind": writer.form}
 
 
 def _copy(array: Array, name: str, write: WriteArray) -> None:
@@ -105,8 +105,8 @@ def listed_entries(
     """The arrays and the form of each entry. Arrays that are not listed get their names' tags."""
     try:
         schema, listed = _parsed(json.loads(index), path)
-        sources = {
-            parse_tags(e["tags"]): (list(e["arrays"]), form_of(e, len(e["arrays"]))) for e in listed
+        sources: dict[Key, tuple[list[str], Form]] = {
+            parse_tags(e["tags"]): (list(e["arrays"]), dict(e["kind"])) for e in listed
         }
     except StorageError:
         raise
@@ -126,13 +126,13 @@ def listed_entries(
                 raise StorageError(
                     f"{name} and {sources[key][0][0]} in {path} both mean {show(key)}."
                 )
-            sources[key] = [name], form_of({}, 1)
+            sources[key] = [name], PLAIN_ARRAY
     return schema, sources
 
 
 def _parsed(index: Any, path: object) -> tuple[Schema, list[Any]]:
-    if isinstance(index, list):
-        return Schema.from_json(index[0].get("schema", {}) if index else {}), index
+    index = index_with_version(index)
     check_version(index["format"], path)
     verify_fields(index)
+    index = upgraded_index(index)
     return Schema.from_json(index["schema"]), index["entries"]

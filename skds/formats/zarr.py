@@ -47,11 +47,6 @@ class _Array(ArraySource):
         """Without zarr's own objects, whose pickles load only in the same version of zarr."""
         return {name: value for name, value in vars(self).items() if name != "_array"}
 
-    def __setstate__(self, state: dict[str, Value]) -> None:
-        if (array := state.pop("_array", None)) is not None:  # Older pickles have it.
-            state["_place"] = array.store, array.path
-        vars(self).update(state)
-
     def _rows(self, start: int, stop: int) -> Block:
         return self.crop((slice(start, stop),))
 

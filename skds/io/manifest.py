@@ -14,16 +14,12 @@ from skds.columns.kinds.base import Form
 from skds.errors import StorageError
 from skds.io.checksums import ALGORITHMS, checksum_of, file_pieces, verify_fields, with_checksum
 from skds.keys import EVERYTHING, Key, show, sorted_tags
+from skds.migrations.sets import upgraded_manifest
 from skds.schema import USUAL_PARTS, Schema
 
 MANIFEST = "skds.json"
 NEWEST_FORMAT = 3
-
-# Format 1 has these two kinds, and tells them by their number of arrays.
-_FIRST_FORMS: dict[int, Form] = {
-    1: {"kind": "dense"},
-    2: {"kind": "ragged", "items": {"kind": "dense"}},
-}
+PLAIN_ARRAY: Form = {"kind": "dense"}
 
 _PLAIN_TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_+=.-]*")
 _DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -62,7 +58,7 @@ class Manifest:
 
     def to_json(self) -> str:
         entries = [
-            {"tags": stored_tags(key), **form_field(form), "files": list(map(vars, files))}
+            {"tags": stored_tags(key), "kind": form, "files": list(map(vars, files))}
             for key, (form, files) in self.entries.items()
         ]
         used = self.schema.part_names & EVERYTHING.union(*self.entries)
@@ -81,7 +77,7 @@ class Manifest:
         try:
             content = json.loads(text)
             check_version(content["format"], path)
-            manifest = cls._from_content(content)
+            manifest = cls._from_content(upgraded_manifest(content))
             verify_fields(content)
             return manifest
         except StorageError:
@@ -95,11 +91,11 @@ class Manifest:
     @classmethod
     def _from_content(cls, content: Mapping[str, Any]) -> "Manifest":
         schema = Schema.from_json(content.get("schema", {}))
-        # These are the tags that may be parts. The first release knew no more than that.
+        # These tags may be parts, though the schema does not declare them.
         possible = parse_tags(content["parts"]) - USUAL_PARTS - schema.declared
         manifest = cls({}, replace(schema, former=possible), content["save_id"])
         for entry in content["entries"]:
-            key, files = parse_tags(entry["tags"]), list(map(_saved_file, entry["files"]))
+            key, files = parse_tags(entry["tags"]), [SavedFile(**file) for file in entry["files"]]
             if not key or key in manifest.entries or not files:
                 raise ValueError(f"the entry {show(key)} is empty or repeated")
             for file in files:
@@ -107,14 +103,8 @@ class Manifest:
                     raise ValueError(f"{file.name!r} is not an npy file inside the directory")
                 if type(file.bytes) is not int or file.checksum.partition(":")[0] not in ALGORITHMS:
                     raise ValueError(f"the size or the checksum of {file.name!r} is not one")
-            manifest.entries[key] = Entry(form_of(entry, len(files)), files)
+            manifest.entries[key] = Entry(dict(entry["kind"]), files)
         return manifest
-
-
-def _saved_file(fields: Mapping[str, Any]) -> SavedFile:
-    if "sha256" in fields:  # before format 3
-        return SavedFile(fields["name"], fields["bytes"], "sha256:" + fields["sha256"])
-    return SavedFile(**fields)
 
 
 def check_version(version: object, path: object) -> None:
@@ -123,15 +113,6 @@ def check_version(version: object, path: object) -> None:
             f"{path} has format version {version!r}, but this skds reads up to version "
             f"{NEWEST_FORMAT}. Upgrade skds."
         )
-
-
-def form_field(form: Form) -> dict[str, Form]:
-    """How an entry names its kind: not at all, if format 1 has it."""
-    return {} if form in _FIRST_FORMS.values() else {"kind": form}
-
-
-def form_of(entry: Mapping[str, Any], arrays: int) -> Form:
-    return dict(entry["kind"]) if "kind" in entry else _FIRST_FORMS[arrays]
 
 
 def file_name(stem: str, role: str) -> str:

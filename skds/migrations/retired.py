@@ -10,7 +10,6 @@ import numpy as np
 from skds.columns.base import Block
 from skds.columns.kinds import map_items
 from skds.keys import keyify
-from skds.migrations.pickles import State
 from skds.steps.standardize import Standardize
 from skds.values import Array, is_float
 
@@ -27,7 +26,7 @@ class Seams(NamedTuple):
 class _Statistics(dict[str, Any]):
     """A dict that pickle can fill with the attributes of a `Scaler`."""
 
-    def __setstate__(self, state: State) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
         self.update(_statistics(state))
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -45,14 +44,14 @@ class Scaler(UserDict[str, Any]):
             raise TypeError("skds has no Scaler since 0.4. Use Recipe().standardize(...).")
         return _Statistics()
 
-    def __setstate__(self, state: State) -> None:
+    def __setstate__(self, state: dict[str, Any]) -> None:
         self.data = _statistics(state)
 
     def __reduce__(self) -> tuple[object, ...]:
         return dict, (dict(self),)
 
 
-def _statistics(state: State) -> State:
+def _statistics(state: dict[str, Any]) -> dict[str, Any]:
     return {name: state[name].tolist() for name in ("mean", "std")}
 
 

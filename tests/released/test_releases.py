@@ -11,6 +11,7 @@ import pytest
 import second_release
 import third_release
 import zarr
+from fsspec.implementations.local import LocalFileSystem
 from helpers import rows_of
 from pinning import (
     HERE,
@@ -135,6 +136,29 @@ def test_a_loader_state_resumes(release, name):
     first.load_state_dict(stored["state"])
     second.load_state_dict(first.state_dict())
     assert rows_of(first)[:20] == rows_of(second)[:20] == stored["rest"]
+
+
+def padded_records(monkeypatch):
+    records = np.full(60 * 16, 7, "u1").view(np.dtype("i1,f8", align=True))
+    return DSS(row=np.arange(60), x=records)
+
+
+def small_folder(monkeypatch):
+    def sized(self, path, info=LocalFileSystem.info, **options):
+        details = info(self, path, **options)
+        return details | {"size": 60} if details["type"] == "directory" else details
+
+    monkeypatch.setattr(LocalFileSystem, "info", sized)
+    return DSS.open("a.zarr")
+
+
+@pytest.mark.parametrize("data", [padded_records, small_folder])
+def test_a_state_resumes_whose_digest_saw_more_than_the_values(data, monkeypatch):
+    """0.1 wrote the state on the records, and 0.2 that on the folder."""
+    stored = json.loads((HERE / "states_digests.json").read_text())[data.__name__]
+    loader = data(monkeypatch).loader(8, rng=1)
+    loader.load_state_dict(stored["state"])
+    assert rows_of(loader) == stored["rest"]
 
 
 @pytest.mark.parametrize("name", second_release.ORDERED)

@@ -25,13 +25,13 @@ from skds.io.checksums import file_pieces, matches
 from skds.io.commit import Snapshot, commit, staging
 from skds.io.entries import EntryWriter, naming_failures, storable
 from skds.io.manifest import (
+    PLAIN_ARRAY,
     Entry,
     Manifest,
     Namer,
     SavedFile,
     check_separator,
     file_name,
-    form_of,
     key_from_name,
 )
 from skds.io.npy_file import header, raw_bytes
@@ -77,7 +77,7 @@ class Staged:
 
     def _stored(self, key: Key) -> tuple[Form, list[Path]]:
         if key in self._singles:
-            return form_of({}, 1), [self._singles[key]]
+            return PLAIN_ARRAY, [self._singles[key]]
         return self._writers[key].form, list(self._writers[key].paths.values())
 
     @property

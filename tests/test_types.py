@@ -82,6 +82,7 @@ def test_no_layer_uses_the_private_names_of_another():
             owners.setdefault(name, set()).add(layer_of(path))
     # The sets are subclasses of the dictionaries, and so share their protected methods.
     family = {"skdict", "schema", "sets"}
+    owners["_unpickle"].add("__init__")  # Pickles name it there.
     trespasses = [
         f"{path.name}: {name}"
         for path, tree in trees.items()

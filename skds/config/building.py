@@ -10,7 +10,7 @@ from skds.config.registry import Bound, refuse_unknown
 from skds.config.registry import register as register
 from skds.engine.options import Options
 from skds.io.paths import as_path, is_url
-from skds.moved import public
+from skds.pickling import public
 from skds.sets.kinds import DSS
 from skds.skdict import Value
 

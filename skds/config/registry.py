@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Literal, TypeVar
 
 from skds.keys import listing, suggestion
-from skds.moved import public
+from skds.pickling import public
 from skds.skdict import Value
 
 F = TypeVar("F", bound=Callable[..., Value])

@@ -13,6 +13,7 @@ from skds.columns.kinds import items_of, map_items
 from skds.columns.reading import read_runs
 from skds.formats.arrow import Leaf, TableConverter, TableSource, outline, pyarrow_module
 from skds.formats.base import ColumnFilter, Contents, FieldPath
+from skds.formats.parquet_footer import MAGIC, add_footer_checksum, read_footer
 from skds.io.files import File, Span
 from skds.io.paths import replacing
 from skds.io.reader import Reader
@@ -26,29 +27,25 @@ if TYPE_CHECKING:
     import pyarrow
 
 
-_MAGIC = b"PAR1"
+# Pages of version 2 keep the lengths of their parts in the header, which no checksum covers.
+_CHECKED_PAGES = {"write_page_checksum": True, "data_page_version": "1.0"}
 _NANOSECOND_TIMES = np.array(["1677-09-22", "2262-04-11"], "M8[us]")
 _FIRST_JULIAN_DAY = np.datetime64("-4713-11-24", "us")
 # Beyond the year 287,000 Spark writes a negative day and time, which Arrow reads as unsigned.
 _UNSIGNED_EXCESS = np.timedelta64((2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64, "us")
-_TAIL_BYTES = 8  # the length of the metadata, and the magic
 
 
 class _RowGroups(TableSource):
     def __init__(self, file: File) -> None:
-        tail = file.read(max(0, file.size - _TAIL_BYTES))
-        if not tail.endswith(_MAGIC):
-            raise ValueError("it is cut short, encrypted or not Parquet at all.")
-        start = file.size - _TAIL_BYTES - int.from_bytes(tail[:4], "little")
         # Kept as bytes, which take a tenth of the memory that the parsed metadata do.
-        self.file, self._footer = file, file.read(start, file.size - _TAIL_BYTES) + tail
+        self.file, self._footer = file, read_footer(file)
         super().__init__(file, [group.num_rows for group in self._groups()])
         self.fingerprint = zlib.crc32(self._footer)
         self._places: dict[FieldPath, int] = {}
 
     def _metadata(self) -> "pyarrow.parquet.FileMetaData":
         def parsed() -> "pyarrow.parquet.FileMetaData":
-            content = pyarrow_module().BufferReader(_MAGIC + self._footer)
+            content = pyarrow_module().BufferReader(MAGIC + self._footer)
             return pyarrow_module("pyarrow.parquet").read_metadata(content)
 
         return self.file.handle("metadata", parsed)
@@ -186,10 +183,11 @@ def write_row_groups(table: Table, schema: Schema, path: Path, notes: Mapping[st
         runs = run_slices(table.rows, max(1, budget // sum(map(row_bytes, columns))))
         # A dictionary of measured numbers makes a file larger and slower.
         plain = [field.name for field in converter.schema if "string" in str(field.type)]
-        options = {"compression": "zstd", "use_dictionary": plain}
+        options = {"compression": "zstd", "use_dictionary": plain, **_CHECKED_PAGES}
         with parquet.ParquetWriter(path, converter.schema, **options) as writer:
             for blocks in read_runs(columns, runs):
                 writer.write_table(converter.table(blocks))
                 advance(len(blocks[0]))
             writer.add_key_value_metadata(dict(notes))
+        add_footer_checksum(path)
         del columns  # whose scratch files Windows could not remove

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice, repeat, takewhile
 
-import numpy as np
-
 from skds.arguments import whole_number
 from skds.columns.lazy import Computed
 from skds.columns.mapped import is_mapped
@@ -20,6 +18,7 @@ from skds.engine.options import Options
 from skds.engine.orders.samplers import Sampled
 from skds.engine.pipeline import Batch
 from skds.export.layout import Layout, Nest, nested
+from skds.export.model_state import preserving
 from skds.export.predicting import Predictor, is_keras_model, keras_input
 from skds.frameworks import keras, tensorflow
 from skds.keys import T, keyify
@@ -108,18 +107,19 @@ def _seconds_of(call: Callable[[], object], steps: int) -> float:
     return (time.perf_counter() - start) / count
 
 
+def _model_seconds(model: Value, element: Nest, steps: int) -> float:
+    """Time a Keras model on one batch, and leave it as it was."""
+    if not model.built:
+        model.predict_on_batch(element[0])
+    with preserving(model):
+        if len(element) < 2 or getattr(model, "optimizer", None) is None:
+            return _seconds_of(lambda: model.predict_on_batch(element[0]), steps)
+        return _training(model, element, steps)
+
+
 def _training(model: Value, element: Nest, steps: int) -> float:
-    """It fits on one batch again and again, and then puts every variable back."""
-    forward = _seconds_of(lambda: model.predict_on_batch(element[0]), 1)  # which builds the model
-    if len(element) < 2 or getattr(model, "optimizer", None) is None:
-        return _seconds_of(lambda: model.predict_on_batch(element[0]), steps)
-    if not model.optimizer.built:
-        model.optimizer.build(model.trainable_variables)
-    variables, history = (
-        [*model.variables, *model.optimizer.variables],
-        getattr(model, "history", None),
-    )
-    saved, marks = [np.array(variable.numpy()) for variable in variables], []
+    """Time a step of fitting on one batch again and again."""
+    forward, marks = _seconds_of(lambda: model.predict_on_batch(element[0]), 1), []
     each = model.steps_per_execution
     count = each * max(1, min(steps, int(_LONGEST_SECONDS / forward / 6)) // each)
     if on_tensorflow():
@@ -129,15 +129,7 @@ def _training(model: Value, element: Nest, steps: int) -> float:
     clock = keras().callbacks.LambdaCallback(
         on_epoch_end=lambda *_, **__: marks.append(time.perf_counter())
     )
-    try:
-        model.fit(
-            batches, epochs=2, steps_per_epoch=count, shuffle=False, verbose=0, callbacks=[clock]
-        )
-    finally:
-        for variable, value in zip(variables, saved, strict=True):
-            variable.assign(value)
-        model.history = history
-        model.reset_metrics()
+    model.fit(batches, epochs=2, steps_per_epoch=count, shuffle=False, verbose=0, callbacks=[clock])
     return (marks[1] - marks[0]) / count
 
 
@@ -212,7 +204,7 @@ def profile(
 ) -> Profile:
     """Time each stage of a feed on its own, to tell whether the input or the model is slower.
 
-    The feed's position and the model's weights stay as they were.
+    The feed's position and the model, with its optimizer and metrics, stay as they were.
 
     Parameters
     ----------
@@ -243,7 +235,7 @@ def profile(
     processing, batch = _processing(own, steps)
     stages |= processing
     if is_keras_model(model):
-        stages["model"] = _training(model, element(batch), steps)
+        stages["model"] = _model_seconds(model, element(batch), steps)
     elif model is not None:
         stages["model"] = _seconds_of(partial(model, DSS(batch)), steps)
     return Profile(stages, _advice(stages, own))

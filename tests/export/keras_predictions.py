@@ -50,6 +50,28 @@ for given in (feed, DSS(x=a, y=b[:, 0]).kfeed("x", "y"), DSS(x=a, y=b[:, 0]).loa
 for variable, value in zip((*model.variables, *model.optimizer.variables), before, strict=True):
     assert (variable.numpy() == value).all()
 
+if keras.backend.backend() == "torch":
+    import torch
+
+    def traces():
+        """All that training changes, in Keras and in torch."""
+        tensors = [*wrapped.state_dict().values(), *(v.value for v in model.optimizer.variables)]
+        modes = [module.training for module in wrapped.modules()]
+        metrics = model.optimizer.built and model.get_metrics_result()
+        return [t.tolist() for t in (*tensors, torch.get_rng_state())], modes, metrics
+
+    wrapped = torch.nn.Sequential(torch.nn.BatchNorm1d(3), torch.nn.Dropout(0.5))
+    model = keras.Sequential(
+        [keras.Input((3,)), layers.TorchModuleWrapper(wrapped), layers.Dense(1)]
+    )
+    model.compile("adam", "mse", metrics=["mae"])
+    for _ in range(2):  # before the optimizer is built, and after
+        predictions, before = model.predict(a, verbose=0), traces()
+        profile(DSS(x=a, y=b[:, 0]).loader(8), model, steps=2)
+        assert traces() == before
+        assert (model.predict(a, verbose=0) == predictions).all()
+        model.fit(a, b[:, 0], verbose=0)
+
 if keras.backend.backend() == "tensorflow":
     import tensorflow as tf
 

@@ -1,11 +1,12 @@
 """Keeping the results of ``process``, in memory or in files."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from skds.arguments import PathLike
 from skds.columns.base import Block, Column, read, run_slices
@@ -13,22 +14,26 @@ from skds.columns.items import stacked
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks, read_runs
-from skds.engine.fingerprints import digest, source_digest
+from skds.engine.cache_store import HDF5_SUFFIXES, CacheStore
+from skds.engine.fingerprints.functions import function_digest
+from skds.engine.fingerprints.libraries import Opaque, environment
+from skds.engine.fingerprints.values import digest
+from skds.engine.fingerprints.views import values_digest
+from skds.engine.opened_files import Opened, report, watching
 from skds.engine.options import Options
 from skds.engine.pool import Pool
 from skds.engine.processing import Process, process_rows
 from skds.formats import hdf5
-from skds.formats.npy import reading, saving
+from skds.formats.npy import saving
 from skds.io.paths import as_path, workspace
 from skds.io.scratch import spill_batches
 from skds.keys import Key, key_order, show
+from skds.migrations.caches import CACHE_STAMP
 from skds.progress import progress
 from skds.skdict import Value
 from skds.values import Array, holding_all, no_common_type, object_array
 
 _FOLDER = "skds-cache"
-_HDF5 = (".h5", ".hdf5")
-_FINGERPRINTS: Key = frozenset({"skds-cache-fingerprints"})
 
 _ByEntry = Mapping[Key, Process]
 Results = Iterator[dict[Key, list[Block]]]
@@ -39,7 +44,7 @@ def cache_for_part(cache: bool | PathLike | None, part: str) -> bool | PathLike 
     if not cache or cache is True:
         return cache
     path = as_path(cache)
-    return path.with_stem(f"{path.stem}-{part}") if path.suffix in _HDF5 else path / part
+    return path.with_stem(f"{path.stem}-{part}") if path.suffix in HDF5_SUFFIXES else path / part
 
 
 def cached(columns: Mapping[Key, Column], process: _ByEntry, options: Options) -> dict[Key, Column]:
@@ -52,12 +57,26 @@ def cached(columns: Mapping[Key, Column], process: _ByEntry, options: Options) -
     if options.cache is None or isinstance(options.cache, bool):
         return _in_memory(keys, results)
 
-    sources = [(show(key), source_digest(columns[key])) for key in keys]
+    path, version = as_path(options.cache), options.cache_version
+    store = CacheStore(path if path.suffix in HDF5_SUFFIXES else path / _FOLDER, _is_cache_key)
+    hashed = function_digest if version is None else digest
 
     def fingerprint() -> str:
-        return digest((count, sources, _version([process[key] for key in keys], options)))
+        functions = [hashed(process[key]) for key in keys] if version is None else version
+        return digest((count, sources, functions, environment()))
 
-    entries = _on_disk(as_path(options.cache), fingerprint, (_flat(keys, r) for r in results))
+    def later_fingerprint() -> str:
+        with suppress(Opaque):
+            return fingerprint()
+        return before
+
+    try:
+        sources = [(key, values_digest(columns[key], hashed)) for key in keys]
+        before = fingerprint()
+    except Opaque as error:
+        raise error.asking_for("cache_version", "what process gives") from error.__cause__
+    write = partial(_write, (_flat(keys, result) for result in results))
+    entries: dict[Key, Value] = store.get(before, write, version is None, later_fingerprint).entries
     return {
         key: _restored(entries[frozenset({i, "values"})], entries[frozenset({i, "shapes"})])
         for i, key in enumerate(keys)
@@ -74,24 +93,18 @@ def cached_rows(cache: Mapping[Key, Column], rows: Array) -> dict[Key, dict[int,
     return known
 
 
-def _version(functions: list[Process], options: Options) -> str | int:
-    if options.cache_version is not None:
-        return options.cache_version
-    try:
-        return digest(functions)
-    except Exception as error:
-        raise TypeError(
-            f"Cannot tell when process changes, since it uses something opaque ({error}). Pass "
-            "cache_version=, and change that whenever the function changes."
-        ) from error
-
-
 def _results(
     columns: Mapping[Key, Column], process: _ByEntry, count: int, options: Options
 ) -> Results:
-    def work(task: tuple[Array, dict[Key, Value]]) -> dict[Key, list[Block]]:
+    is_in_worker = bool(options.workers)
+
+    def work(task: tuple[Array, dict[Key, Value]]) -> tuple[dict[Key, list[Block]], Opened]:
         rows, values = task
-        return {key: process_rows(key, func, values[key], rows) for key, func in process.items()}
+        with ExitStack() as stack:
+            # The calling process sees the files of its threads, but not those of workers.
+            opened = stack.enter_context(watching()) if is_in_worker else {}
+            result = {key: process_rows(key, f, values[key], rows) for key, f in process.items()}
+        return result, opened
 
     def runs() -> Iterator[Array]:
         return (np.arange(run.start, run.stop) for run in run_slices(count, options.batch_size))
@@ -101,7 +114,8 @@ def _results(
     pool = Pool(work, options.workers, options.threads)
     try:
         with progress("Caching", count) as advance:
-            for result in pool.map(tasks):
+            for result, opened in pool.map(tasks):
+                report(opened)
                 yield result
                 advance(len(next(iter(result.values()))))
     finally:
@@ -149,44 +163,16 @@ def _reshaped(flat: Ragged, shapes: Array) -> Array:
     return object_array([row.reshape(shape[1:]) for row, shape in zip(flat, shapes, strict=True)])
 
 
-def _on_disk(
-    path: Path, fingerprint: Callable[[], str], batches: Iterator[dict[Key, Column]]
-) -> dict[Key, Value]:
-    path = path if path.suffix in _HDF5 else path / _FOLDER
-    before = fingerprint()
-    if entries := _fresh(path, before):  # needs no lock, so a read-only cache works
-        return entries
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        if entries := _fresh(path, before):
-            return entries
-
-        def stamp() -> dict[Key, Value]:
-            # A function that counts its own calls is the same function afterwards.
-            return {_FINGERPRINTS: np.array([before, fingerprint()], "S")}
-
-        if path.suffix in _HDF5:
-            with workspace(path.parent) as folder:
-                hdf5.write_hdf5(spill_batches(batches, folder) | stamp(), path)
-        else:
-            with saving.appending(path, "_", clean=True, force=True) as appender:
-                for batch in batches:
-                    appender.append(batch)
-            saving.save(stamp(), path, "_", clean=False, force=True)
-        return _opened(path)
+def _is_cache_key(key: Key) -> bool:
+    numbers = key - {"values", "shapes"}
+    return key == CACHE_STAMP or (len(key) == 2 and [type(tag) for tag in numbers] == [int])
 
 
-def _opened(path: Path) -> dict[Key, Value]:
-    if path.suffix in _HDF5:
-        return dict(hdf5.read_hdf5(path, is_mapped=True)[1])
-    return reading.load(path, "_", verify=False, options={"mmap_mode": "r"})[1]
-
-
-def _fresh(path: Path, fingerprint: str) -> dict[Key, Value] | None:
-    try:
-        entries = _opened(path)
-    except OSError:  # missing or damaged
-        return None
-    if path.suffix in _HDF5 and _FINGERPRINTS not in entries:
-        raise FileExistsError(f"{path} holds data that are no skds cache. Choose another file.")
-    return entries if fingerprint.encode() in list(entries.get(_FINGERPRINTS, ())) else None
+def _write(batches: Iterator[dict[Key, Column]], path: Path) -> None:
+    if path.suffix in HDF5_SUFFIXES:
+        with workspace(path.parent) as folder:
+            hdf5.write_hdf5(spill_batches(batches, folder), path)
+    else:
+        with saving.appending(path, "_", clean=True, force=True) as appender:
+            for batch in batches:
+                appender.append(batch)

@@ -16,7 +16,7 @@ from skds.columns.reading import chunked_bytes, roots
 from skds.columns.stored import Stored
 from skds.engine.cache import cached, cached_rows
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
-from skds.engine.fingerprints import rows_digest, sampled_digest
+from skds.engine.fingerprints.samples import rows_digest, sampled_digest
 from skds.engine.options import Options
 from skds.engine.orders.lanes import LaneShuffle
 from skds.engine.pipeline import Batch, BatchBlock, Pipeline, cut, read_blocks

@@ -8,17 +8,17 @@ import os
 import subprocess
 import sys
 import weakref
-from collections import deque
+from collections import ChainMap, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import cycle, islice
+from pathlib import Path
 from typing import Any, Generic, NamedTuple
 
 import cloudpickle
 
-from skds.engine.fingerprints import digest
+from skds.engine.module_state import ModuleState, Variable, assign, differing
 from skds.engine.worker import Channel, Failure
-from skds.errors import warn
 from skds.system import kill_detached, start_detached
 from skds.threads import A, B, on_threads, refuse_fork
 
@@ -68,7 +68,9 @@ def _stop(workers: list[_Worker], owner: int) -> None:
 class _WorkerGroup:
     """Some worker processes, and the pickled function that each was last given."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, conditions: object) -> None:
+        self.conditions = conditions
+        self._variables: dict[Variable, str] = {}  # the digests that the workers last matched
         self.workers: list[_Worker] = []
         self.owner = os.getpid()
         self._given: dict[_Worker, bytes] = {}
@@ -97,6 +99,22 @@ class _WorkerGroup:
             raise result.error from result.cause
         return result
 
+    def share(self, state: ModuleState) -> None:
+        """Give each worker the variables of the user's modules that differ there."""
+        digests = {
+            v: digest for v, digest in state.digests.items() if self._variables.get(v) != digest
+        }
+        if digests:
+            differences = dict(ChainMap(*self._call(differing, digests)))
+            self._call(assign, state.pickled(differences))
+            self._variables |= digests
+
+    def _call(self, function: Callable[[A], B], argument: A) -> list[B]:
+        """Run a function once in each worker."""
+        for worker in self.workers:
+            self.give(worker, 0, cloudpickle.dumps(function), argument)
+        return list(map(self.result, self.workers))
+
     def _check(self) -> None:
         refuse_fork(self.owner)
         if not self.stop.alive:
@@ -113,7 +131,7 @@ class Pool(Generic[A, B]):
         self._work, self._workers, self._threads = work, workers, threads
         self._idle: list[_WorkerGroup] = []
         self._groups: weakref.WeakSet[_WorkerGroup] = weakref.WeakSet()
-        self._sent, self._described = b"", ""
+        self._sent = b""
 
     def map(self, tasks: Iterator[A]) -> Iterator[B]:
         if self._threads:
@@ -121,7 +139,8 @@ class Pool(Generic[A, B]):
         return self._in_workers(tasks) if self._workers else (self._work(task) for task in tasks)
 
     def _in_workers(self, tasks: Iterator[A]) -> Iterator[B]:
-        work, group = self._pickled(), self._free_group()
+        work, state = self._pickled(), ModuleState(self._work)
+        group = self._free_group(state)
         slots = [(worker, slot) for slot in range(_TASKS_AHEAD) for worker in group.workers]
         assigned = zip(tasks, cycle(slots))
         waiting: deque[_Worker] = deque()
@@ -133,6 +152,7 @@ class Pool(Generic[A, B]):
                 waiting.append(worker)
 
         try:
+            group.share(state)
             hand_out(len(slots))
             while waiting:
                 result = group.result(waiting.popleft())
@@ -153,23 +173,20 @@ class Pool(Generic[A, B]):
                 f"process and transform cannot be sent to workers: {error}. Open files and the "
                 "like inside the function, or pass workers=0."
             ) from error
-        before = self._described
-        with suppress(Exception):  # it may use something opaque
-            self._described = digest(self._work)
         if pickled != self._sent:
             self._sent = pickled
-        elif before != self._described:
-            warn(
-                "A module's variable that process or transform reads has changed, but workers "
-                "import their own copy of that module. Keep the setting on an object that you "
-                "pass as the function, or use threads=."
-            )
         return self._sent
 
-    def _free_group(self) -> _WorkerGroup:
-        if self._idle and self._idle[-1].owner == os.getpid():
-            return self._idle.pop()
-        group = _WorkerGroup(self._workers)
+    def _free_group(self, state: ModuleState) -> _WorkerGroup:
+        """Return idle workers, unless what they took over when they started has changed."""
+        code = [function.__code__ for function in state.functions]
+        conditions = os.getpid(), dict(os.environ), Path.cwd(), sys.path.copy(), code
+        while self._idle:
+            if (group := self._idle.pop()).conditions == conditions:
+                return group
+            group.stop()
+        state.refuse_edited_code()
+        group = _WorkerGroup(self._workers, conditions)
         self._groups.add(group)
         return group
 

@@ -7,7 +7,7 @@ from numbers import Integral
 from skds.arguments import whole_number
 from skds.columns.base import row_numbers
 from skds.engine.feed import Feed
-from skds.engine.fingerprints import digest
+from skds.engine.fingerprints.values import digest
 from skds.engine.schedule import Schedule
 from skds.keys import Keys, keyify, listing, show
 from skds.migrations.states import SCHEDULES, upgraded_state

@@ -29,7 +29,7 @@ from skds.columns.ragged import Ragged, ragged_of
 from skds.columns.reading import chunked_bytes
 from skds.engine.cache import cache_for_part
 from skds.engine.feed import Feed
-from skds.engine.fingerprints import digest
+from skds.engine.fingerprints.values import digest
 from skds.engine.options import Options
 from skds.engine.orders.samplers import ByLength
 from skds.engine.pipeline import Batch

@@ -8,9 +8,10 @@ from skds.columns.reading import chunked_bytes, roots
 from skds.columns.source import Source
 from skds.columns.stored import Stored
 from skds.engine.feed import Feed
-from skds.engine.fingerprints import _sampled_runs, _without_padding, digest
+from skds.engine.fingerprints.samples import _sampled_runs, _without_padding, rows_digest
 from skds.engine.schedule import Schedule
 from skds.keys import Key, key_order, show
+from skds.migrations.digests import released_digest as digest
 from skds.migrations.file_order import refuse_moved
 from skds.skdict import Value
 
@@ -35,7 +36,7 @@ def upgraded_state(state: Mapping[str, Value], feed: Feed) -> Mapping[str, Value
     refuse_moved(feed.sources.values())
     settings = dict(state["settings"])
     settings["edition"] = 2 if settings.pop("spreading of fused groups", None) else 1
-    if "choice of rows" not in settings:  # 0.1 and 0.2
+    if settings.get("choice of rows") in (None, rows_digest(feed.sources, digest)):  # 0.2 had none.
         settings["choice of rows"] = feed.rows_digest
     if settings["data"] != feed.data_digest and settings["data"] in _data_digests(feed.sources):
         settings["data"] = feed.data_digest
@@ -43,10 +44,10 @@ def upgraded_state(state: Mapping[str, Value], feed: Feed) -> Mapping[str, Value
 
 
 def _data_digests(columns: Mapping[Key, Column]) -> Iterator[str]:
-    """Yield the digests of 0.1, which saw the padding of records, and of 0.2, with folder sizes."""
+    """Yield each release's digest. 0.1 saw the padding of records, and 0.2 the sizes of folders."""
 
     def mark(source: Source, release: int) -> object:
-        return 4096 if source.is_folder and release == 1 else source.fingerprint
+        return 4096 if source.is_folder and release != 2 else source.fingerprint
 
     def sampled(column: Column, release: int) -> list[str]:
         if chunked_bytes(column):
@@ -56,5 +57,5 @@ def _data_digests(columns: Mapping[Key, Column]) -> Iterator[str]:
         return [digest(b if release == 1 else map_items(_without_padding, b)) for b in blocks]
 
     keys = sorted(columns, key=key_order)
-    for release in (1, 2):
+    for release in (1, 2, 3):
         yield digest([(show(key), sampled(columns[key], release)) for key in keys])

@@ -158,7 +158,8 @@ class Feeding(RowSet):
         cache_fraction : float
             Cache only this share of the rows, the first ones.
         cache_version : str or int, optional
-            Stands for the function when skds decides whether a cache is stale.
+            Stands for the function when skds decides whether a cache is stale. It is needed if
+            the function uses what skds cannot follow, such as a Keras model or h5py.
 
         Examples
         --------

@@ -126,7 +126,8 @@ class DSS(Selecting, Preparing, Files, Feeding, Exploring):
         dir : path
             Holds a folder for each copy. Nothing else in it is touched.
         version : str or int, optional
-            Stands for what skds cannot see or compare, such as a file that a function reads.
+            Needed if a function uses what skds cannot follow, such as a Keras model or h5py.
+            Change it whenever that function's results would.
 
         Examples
         --------

@@ -120,14 +120,14 @@ def test_a_changed_file_behind_a_path_rebuilds_it():
 @each_file
 def test_a_half_written_cache_is_rebuilt(cache):
     def fragile(row):
-        if row == 6 and Path("break").exists():
+        if row == 6 and Path("break").read_text():
             raise OSError
         return logged(row)
 
-    Path("break").touch()
+    Path("break").write_text("yes")
     with pytest.raises(ProcessingError, match="row 6"):
         epoch(numbered(9), fragile, cache=cache)
-    Path("break").unlink()
+    Path("break").write_text("")
     assert epoch(numbered(9), fragile, cache=cache) == list(range(9))
     calls()
     victim = Path(cache) if cache.endswith(".h5") else next(Path(cache).rglob("*values*.npy"))

@@ -103,7 +103,7 @@ WRITER = """
             time.sleep(float(os.environ["PAUSE"]))
         return 2 * row
 
-    print(DSS.open("a.parquet").define("z", slow, "row").cached("cache")["z"].sum())
+    print(DSS.open("a.parquet").define("z", slow, "row").cached("cache", 1)["z"].sum())
 """
 
 

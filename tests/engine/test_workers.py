@@ -21,7 +21,7 @@ from helpers import (
     workers_of,
 )
 
-from skds import DSS, ProcessingError, SkdsWarning
+from skds import DSS, ProcessingError
 
 pytestmark = pytest.mark.heavy  # Nearly all of these start processes.
 
@@ -154,15 +154,70 @@ def test_workers_see_a_setting_that_changes_between_epochs():
             assert rows_of(loader) == [[setting["factor"]] * 4]
 
 
-def test_a_modules_setting_that_workers_cannot_see_is_pointed_out(monkeypatch):
-    Path("settings.py").write_text("FACTOR = 1\ndef scaled(x):\n    return x * FACTOR\n")
+SETTINGS = """
+import os, threading
+SCALE, LOCK, TABLE, MODEL, HANDLES, _handle = 1, threading.Lock(), {"shift": 0}, None, {}, None
+
+class Config:
+    power = 1
+
+def helper(x):
+    return x
+
+def f(x, sign=1):
+    global _handle
+    _handle = HANDLES["a"] = _handle or threading.Lock()
+    with LOCK:
+        x = helper(x) ** Config.power + TABLE["shift"] + bool(MODEL)
+    return sign * SCALE * x + int(os.environ.get("SKDS_TEST_SHIFT", 0))
+"""
+
+
+@pytest.fixture
+def settings(monkeypatch):
+    Path("settings.py").write_text(SETTINGS)
     monkeypatch.syspath_prepend(Path.cwd())
-    settings = importlib.import_module("settings")
-    with numbered(4).loader(4, process={"row": settings.scaled}, workers=1) as loader:
+    yield importlib.import_module("settings")
+    del sys.modules["settings"]
+
+
+def importing(x):
+    from settings import f
+
+    return f(x)
+
+
+@pytest.mark.parametrize("is_imported_inside", [False, True])
+def test_workers_see_a_modules_variables_as_they_are_now(settings, is_imported_inside, monkeypatch):
+    func, seen = importing if is_imported_inside else settings.f, []
+    changes = [
+        lambda: setattr(settings, "SCALE", 100),
+        lambda: settings.TABLE.update(shift=5),
+        lambda: setattr(settings.Config, "power", 2),
+        lambda: setattr(settings, "helper", lambda x: 3 * x),
+        lambda: setattr(settings.f, "__defaults__", (-1,)),
+        lambda: setattr(settings, "SCALE", 1),
+        lambda: monkeypatch.setenv("SKDS_TEST_SHIFT", "7"),
+    ]
+    with numbered(4).loader(4, shuffle=False, process={"row": func}, workers=1) as loader:
+        for change in changes:
+            change()
+            expected = [func(row) for row in range(4)]
+            assert rows_of(loader) == [expected] != seen[-1:]
+            seen.append(expected)
+
+
+def test_what_workers_cannot_be_given_is_refused(settings):
+    loader = numbered(4).loader(4, process={"row": settings.f}, workers=1)
+    settings.MODEL = threading.Lock()
+    with pytest.raises(TypeError, match="settings.MODEL has changed.*threads="):
         list(loader)
-        settings.FACTOR = 2
-        with pytest.warns(SkdsWarning, match="own copy of that module"):
-            list(loader)
+    Path("settings.py").write_text(SETTINGS.replace("return x", "return -x"))
+    with pytest.raises(RuntimeError, match="settings.helper was edited.*Reload"):
+        list(loader)
+    importlib.reload(settings)
+    with numbered(2).loader(2, shuffle=False, process={"row": settings.f}, workers=1) as loader:
+        assert rows_of(loader) == [[0, -1]]
 
 
 @posix_only

@@ -8,7 +8,7 @@ from skds.columns.reading import chunked_bytes, roots
 from skds.columns.source import Source
 from skds.columns.stored import Stored
 from skds.engine.feed import Feed
-from skds.engine.fingerprints.samples import _sampled_runs, _without_padding, rows_digest
+from skds.engine.fingerprints.samples import rows_digest, sampled_runs, without_padding
 from skds.engine.schedule import Schedule
 from skds.keys import Key, key_order, show
 from skds.migrations.digests import released_digest as digest
@@ -53,8 +53,8 @@ def _data_digests(columns: Mapping[Key, Column]) -> Iterator[str]:
         if chunked_bytes(column):
             marks = [mark(r.source, release) for r in roots(column) if isinstance(r, Stored)]
             return [digest((column.shape, str(column.dtype), marks))]
-        blocks = (read(column, run) for run in _sampled_runs(column))
-        return [digest(b if release == 1 else map_items(_without_padding, b)) for b in blocks]
+        blocks = (read(column, run) for run in sampled_runs(column))
+        return [digest(b if release == 1 else map_items(without_padding, b)) for b in blocks]
 
     keys = sorted(columns, key=key_order)
     for release in (1, 2, 3):

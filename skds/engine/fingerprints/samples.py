@@ -21,7 +21,7 @@ _SAMPLED_RUN_BYTES = 64 << 10
 _USUAL_FOLDER_BYTES = 4096  # A folder's own size depends on the file system.
 
 
-def _sampled_runs(column: Column) -> list[slice]:
+def sampled_runs(column: Column) -> list[slice]:
     size = max(1, _SAMPLED_RUN_BYTES // nominal_row_bytes(column))
     if len(column) <= size * _SAMPLED_RUNS:
         return [slice(None)]
@@ -29,13 +29,13 @@ def _sampled_runs(column: Column) -> list[slice]:
     return [slice(start, start + size) for start in starts]
 
 
-def _without_padding(values: Array) -> Array:
+def without_padding(values: Array) -> Array:
     """Zero the bytes between the fields of a record, which are whatever the memory held."""
     if values.dtype.names is None:
         return values
     zeroed = np.zeros(values.shape, values.dtype)
     for name in values.dtype.names:
-        zeroed[name] = _without_padding(values[name])
+        zeroed[name] = without_padding(values[name])
     return zeroed
 
 
@@ -56,7 +56,7 @@ def rows_digest(columns: Mapping[Key, Column], digest: Digest = digest) -> str:
         starts = _ends_and_middle(len(stored[0]) - size + 1)
         rows = np.add.outer(starts, np.arange(size)).ravel()
         blocks = read_together(stored, rows)
-        values |= {digest(map_items(_without_padding, block)) for block in blocks}
+        values |= {digest(map_items(without_padding, block)) for block in blocks}
     return digest((chosen, values))
 
 
@@ -74,7 +74,7 @@ def sampled_digest(columns: Mapping[Key, Column]) -> str:
         if chunked_bytes(column):  # A sample would cost dozens of whole chunks.
             marks = [mark(root.source) for root in roots(column) if isinstance(root, Stored)]
             return [digest((column.shape, str(column.dtype), marks))]
-        blocks = (read(column, run) for run in _sampled_runs(column))
-        return [digest(map_items(_without_padding, block)) for block in blocks]
+        blocks = (read(column, run) for run in sampled_runs(column))
+        return [digest(map_items(without_padding, block)) for block in blocks]
 
     return digest([(show(key), sampled(columns[key])) for key in sorted(columns, key=key_order)])

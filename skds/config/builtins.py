@@ -12,6 +12,7 @@ from skds.engine.orders.samplers import Buckets, ByLength, Proportional, Quotas
 from skds.engine.transforms import RandomFlip, training_only
 from skds.export.layout import Selector
 from skds.export.pytorch import TorchBatches
+from skds.formats.base import Missing
 from skds.formats.finding import FormatName
 from skds.formats.opening import Locations
 from skds.io.npy_file import load_npy_file
@@ -36,6 +37,7 @@ def _open(
     columns: Keys = None,
     format: FormatName | None = None,
     origin: bool = False,
+    missing: Missing = "error",
     cache: str | None = None,
     cache_bytes: int | None = None,
     storage_options: Mapping[str, object] | None = None,
@@ -45,6 +47,7 @@ def _open(
         columns=columns,
         format=format,
         origin=origin,
+        missing=missing,
         cache=cache,
         cache_bytes=cache_bytes,
         storage_options=storage_options,

@@ -67,8 +67,11 @@ class ArraySource(FileSource):
     def whole(self, stored_bytes: int = 0) -> Column:
         return self.offer(self.path, self._nothing, stored_bytes)
 
+    def paths(self) -> Iterator[FieldPath]:
+        return (self.path + field for field in _fields(self.dtype))
+
     def columns(self, stored_bytes: int = 0) -> Iterator[tuple[FieldPath, Column]]:
-        for path in (self.path + field for field in _fields(self.dtype)):
+        for path in self.paths():
             empty = partial(lambda path: self._field(self._nothing(), path), path)
             yield path, self.offer(path, empty, stored_bytes)
 

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from skds.columns.base import Block, Column, row_bytes
 from skds.columns.kinds import items_of, kind_of
@@ -17,6 +17,7 @@ from skds.skdict import Value
 
 # A column's name, and those of the fields that lead to it within a record.
 FieldPath: TypeAlias = tuple[str, ...]
+Missing: TypeAlias = Literal["error", "skip", "fill"]
 
 
 class Contents(NamedTuple):
@@ -33,6 +34,7 @@ class ColumnFilter:
     patterns: Sequence[KeyLike] | None = None
     used: set[Key] = field(default_factory=set)
     offered: set[str] = field(default_factory=set)
+    missing: Missing = "error"  # what to do where the source of a wanted column is not there
 
     def admits(self, path: Iterable[Hashable]) -> bool:
         """A pattern may match one name of the path, all of them joined, or as a tuple several."""

@@ -74,6 +74,8 @@ def split_inner(place: PathLike, format: str | None) -> tuple[PathLike, str | No
     known = _format_of(outer.partition("?")[0] if "://" in outer else outer)
     if known is None and format and "/" not in inner and "\\" not in inner:
         known = format
+    if "?" in outer and "://" in outer and ("&" in inner or "=" in inner):
+        return place, None  # The colon is in a signed link's query, as in a time.
     is_split = colon and known in FORMATS and FORMATS[str(known)].has_inner
     return (outer, inner) if is_split else (place, None)
 

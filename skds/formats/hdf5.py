@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path, PurePath
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -18,7 +18,8 @@ from skds.columns.base import Block, Column, offsets_of, read
 from skds.columns.items import from_objects
 from skds.columns.ragged import ragged_of
 from skds.columns.source import regular_borders
-from skds.errors import StorageError, warn
+from skds.columns.stored import Refused
+from skds.errors import StorageError
 from skds.formats.archive import INDEX, ArchiveContents, listed_entries, read_entries, write_entries
 from skds.formats.arrays import (
     ArraySource,
@@ -30,20 +31,18 @@ from skds.formats.arrays import (
     warn_of_conventions,
 )
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
+from skds.formats.hdf5_links import OtherFiles, members_of, names_of_targets, refuse_broken_links
 from skds.io.files import MOST_OPEN_FILES, File, Span
-from skds.io.paths import as_path, replacing
+from skds.io.paths import replacing
 from skds.io.reader import Reader
 from skds.io.stores import Store
-from skds.keys import Key, listing, sorted_tags
+from skds.keys import Key, sorted_tags
 from skds.skdict import Value
 from skds.values import OBJECT, Array, DType, object_array
 
 if TYPE_CHECKING:
     from h5py import Dataset, Group
     from h5py import File as OpenFile
-
-_MOST_NAMES = 1_000_000
-_DEEPEST = 100
 
 
 @atexit.register
@@ -79,21 +78,6 @@ def _handle_of(reader: Reader) -> "tuple[OpenFile, dict[str, Dataset]]":
         raise
 
 
-def _other_files(file: File, dataset: "Dataset") -> list[File]:
-    """The files that hold the values of a virtual or external dataset."""
-    names = [name for name, _, _ in dataset.external or ()]
-    if dataset.is_virtual:
-        names += [source.file_name for source in dataset.virtual_sources()]
-    found, folder = [], as_path(file.path).parent
-    for name in dict.fromkeys(name for name in names if name != "." and "%b" not in name):
-        places = folder / name, folder / PurePath(name).name, as_path(name)  # as HDF5 looks
-        if place := next((place for place in places if place.exists()), None):
-            found.append(File(file.store, place.as_posix()))
-        else:
-            warn(f"{dataset.name} of {file} needs {name}, which is missing. Its rows are filled.")
-    return found
-
-
 class _Dataset(ArraySource):
     """One that h5py has to decode."""
 
@@ -103,14 +87,20 @@ class _Dataset(ArraySource):
         super().__init__(file, path, dataset.shape, np.lib.format.drop_metadata(dataset.dtype))
         self._name, self._text = dataset.name, text
         self._is_elsewhere = bool(dataset.is_virtual or dataset.external)
-        if self._is_elsewhere and not self.is_remote:
-            self._others = _other_files(file, dataset)
         self._empty = self._block(dataset, 0, 0)
         self.can_crop = self.dtype.kind in "biufc" and not self._is_elsewhere
         self._has_chunks = dataset.chunks is not None
         self.borders = regular_borders(
             len(self), (dataset.chunks or [budgets.HDF5_UNCHUNKED_ROWS])[0]
         )
+
+    def follow(self, dataset: "Dataset", may_fill: bool) -> None:
+        """Find the other files that hold the values, and refuse to do without any."""
+        if self._is_elsewhere and not self.is_remote:
+            others = OtherFiles.of(dataset)
+            others.refuse_absence(f"{self._name} of {self.file}", may_fill)
+            paths = dict.fromkeys(path.as_posix() for path in others.paths)
+            self._others = [File(self.file.store, path) for path in paths]
 
     def _nothing(self) -> Block:
         if self._is_elsewhere and self.is_remote:
@@ -174,6 +164,26 @@ def _source(file: File, path: FieldPath, dataset: "Dataset", is_ours: bool) -> A
     return _Dataset(file, path, dataset, text)
 
 
+def _obstacle(dataset: "Dataset") -> str | None:
+    """Say why no array can hold a dataset's values, if that is so."""
+    try:
+        is_of_regions = h5py().check_ref_dtype(dataset.dtype) is h5py().RegionReference
+    except (TypeError, ValueError) as error:
+        return str(error)
+    return "references to regions mean nothing outside the file" if is_of_regions else None
+
+
+def _refusal(name: str, file: File, reason: str) -> str:
+    return f"Cannot use {name!r} of {file}: {reason}. List the others in DSS.open(..., columns=)."
+
+
+def _datasets_in(root: "Group", choice: ColumnFilter, where: str) -> dict[str, "Dataset"]:
+    members = members_of(root, where)
+    refuse_broken_links(members, choice, where)
+    warn_of_conventions(members.attributes, where)
+    return members.datasets
+
+
 def _refuse_links(file: "OpenFile") -> None:
     def check(name: str, link: object) -> str | None:
         return name if isinstance(link, h5py().ExternalLink) else None
@@ -193,7 +203,7 @@ def open_hdf5(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
 
 def _described(file: File, handle: "OpenFile", inner: str | None, choice: ColumnFilter) -> Contents:
     root = handle[inner or "/"]
-    datasets, attrs = datasets_in(root, str(file)), plain_attrs(root.attrs)
+    datasets, attrs = _datasets_in(root, choice, str(file)), plain_attrs(root.attrs)
     is_ours, attrs = INDEX in root.attrs, {n: value for n, value in attrs.items() if n != INDEX}
     index = root.attrs[INDEX] if is_ours else "[]"
     schema, listed = listed_entries(index, list(datasets), "/", file)
@@ -204,6 +214,10 @@ def _described(file: File, handle: "OpenFile", inner: str | None, choice: Column
             sorted_tags(key) if is_ours else list(filter(None, names[0].split("/")))
         )
         path, first = tuple(map(str, tags)), datasets[names[0]]
+        if reason := _obstacle(first):
+            if first.shape and choice.admits(tags):
+                columns.append((tags, Refused(len(first), _refusal(names[0], file, reason))))
+            continue
         if not first.shape:  # a single value
             if is_ours:
                 columns += [(tags, _entry(file, first, True, False))] if choice.admits(tags) else []
@@ -212,6 +226,9 @@ def _described(file: File, handle: "OpenFile", inner: str | None, choice: Column
                 attrs |= plain_attrs({names[0]: value})
             continue
         own = [_source(file, path, datasets[name], is_ours) for name in names]
+        for source, name in zip(own, names, strict=True):
+            if isinstance(source, _Dataset) and any(map(choice.admits, source.paths())):
+                source.follow(datasets[name], may_fill=choice.missing == "fill")
         if form != {"kind": "dense"} and choice.admits(tags):
             own = [Encoded(file, path, form, [source.whole() for source in own])]
         own[0].units = units_of(first.attrs)
@@ -254,44 +271,6 @@ def write_hdf5(data: Mapping[Key, Value], path: Path) -> None:
         file.attrs[INDEX] = write_entries(data, write, temporary.parent)
 
 
-def datasets_in(root: "Group", where: str) -> dict[str, "Dataset"]:
-    """Every dataset under each of its names, links followed. It warns of all that it leaves."""
-    found: dict[str, Dataset] = {}
-    left_out: list[str] = []
-    attributes: dict[str, Mapping[str, Value]] = {}
-    waiting: list[tuple[str, Group | Dataset | None, list[Group]]] = [("", root, [])]
-    visits = 0
-    while waiting:
-        name, node, above = waiting.pop()
-        visits += 1
-        if visits > _MOST_NAMES or len(above) > _DEEPEST:
-            raise StorageError(f"{where} has over {_MOST_NAMES:,} names, or {_DEEPEST} levels.")
-        if node is None:
-            left_out.append(f"{name} (a link that leads nowhere)")
-            continue
-        attributes[name or "/"] = node.attrs
-        if node in above:
-            left_out.append(f"{name} (a link back to a group above it)")
-        elif isinstance(node, h5py().Group):
-            inner = [(f"{name}/{n}".lstrip("/"), _member(node, n), [*above, node]) for n in node]
-            waiting += reversed(inner)
-        elif isinstance(node, h5py().Dataset) and h5py().check_ref_dtype(node.dtype):
-            left_out.append(f"{name} (references, which mean nothing outside the file)")
-        elif isinstance(node, h5py().Dataset):
-            found[name] = node
-    if left_out:
-        warn(f"Left out of {where}: {listing(left_out)}.")
-    warn_of_conventions(attributes, where)
-    return found
-
-
-def _member(group: "Group", name: str) -> "Group | Dataset | None":
-    try:
-        return group.get(name)
-    except (OSError, RuntimeError):  # such as links that lead to each other
-        return None
-
-
 def _text(content: bytes) -> str | bytes:
     try:
         return content.decode()
@@ -306,6 +285,8 @@ def _as_text(values: Array, dtype: DType) -> Array:
 def read_rows(dataset: "Dataset", rows: slice | tuple[()]) -> Block:
     """Text of any length comes as objects, and other rows of any length as a `Ragged`."""
     values = np.asarray(dataset[rows], OBJECT if dataset.dtype == OBJECT else None)
+    if h5py().check_ref_dtype(dataset.dtype):
+        return names_of_targets(values, dataset)
     item = h5py().check_vlen_dtype(dataset.dtype)
     if item in (str, bytes):
         return object_array(map(_text, values.flat)).reshape(values.shape)
@@ -334,7 +315,7 @@ def read_hdf5(path: Path, is_mapped: bool = False) -> ArchiveContents:
     with opened(path, str(path)) as handle, file.decoding():
         # attrs.get would take a damaged index for none.
         index = handle.attrs[INDEX] if INDEX in handle.attrs else None  # noqa: SIM401
-        datasets = datasets_in(handle, str(path))
+        datasets = _datasets_in(handle, ColumnFilter(), str(path))
 
         def load(name: str) -> Value:
             return _entry(file, datasets[name], index is not None, is_mapped)
@@ -344,12 +325,16 @@ def read_hdf5(path: Path, is_mapped: bool = False) -> ArchiveContents:
 
 
 def _entry(file: File, dataset: "Dataset", is_ours: bool, is_mapped: bool) -> Value:
+    if reason := _obstacle(dataset):
+        raise TypeError(_refusal(dataset.name, file, reason))
     if dataset.shape is None:  # an empty dataspace
         return np.zeros(0, np.lib.format.drop_metadata(dataset.dtype))
     item = h5py().check_vlen_dtype(dataset.dtype)
     has_one_width = is_ours and "dtype" in dataset.attrs
     if dataset.ndim and (item is None or has_one_width):
         source = _source(file, (dataset.name,), dataset, is_ours)
+        if isinstance(source, _Dataset):
+            source.follow(dataset, may_fill=False)
         if not is_mapped:
             return source.whole()
         return source.mapped() if isinstance(source, Raw) else read(source.whole())

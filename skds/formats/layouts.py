@@ -76,12 +76,17 @@ def saved_splits(folder: File) -> list[str]:
     return _record(folder.store, within(folder.path, "dataset_dict.json"), "splits") or []
 
 
+def saved_files(store: Store, folder: str) -> list[str]:
+    """List the files of a Hugging Face ``Dataset`` that was saved to this folder."""
+    saved = _record(store, within(folder, "state.json"), "_data_files") or []
+    return [within(folder, file["filename"]) for file in saved]
+
+
 def without_leftovers(store: Store, paths: list[str]) -> list[str]:
     """Beside a saved dataset, Hugging Face leaves caches and the files of earlier saves."""
     stale = set()
     for folder in {path.rpartition("/")[0] for path in paths if path.endswith(".arrow")}:
-        saved = _record(store, within(folder, "state.json"), "_data_files") or []
-        live = {within(folder, file["filename"]) for file in saved}
+        live = set(saved_files(store, folder))
         own = {path for path in paths if path.rpartition("/")[0] == folder}
         if own & live:
             stale |= own - live

@@ -4,15 +4,16 @@ import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, get_args
 
 from skds.arguments import PathLike, whole_number
 from skds.columns.base import Column
 from skds.columns.lazy import Progression, Runs
 from skds.columns.stored import Refused
 from skds.errors import warn
-from skds.formats.base import ColumnFilter, Contents
-from skds.formats.finding import FORMATS, Found, each_once, find, split_inner
+from skds.formats.absence import find_all
+from skds.formats.base import ColumnFilter, Contents, Missing
+from skds.formats.finding import FORMATS, Found, each_once, split_inner
 from skds.formats.joining import across_files, has_no_type
 from skds.formats.partitions import default_row, partition_values
 from skds.io.paths import as_path
@@ -75,9 +76,15 @@ class Opening:
     def __call__(self, places: Locations) -> Contents:
         if self.format not in (None, *FORMATS):
             raise ValueError(f"format must be one of {', '.join(FORMATS)}, got {self.format!r}.")
+        if self.choice.missing not in get_args(Missing):
+            raise ValueError(
+                f"missing must be one of {get_args(Missing)}, got {self.choice.missing!r}."
+            )
         if not isinstance(self.defaults, Mapping):
             raise TypeError(f"defaults must map columns to values, got {self.defaults!r:.60}.")
         groups = [(tags, *self._group(tags, own)) for tags, own in self._found(places)]
+        if not groups:
+            raise FileNotFoundError("All of the files are missing. Check their names.")
         self._fill_defaults([file for _, _, files, _ in groups for file in files])
         schema, entries = Schema(), dict[Key, Column]()
         for tags, own_schema, files, partitions in groups:
@@ -106,7 +113,8 @@ class Opening:
         for tags, own in _groups(places, EVERYTHING):
             files: list[Found] = []
             for outer, inner in (split_inner(place, self.format) for place in own):
-                files += find(Store(outer, self.options, self.cache), self.format, inner)
+                store = Store(outer, self.options, self.cache)
+                files += find_all(store, self.format, inner, self.choice.missing == "skip")
             files = each_once(files)
             for split in dict.fromkeys(found.split for found in files):
                 yield tags | split, [found for found in files if found.split == split]
@@ -137,8 +145,6 @@ class Opening:
         with progress("Opening", len(files), "files") as advance:
             for found, (schema, own) in zip(files, each, strict=True):
                 name, place = str(found.file), EVERYTHING if EVERYTHING in own else tags
-                if not (found.file.size or found.file.is_folder):
-                    warn(f"{name} has no bytes at all, and is taken for a file with no rows.")
                 entries = {key | tags if key else lone: column for key, column in own.items()}
                 is_counted = partitions or self._adds or found.is_friend
                 rows = self._row_counts(found, schema, own) if is_counted else {}
@@ -165,7 +171,7 @@ class Opening:
         self, found: Found, schema: Schema, own: Mapping[Key, Column]
     ) -> dict[Key, int]:
         """Of each table of a file, even if none of its own columns was chosen."""
-        own = own or self._opened(found, ColumnFilter()).entries
+        own = own or self._opened(found, ColumnFilter(missing=self.choice.missing)).entries
         sizes = {key: len(column) for key, column in own.items() if row_count(column) is not None}
         counts = set(sizes.values())
         if len(counts) == 1 and all(schema.part_names.isdisjoint(key) for key in sizes):

@@ -10,6 +10,7 @@ import numpy as np
 from skds.arguments import optional_module
 from skds.columns.base import Block
 from skds.columns.source import regular_borders
+from skds.errors import StorageError
 from skds.formats.arrays import ArraySource, plain_attrs, units_of, warn_of_conventions
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
 from skds.io.files import File
@@ -38,6 +39,10 @@ class _Array(ArraySource):
         if folder.store.is_web:
             name = ".zarray" if array.metadata.zarr_format == 2 else "zarr.json"
             self._metadata = array.store.file(f"{array.path}/{name}".lstrip("/"))
+
+    @property
+    def is_gone(self) -> bool:
+        return self.file.store.is_web and self._metadata is None
 
     @cached_property
     def _array(self) -> "zarr.Array":
@@ -111,5 +116,12 @@ def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents
             attrs |= plain_attrs({name: array[()]})
             continue
         source = _Array(folder, tuple(filter(None, name.split("/"))), array)
-        columns += [(path, c) for path, c in source.columns() if not path or choice.admits(path)]
+        wanted = [(path, c) for path, c in source.columns() if not path or choice.admits(path)]
+        if not source.is_gone:
+            columns += wanted
+        elif wanted and choice.missing != "skip":
+            raise StorageError(
+                f"The consolidated metadata of {folder} lists {name}, which is missing. Restore "
+                'it, or do without it by DSS.open(..., missing="skip").'
+            )
     return contents(folder, columns, Schema(attrs=attrs))

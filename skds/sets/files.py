@@ -12,7 +12,7 @@ import numpy as np
 from skds.arguments import PathLike
 from skds.formats import arrow, folders, hdf5, npz, parquet, root
 from skds.formats import pandas as frames
-from skds.formats.base import ColumnFilter
+from skds.formats.base import ColumnFilter, Missing
 from skds.formats.finding import FormatName
 from skds.formats.friends.merging import Others
 from skds.formats.friends.writing import FriendFormat, write_friends
@@ -47,6 +47,7 @@ class Files(RowSet):
         format: FormatName | None = None,
         origin: bool = False,
         defaults: ByKey[object] | None = None,
+        missing: Missing = "error",
         cache: PathLike | None = None,
         cache_bytes: int | None = None,
         storage_options: Mapping[str, object] | None = None,
@@ -67,12 +68,15 @@ class Files(RowSet):
             Add each row's ``file``, its position in ``attrs["files"]``, and its ``entry`` there.
         defaults : mapping, optional
             From a column to its value in the files that lack it. ``None`` is a gap.
+        missing : {"error", "skip", "fill"}
+            ``"skip"`` does without named files that are absent, files of 0 bytes and broken HDF5
+            links. ``"fill"`` gives a virtual HDF5 dataset its fill value where a source is absent.
         cache : path, optional
             A local folder that keeps what was fetched from URLs. Processes may share it.
         cache_bytes : int, optional
             The most that the cache may hold. By default, 10 GB.
         storage_options : mapping, optional
-            For fsspec, such as an endpoint and keys.
+            For fsspec, such as an endpoint and keys. A pickle of the set leaves out the secrets.
 
         Examples
         --------
@@ -84,7 +88,12 @@ class Files(RowSet):
         patterns = None if columns is None else key_list(columns)
         ranges = cache_at(cache, cache_bytes)
         opening = Opening(
-            ColumnFilter(patterns), format, origin, ranges, storage_options, defaults or {}
+            ColumnFilter(patterns, missing=missing),
+            format,
+            origin,
+            ranges,
+            storage_options,
+            defaults or {},
         )
         return cls()._as_views(())._with(*opening(source))
 

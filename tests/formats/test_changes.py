@@ -64,8 +64,6 @@ def test_a_virtual_dataset_needs_its_sources():
     Path("folder/part.h5").unlink()
     with pytest.raises(StorageError, match="part.h5 was changed or removed"):
         data.load()
-    with pytest.warns(SkdsWarning, match="needs part.h5, which is missing"):
-        DSS.open("folder/all.h5")
 
 
 @posix_only

@@ -87,17 +87,18 @@ def test_a_file_of_another_kind_is_named(load, tmp_path):
 
 
 @pytest.mark.parametrize("cls", [DSS, DSSDisk])
-def test_hdf5_links_are_followed_and_what_is_left_is_named(cls):
+def test_hdf5_links_are_followed_and_references_become_names(cls):
     with h5py.File("far.h5", "w") as file:
         file["x"] = [3]
     with h5py.File("links.h5", "w") as file:
         file["a/x"] = [1]
         file["hard"], file["soft"] = file["a/x"], h5py.SoftLink("/a")
-        file["far"], file["gone"] = h5py.ExternalLink("far.h5", "x"), h5py.SoftLink("/nowhere")
+        file["far"] = h5py.ExternalLink("far.h5", "x")
         file["a/up"] = file["/"]
         file["cells"] = np.array([file["hard"].ref], h5py.ref_dtype)
-    with pytest.warns(SkdsWarning, match="a/up .*cells .*gone "):
-        assert cls.from_hdf5("links.h5") == DSS(a=dict(x=[1]), soft=dict(x=[1]), hard=[1], far=[3])
+    data = cls.from_hdf5("links.h5")
+    assert data.pop("cells")[:].tolist() == ["/a/x"]
+    assert data == DSS(a=dict(x=[1]), soft=dict(x=[1]), hard=[1], far=[3])
 
 
 @pytest.mark.parametrize(

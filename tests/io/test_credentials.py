@@ -53,7 +53,7 @@ def guarded(web, way, path):
         and (not request.authorization or request.authorization.get("password") != SECRET)
     )
     return {
-        "query": (f"{url}?se=2030-01-01&sig={SECRET}", {}),
+        "query": (f"{url}?se=2030-01-01T00:00:00Z&sig={SECRET}", {}),
         "login": (url.replace("//", f"//me:{SECRET}@"), {}),
         "header": (url, {"headers": {"X-Pin": SECRET}}),
         "client": (url, {"client_kwargs": {"headers": [("X-Pin", SECRET)]}}),

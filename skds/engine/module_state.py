@@ -28,6 +28,7 @@ from skds.engine.fingerprints.references import (
     enclosed,
     references,
 )
+from skds.sending import pickled_for_worker
 
 # With one state, all workers would draw the same numbers.
 _GENERATORS = random.Random, np.random.Generator, np.random.RandomState
@@ -93,7 +94,7 @@ class ModuleState(CodeHasher):
         pickles = {}
         for variable, is_empty in differences.items():
             try:
-                pickles[variable] = cloudpickle.dumps(self._values[variable])
+                pickles[variable] = pickled_for_worker(self._values[variable])
             except Exception as error:
                 if not (variable in self._assigned or (variable in self._filled and is_empty)):
                     raise TypeError(

@@ -19,6 +19,7 @@ import cloudpickle
 
 from skds.engine.module_state import ModuleState, Variable, assign, differing
 from skds.engine.worker import Channel, Failure
+from skds.sending import pickled_for_worker
 from skds.system import kill_detached, start_detached
 from skds.threads import A, B, on_threads, refuse_fork
 
@@ -167,7 +168,7 @@ class Pool(Generic[A, B]):
     def _pickled(self) -> bytes:
         """The function as it is now, since a setting that it reads may have changed."""
         try:
-            pickled = cloudpickle.dumps(self._work)
+            pickled = pickled_for_worker(self._work)
         except Exception as error:
             raise TypeError(
                 f"process and transform cannot be sent to workers: {error}. Open files and the "

@@ -1,6 +1,7 @@
 """Secrets reach workers, and nothing that is kept or shown."""
 
 import copy
+import importlib
 import json
 import os
 import pickle
@@ -17,7 +18,7 @@ import cloudpickle
 import numpy as np
 import pytest
 from conftest import SECRET
-from helpers import SHARES, flat, rows_of
+from helpers import SHARES, flat, numbered, rows_of
 from writers import each_writer, parquet, table, zarr_group
 
 from skds import DSS, DSSLazy, budgets, from_config
@@ -187,6 +188,16 @@ def test_dask_gets_the_credentials(private):
     with Client(n_workers=1, host="127.0.0.1", dashboard_address=None) as client:
         private.to_npy("saved", executor=client.get_executor())
     assert DSS.from_npy("saved") == DSS(table(40))
+
+
+def test_a_loaders_workers_get_the_credentials(private, tmp_path, monkeypatch):
+    Path("lookups.py").write_text("column = None\ndef row_at(i):\n    return column[i]\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    lookups = importlib.import_module("lookups")
+    column = lookups.column = private["row"]
+    for func in (lambda i: column[i], lookups.row_at):
+        loader = numbered(4).loader(2, shuffle=False, workers=1, process={"row": func})
+        assert flat(rows_of(loader)) == [0, 1, 2, 3]
 
 
 def test_torchs_workers_get_the_credentials(private):

@@ -27,6 +27,7 @@ SUITES = [
     "recipes",
     "predicting",
     "cold",
+    "verifying",
     "mixing",
     "workers",
     "windows",

@@ -55,7 +55,7 @@ def _open(
 
 
 @register("source", "npy")
-def _npy(path: str, sep: str = "_", verify: bool = False) -> DSS:
+def _npy(path: str, sep: str = "_", verify: bool | None = None) -> DSS:
     return DSSDisk.from_npy(path, sep, verify=verify)
 
 

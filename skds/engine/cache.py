@@ -23,7 +23,7 @@ from skds.engine.opened_files import Opened, report, watching
 from skds.engine.options import Options
 from skds.engine.pool import Pool
 from skds.engine.processing import Process, process_rows
-from skds.formats import hdf5
+from skds.formats.hdf5_writing import write_hdf5
 from skds.formats.npy import saving
 from skds.io.paths import as_path, workspace
 from skds.io.scratch import spill_batches
@@ -171,7 +171,7 @@ def _is_cache_key(key: Key) -> bool:
 def _write(batches: Iterator[dict[Key, Column]], path: Path) -> None:
     if path.suffix in HDF5_SUFFIXES:
         with workspace(path.parent) as folder:
-            hdf5.write_hdf5(spill_batches(batches, folder), path)
+            write_hdf5(spill_batches(batches, folder), path, is_mappable=True)
     else:
         with saving.appending(path, "_", clean=True, force=True) as appender:
             for batch in batches:

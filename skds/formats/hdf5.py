@@ -3,7 +3,7 @@
 import atexit
 import sys
 import traceback
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,7 +20,7 @@ from skds.columns.ragged import ragged_of
 from skds.columns.source import regular_borders
 from skds.columns.stored import Refused
 from skds.errors import StorageError
-from skds.formats.archive import INDEX, ArchiveContents, listed_entries, read_entries, write_entries
+from skds.formats.archive import INDEX, ArchiveContents, listed_entries, read_entries
 from skds.formats.arrays import (
     ArraySource,
     Encoded,
@@ -33,10 +33,9 @@ from skds.formats.arrays import (
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
 from skds.formats.hdf5_links import OtherFiles, members_of, names_of_targets, refuse_broken_links
 from skds.io.files import MOST_OPEN_FILES, File, Span
-from skds.io.paths import replacing
 from skds.io.reader import Reader
 from skds.io.stores import Store
-from skds.keys import Key, sorted_tags
+from skds.keys import sorted_tags
 from skds.skdict import Value
 from skds.values import OBJECT, Array, DType, object_array
 
@@ -243,32 +242,6 @@ def _described(file: File, handle: "OpenFile", inner: str | None, choice: Column
 
 def h5py() -> ModuleType:
     return optional_module("h5py", "hdf5")
-
-
-def write_hdf5(data: Mapping[Key, Value], path: Path) -> None:
-    with replacing(path) as temporary, h5py().File(temporary, "w") as file:
-
-        def write(name: str, dtype: DType, shape: tuple[int, ...], blocks: Iterator[Array]) -> None:
-            stored = dtype
-            if dtype.kind == "U":  # HDF5 has no UTF-32
-                stored = h5py().string_dtype()
-            elif dtype.kind in "mM":
-                stored = h5py().opaque_dtype(dtype)
-            dataset = file.create_dataset(name, shape, stored)
-            if dtype.kind == "U":
-                dataset.attrs["dtype"] = dtype.str
-            elif dataset.dtype != dtype:
-                raise TypeError(f"HDF5 would not give back {dtype}. Use to_npy()")
-            start = 0
-            for block in blocks:
-                rows = slice(start, start + len(block)) if shape else ()
-                start += len(block) if shape else 0
-                if dtype.kind == "U" and any("\0" in text for text in block.ravel().tolist()):
-                    raise TypeError("HDF5 text ends at a zero. Use astype(object) or to_npy()")
-                if block.size:
-                    dataset[rows] = block.astype(stored)
-
-        file.attrs[INDEX] = write_entries(data, write, temporary.parent)
 
 
 def _text(content: bytes) -> str | bytes:

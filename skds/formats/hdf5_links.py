@@ -41,13 +41,19 @@ def members_of(root: "Group", where: str) -> Members:
         if isinstance(node, h5py.Dataset):
             members.datasets[name] = node
         elif isinstance(node, h5py.Group) and node not in above:
-            for child in reversed(list(node)):
+            for child in reversed(member_names(node)):
                 path, member = f"{name}/{child}".lstrip("/"), _member(node, child)
                 if member is None:
                     members.broken_links[path] = _target(node.get(child, getlink=True))
                 else:
                     waiting.append((path, member, [*above, node]))
     return members
+
+
+def member_names(group: "Group") -> list[str]:
+    # HDF5 1.14 ends the process if it meets damage while it sorts links. Unsorted, it raises.
+    group.id.links.iterate(lambda name: None, order=optional_module("h5py", "hdf5").h5.ITER_NATIVE)
+    return list(group)
 
 
 def _member(group: "Group", name: str) -> "Group | Dataset | None":

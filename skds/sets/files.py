@@ -1,11 +1,12 @@
 """The methods that save, load and convert sets."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -16,17 +17,21 @@ from skds.formats.base import ColumnFilter, Missing
 from skds.formats.finding import FormatName
 from skds.formats.friends.merging import Others
 from skds.formats.friends.writing import FriendFormat, write_friends
+from skds.formats.hdf5_writing import refuse_foreign_content, write_hdf5
 from skds.formats.npy.reading import load, open_directory
 from skds.formats.npy.saving import Appender, appending, save
 from skds.formats.npy.uploading import folder_of, upload
 from skds.formats.opening import Locations, Opening, cache_at
+from skds.formats.overwriting import RowCounts, opened_rows, refuse_less_of_file, source_files
+from skds.io.files import File
 from skds.io.paths import as_path
 from skds.io.stores import Store, local_path
-from skds.keys import ByKey, Keys, key_list
+from skds.io.verifying import verify_mapped
+from skds.keys import EVERYTHING, ByKey, Key, Keys, key_list, keyify
 from skds.ops.tables import Tables, table_of
 from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
-from skds.skdict import Entries
+from skds.skdict import Entries, SKDict
 
 if TYPE_CHECKING:
     import pandas
@@ -34,9 +39,39 @@ if TYPE_CHECKING:
 
     from skds.sets.kinds import DSSLazy
 
+_Kind = TypeVar("_Kind", bound=SKDict)
+
 
 class Files(RowSet):
     _mmap_mode: ClassVar[str | None] = None
+    # The files whose rows this set holds a copy of. A save must not replace them with less.
+    _copied_from: frozenset[str] = frozenset()
+
+    def _recast(self, kind: type[_Kind], entries: Entries, selected: Key = EVERYTHING) -> _Kind:
+        new = super()._recast(kind, entries, selected)
+        if isinstance(new, Files) and self._keeps_views and not new._keeps_views:
+            new._copied_from = source_files(self)
+        return new
+
+    def _inherit(self, source: SKDict, under: Key) -> SKDict:
+        if isinstance(source, Files):
+            is_copied = source._keeps_views and not self._keeps_views
+            if files := source_files(source) if is_copied else source._copied_from:
+                self._copied_from |= files
+        return super()._inherit(source, under)
+
+    def _read_from(self, place: PathLike | File) -> Self:
+        self._copied_from = frozenset({str(place if isinstance(place, File) else as_path(place))})
+        return self
+
+    def _checked_target(
+        self, path: PathLike, force: bool, saved_rows: Callable[[Path], RowCounts]
+    ) -> Path:
+        """Return the path for a save as one file, unless the save would lose or spread damage."""
+        if not force:
+            refuse_less_of_file(self, as_path(path), saved_rows)
+        verify_mapped(self.values())
+        return as_path(path)
 
     @classmethod
     def open(
@@ -101,7 +136,7 @@ class Files(RowSet):
         self,
         dir: PathLike,
         sep: str = "_",
-        clean: bool = True,
+        clean: bool | None = None,
         *,
         force: bool = False,
         executor: Executor | None = None,
@@ -115,10 +150,12 @@ class Files(RowSet):
             For an object store, the set is first written to the system's temporary folder.
         sep : str
             Joins a key's sorted tags into its file name.
-        clean : bool
-            Replace the saved set. ``False`` merges into it.
+        clean : bool, optional
+            ``True`` replaces the saved set, and ``False`` merges into it. By default it is
+            replaced, unless this set lacks one of its entries, or comes from it and has fewer rows.
         force : bool
-            Allow the removal of ``.npy`` files that skds did not write.
+            Refuse nothing: remove ``.npy`` files that skds did not write, and merge entries whose
+            row counts do not fit.
         executor : concurrent.futures.Executor, optional
             Reads and computes the rows of a lazy set, such as on a process pool or a cluster.
         storage_options : mapping, optional
@@ -130,9 +167,10 @@ class Files(RowSet):
         >>> np.load("splits/train_x.npy")
         array([0, 1, 2])
         """
+        verify_mapped(self.values())
         write = partial(save, self, sep=sep, clean=clean, force=force, executor=executor)
         if (local := local_path(dir)) is None:
-            upload(write, Store(dir, storage_options), clean, force)
+            upload(self, write, Store(dir, storage_options), clean, force)
         else:
             write(as_path(local))
 
@@ -142,7 +180,7 @@ class Files(RowSet):
         dir: PathLike,
         sep: str = "_",
         *,
-        verify: bool = False,
+        verify: bool | None = None,
         storage_options: Mapping[str, object] | None = None,
         **np_load_kwargs: object,
     ) -> Self:
@@ -154,8 +192,9 @@ class Files(RowSet):
             From an object store, `DSSDisk` downloads the set, and `DSSLazy` reads on demand.
         sep : str
             Splits the names of files that no manifest lists into tags.
-        verify : bool
-            Check each file's checksum, which reads it all.
+        verify : bool, optional
+            ``True`` checks each file's checksum now, and ``False`` never does. By default a file is
+            checked when it is read whole: now, or if it is mapped, by `load` or a save.
         storage_options : mapping, optional
             For fsspec.
         **np_load_kwargs
@@ -169,15 +208,17 @@ class Files(RowSet):
         """
         if (local := local_path(dir)) is not None:
             options = {"mmap_mode": cls._mmap_mode, **np_load_kwargs}
-            return cls()._with(*load(as_path(local), sep, verify, options))
+            return cls()._with(*load(as_path(local), sep, verify, options))._read_from(local)
         if np_load_kwargs:
             raise TypeError(f"{min(np_load_kwargs)}= applies to local files only. Leave it out.")
         folder = folder_of(Store(dir, storage_options))
-        return cls()._with(*open_directory(folder, ColumnFilter(), sep, verify))
+        empty = cls()._read_from(folder)
+        download = None if cls._keeps_views else partial(empty._stored, keyify("a download"))
+        return empty._with(*open_directory(folder, ColumnFilter(), sep, verify, download))
 
     @staticmethod
     def appender(
-        dir: PathLike, sep: str = "_", clean: bool = True, *, force: bool = False
+        dir: PathLike, sep: str = "_", clean: bool | None = None, *, force: bool = False
     ) -> AbstractContextManager[Appender]:
         """Write a directory batch by batch, and commit it when the ``with`` block ends well.
 
@@ -200,8 +241,14 @@ class Files(RowSet):
     def _from_open_file(cls, schema: Schema, entries: Entries) -> Self:
         return cls()._with(schema, entries)
 
-    def to_npz(self, path: PathLike) -> None:
+    def to_npz(self, path: PathLike, *, force: bool = False) -> None:
         """Save as one uncompressed ``.npz`` file, written in chunks.
+
+        Parameters
+        ----------
+        path : path
+        force : bool
+            Allow replacing a file that this set comes from with fewer entries or rows.
 
         Examples
         --------
@@ -209,7 +256,7 @@ class Files(RowSet):
         >>> DSS.from_npz("set.npz")["x"]
         array([0, 1, 2])
         """
-        npz.write_npz(self, as_path(path))
+        npz.write_npz(self, self._checked_target(path, force, npz.npz_rows))
 
     @classmethod
     def from_npz(cls, path: PathLike, sep: str | None = None) -> Self:
@@ -228,16 +275,25 @@ class Files(RowSet):
         array([0, 1, 2])
         """
         with npz.read_npz(as_path(path), sep) as contents:
-            return cls._from_open_file(*contents)
+            return cls._from_open_file(*contents)._read_from(path)
 
-    def to_hdf5(self, path: PathLike) -> None:
-        """Save as an HDF5 file, written in chunks. Needs h5py.
+    def to_hdf5(self, path: PathLike, *, force: bool = False) -> None:
+        """Save as an HDF5 file, in chunks with checksums. Needs h5py.
+
+        Parameters
+        ----------
+        path : path
+        force : bool
+            Allow replacing a file that holds anything which skds did not write, or that this set
+            comes from with fewer entries or rows.
 
         Examples
         --------
         >>> DSS(x=np.arange(3)).to_hdf5("set.h5")
         """
-        hdf5.write_hdf5(self, as_path(path))
+        if not force:
+            refuse_foreign_content(as_path(path))
+        write_hdf5(self, self._checked_target(path, force, partial(opened_rows, hdf5.open_hdf5)))
 
     @classmethod
     def from_hdf5(cls, path: PathLike) -> Self:
@@ -249,7 +305,7 @@ class Files(RowSet):
         >>> DSSDisk.from_hdf5("set.h5").blen
         3
         """
-        return cls._from_open_file(*hdf5.read_hdf5(as_path(path)))
+        return cls._from_open_file(*hdf5.read_hdf5(as_path(path)))._read_from(path)
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Return a ``DataFrame`` with a column for each entry, named as in `pretty`.
@@ -301,8 +357,14 @@ class Files(RowSet):
         """
         return arrow.to_table(table_of(self), schema_of(self))
 
-    def to_parquet(self, path: PathLike) -> None:
+    def to_parquet(self, path: PathLike, *, force: bool = False) -> None:
         """Save one table as a Parquet file, in row groups that suit shuffling. Needs pyarrow.
+
+        Parameters
+        ----------
+        path : path
+        force : bool
+            Allow replacing a file that this set comes from with fewer columns or rows.
 
         Examples
         --------
@@ -310,7 +372,8 @@ class Files(RowSet):
         >>> DSS.open("set.parquet").blen
         3
         """
-        parquet.write_parquet(table_of(self), schema_of(self), as_path(path))
+        target = self._checked_target(path, force, partial(opened_rows, parquet.open_parquet))
+        parquet.write_parquet(table_of(self), schema_of(self), target)
 
     def to_friends(
         self,

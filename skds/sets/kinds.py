@@ -21,6 +21,7 @@ from skds.columns.reading import LazyColumn
 from skds.engine.copies import saved_copy
 from skds.io.paths import as_path
 from skds.io.scratch import spill, spill_all, spill_batches
+from skds.io.verifying import verify_mapped
 from skds.keys import Key
 from skds.pickling import Reduced, for_this_version, public
 from skds.schema import Schema, schema_of
@@ -88,6 +89,7 @@ class DSS(Selecting, Preparing, Files, Feeding, Exploring):
         >>> DSS(x=np.arange(4)).lazy().shuffle(0).load()["x"]
         array([2, 0, 1, 3])
         """
+        verify_mapped(self.values())
         entries = dict(self.items()) | all_in_memory(self._views())
         return self._recast(DSS, ((key, _loaded(key, value)) for key, value in entries.items()))
 

@@ -131,7 +131,7 @@ def test_a_saved_directory_comes_back_from_an_object_store(s3, cls):
     data["scale"], data.attrs["unit"] = 2.5, "m"
     url = f"{s3.bucket}/set"
     numbered(3).to_npy(url, storage_options=s3.options)
-    data.to_npy(url, storage_options=s3.options)
+    data.to_npy(url, clean=True, storage_options=s3.options)
     back = cls.from_npy(url, storage_options=s3.options, verify=True)
     assert (type(back), back.attrs) == (cls, {"unit": "m"})
     assert back.load() == data

@@ -12,7 +12,10 @@ from functools import partial
 from pathlib import Path
 
 from skds.errors import StorageError
-from skds.formats.npy.reading import manifest_in
+from skds.formats.base import ColumnFilter
+from skds.formats.npy.guards import refuse_dropping
+from skds.formats.npy.reading import manifest_in, open_directory
+from skds.formats.overwriting import is_source, refuse_less, row_counts, source_files
 from skds.io.commit import Snapshot
 from skds.io.files import File
 from skds.io.listing import files_under
@@ -26,8 +29,9 @@ from skds.io.manifest import (
 )
 from skds.io.paths import workspace
 from skds.io.stores import Store
-from skds.keys import listing
+from skds.keys import Key, listing
 from skds.progress import progress
+from skds.skdict import Value
 
 # Those in which a file appears whole or not at all.
 _ATOMIC = frozenset({"s3", "gs", "gcs", "abfs", "az", "oci", "oss", "memory"})
@@ -37,20 +41,33 @@ def folder_of(store: Store) -> File:
     return File(store, store.path.rstrip("/"), {"type": "directory", "size": 0})
 
 
-def upload(save: Callable[[Path], None], store: Store, clean: bool, force: bool) -> None:
-    """`save` writes the directory to a local folder."""
+def upload(
+    data: Mapping[Key, Value],
+    save: Callable[[Path], None],
+    store: Store,
+    clean: bool | None,
+    force: bool,
+) -> None:
+    """Upload the directory of `data`, which `save` writes to a local folder."""
     folder = folder_of(store)
     if not store.protocols & _ATOMIC:
         raise ValueError(
             f"{folder} is not in an object store, so a failed save could leave half a set there. "
             "Save to a local folder, and copy that."
         )
-    if not clean:
+    if not (clean or clean is None):
         raise ValueError(
             f"An object store has no lock, so a merge into {folder} could lose another's entries. "
             "Load the set, add to it and save it whole."
         )
-    _obsolete(files_under(folder), force)  # before the long part
+
+    def obsolete_among(files: Mapping[str, File]) -> set[str]:
+        names = _obsolete(files, force)
+        if names and not (clean or force):
+            _refuse_losses(data, folder, manifest_in(files))
+        return names
+
+    obsolete_among(files_under(folder))  # before the long part
     with workspace(Path(tempfile.gettempdir())) as local:
         save(local)
         saved = Snapshot.of(local).manifest()
@@ -65,7 +82,7 @@ def upload(save: Callable[[Path], None], store: Store, clean: bool, force: bool)
             for name, file in saved.files.items():
                 if names[name] not in files or files[names[name]].size != file.bytes:
                     raise StorageError(f"{folder}/{names[name]} did not arrive whole. Save again.")
-            obsolete = _obsolete(files, force) - set(names.values())
+            obsolete = obsolete_among(files) - set(names.values())
         except BaseException:
             with suppress(OSError):
                 _remove(folder, set(names.values()))
@@ -73,6 +90,13 @@ def upload(save: Callable[[Path], None], store: Store, clean: bool, force: bool)
     text, path = _renamed(saved, names).to_json().encode(), f"{folder.path}/{MANIFEST}"
     store.attempt(path, lambda: store.fs.pipe_file(path, text))
     _remove(folder, obsolete)
+
+
+def _refuse_losses(data: Mapping[Key, Value], folder: File, saved: Manifest) -> None:
+    refuse_dropping(folder, saved.entries, set(data), can_merge=False)
+    if is_source(folder, source_files(data)):
+        counts = row_counts(open_directory(folder, ColumnFilter()).entries.items())
+        refuse_less(folder, counts, row_counts(data.items()), "clean=True")
 
 
 def _renamed(manifest: Manifest, names: Mapping[str, str]) -> Manifest:

@@ -5,6 +5,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from functools import cache, partial
+from itertools import chain
 from types import MappingProxyType, ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -212,6 +213,12 @@ def outline(schema: "pyarrow.Schema") -> tuple[Schema, list[Leaf]]:
     ours = json.loads(metadata.get(_METADATA, "{}"))
     attrs = json.loads(metadata.get(b"PANDAS_ATTRS", "{}"))
     tags = {name: tuple(parse_tags(own)) for name, own in ours.get("tags", {}).items()}
+    # An index of pandas that has no name only numbers the rows, unless it holds times.
+    for column in reversed((schema.pandas_metadata or {}).get("columns", [])):
+        name = column.get("field_name")
+        is_unnamed = column["name"] is None and name in schema.names
+        if is_unnamed and pyarrow_module().types.is_temporal(schema.field(name).type):
+            tags[name] = (index_name([*schema.names, *chain(*tags.values())]),)
     leaves = [
         Leaf(
             (field.name, *path),
@@ -226,8 +233,15 @@ def outline(schema: "pyarrow.Schema") -> tuple[Schema, list[Leaf]]:
 
 
 def is_entry(leaf: Leaf) -> bool:
-    """An index of pandas that has no name is none, as in `from_pandas`."""
-    return not _UNNAMED_INDEX.fullmatch(leaf.path[0])
+    return not _UNNAMED_INDEX.fullmatch(str(leaf.tags[0]))
+
+
+def index_name(taken: Sequence[Hashable]) -> str:
+    """Name the entry of an index that has no name: ``index``, unless a column is named so."""
+    name = "index"
+    while name in taken:
+        name += "_"
+    return name
 
 
 def _extension_of(field: "pyarrow.Field", kind: "pyarrow.DataType") -> tuple[str, bytes]:

@@ -17,11 +17,11 @@ from skds.formats.layouts import (
     marks_around,
     refuse_table_formats,
     saved_splits,
-    warn_of_parts,
     without_leftovers,
 )
 from skds.formats.npy.reading import open_npy
 from skds.formats.parquet import open_parquet
+from skds.formats.part_names import naming_of
 from skds.formats.patterns import Glob, exists, numeric_order
 from skds.formats.root import open_root
 from skds.formats.zarr import ZARR_MARKS, open_zarr
@@ -59,7 +59,7 @@ class Found(NamedTuple):
     inner: str | None
     top: str  # the folder below which those named as ``year=2024`` count
     is_named: bool = False  # by the user, and not found by a pattern or in a folder
-    split: Key = EVERYTHING  # of a saved Hugging Face dataset
+    split: Key = EVERYTHING  # the part that it belongs to
     is_friend: bool = False
     is_moved: bool = False  # from the place that it had for earlier loader states
 
@@ -90,7 +90,26 @@ def find(store: Store, format: str | None, inner: str | None) -> list[Found]:
     paths = [found.file.path for found in files if not found.split]
     for place in moved_places(paths, bool(glob.pattern)):
         files[place] = files[place]._replace(is_moved=True)
-    return files
+    return files if any(found.split for found in files) else _in_parts(store, files)
+
+
+def _in_parts(store: Store, files: list[Found]) -> list[Found]:
+    """Give each file the part that it, or one of its folders, is named for."""
+    naming = naming_of([found.file.path.rstrip("/").split("/") for found in files])
+    if naming is None or not (naming.covers_most or "train" in naming.parts):
+        return files
+    if not naming.is_complete:
+        raise ValueError(
+            f"{naming.cause_of_doubt([found.file for found in files])} Pass a mapping from each "
+            f"part to its files, or a list of the files of {store.shown(store.path)} to read them "
+            "as one table."
+        )
+    return [
+        found._replace(split=keyify(name))
+        for name in naming.names
+        for found, part in zip(files, naming.parts, strict=True)
+        if part == name
+    ]
 
 
 def _as_friends(store: Store, top: str, files: list[Found]) -> list[Found]:
@@ -162,13 +181,11 @@ def _matches(store: Store, glob: Glob, format: str | None) -> list[tuple[File, s
     found: list[tuple[File, str]] = []
     folders: set[str] = set()
     for path in paths:
-        if folders.isdisjoint(accumulate(path.split("/"), "{}/{}".format)):
+        if folders.isdisjoint(_folders_of(path)):
             file = listed(store, within(glob.top, path), infos[path])
             found += _with_formats(file, format)
             folders.add(path)
-    found = _live(store, glob.top, found, infos)
-    warn_of_parts(store, glob.top, paths)
-    return found
+    return _live(store, glob.top, found, infos)
 
 
 def _is_meant(path: str, glob: Glob) -> bool:
@@ -203,16 +220,28 @@ def _with_formats(file: File, format: str | None) -> list[tuple[File, str]]:
     if name is None and (MANIFEST in infos or any(map(is_own_file, infos))):
         return [(file, "npy")]
     visible = [p for p, info in infos.items() if not is_folder(info) and _is_meant(p, glob)]
-    paths = sorted(list(filter(_format_of, visible)) or visible, key=numeric_order)
+    sets = {} if name else _sets_in(infos, glob)
+    visible = [path for path in visible if sets.keys().isdisjoint(_folders_of(path))]
+    paths = sorted([*sets, *filter(_format_of, visible)] or visible, key=numeric_order)
     if not paths:
         raise FileNotFoundError(f"{file} holds no files of data. Check its name.")
     found = []
     for path in paths:
         own = listed(store, within(file.path, path), infos[path])
-        found.append((own, format or _format_of(path) or name or _refuse(own)))
-    found = _live(store, file.path, found, infos)
-    warn_of_parts(store, file.path, paths)
-    return found
+        found.append((own, format or sets.get(path) or _format_of(path) or name or _refuse(own)))
+    return _live(store, file.path, found, infos)
+
+
+def _sets_in(paths: Iterable[str], glob: Glob) -> dict[str, str]:
+    """Return the format of each outermost subfolder that is one set."""
+    marks = dict.fromkeys(ZARR_MARKS, "zarr") | {MANIFEST: "npy"}
+    pieces = (path.rpartition("/") for path in paths)
+    sets = {top: marks[name] for top, _, name in pieces if name in marks and _is_meant(top, glob)}
+    return {top: name for top, name in sets.items() if sets.keys().isdisjoint(_folders_of(top))}
+
+
+def _folders_of(path: str) -> Iterable[str]:
+    return accumulate(path.split("/")[:-1], "{}/{}".format)
 
 
 def _refuse(file: File) -> str:

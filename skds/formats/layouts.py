@@ -1,15 +1,12 @@
 """Folders in which a writer's own records decide which files hold the rows."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 
-from skds.errors import warn
 from skds.formats.patterns import exists
 from skds.io.files import File
 from skds.io.listing import listing_of, within
 from skds.io.stores import Store
-from skds.schema import USUAL_PARTS
 from skds.skdict import Value
 
 # The folder that marks each kind of table, and a line that gives its rows.
@@ -22,7 +19,6 @@ _TABLES = {
     ".hoodie": ("a Hudi", "DSS.from_arrow(daft.read_hudi({path!r}).to_arrow())"),
     "metadata": ("an Iceberg", "DSS.from_arrow(catalog.load_table(name).scan().to_arrow())"),
 }
-_PART = re.compile(rf"(?:^|/)({'|'.join(sorted(map(str, USUAL_PARTS)))})(?=[-_./0-9])")
 
 
 def marks_around(store: Store, top: str) -> list[str]:
@@ -91,17 +87,3 @@ def without_leftovers(store: Store, paths: list[str]) -> list[str]:
         if own & live:
             stale |= own - live
     return [path for path in paths if path not in stale]
-
-
-def warn_of_parts(store: Store, top: str, paths: Iterable[str]) -> None:
-    """Training on files named for testing would leak their rows."""
-    starts = {found[1]: path[: found.end() + 1] for path in paths if (found := _PART.search(path))}
-    if len(starts) > 1:
-        mapping = {
-            part: store.shown(within(top, start if start.endswith("/") else f"{start}*"))
-            for part, start in starts.items()
-        }
-        warn(
-            f"The files of {' and '.join(starts)} are read as one table. To keep them apart, "
-            f"pass a mapping: DSS.open({mapping})."
-        )

@@ -10,11 +10,11 @@ from skds.arguments import PathLike, whole_number
 from skds.columns.base import Column
 from skds.columns.lazy import Progression, Runs
 from skds.columns.stored import Refused
-from skds.errors import warn
 from skds.formats.absence import find_all
 from skds.formats.base import ColumnFilter, Contents, Missing
 from skds.formats.finding import FORMATS, Found, each_once, split_inner
 from skds.formats.joining import across_files, has_no_type
+from skds.formats.part_names import without_part
 from skds.formats.partitions import default_row, partition_values
 from skds.io.paths import as_path
 from skds.io.range_cache import DEFAULT_BYTES, RangeCache
@@ -35,13 +35,14 @@ from skds.migrations.file_order import mark_as_moved
 from skds.ops.origins import ENTRY, FILE
 from skds.ops.tables import Parts, refuse_existing, row_count
 from skds.progress import progress
-from skds.schema import Schema, SourceFile, joined_schema, with_sources
+from skds.schema import USUAL_PARTS, Schema, SourceFile, joined_schema, with_sources
 from skds.threads import on_threads
 from skds.values import Array
 
 Locations: TypeAlias = "PathLike | Iterable[PathLike] | ByKey[Locations]"
 
 _THREADS = 16
+_MISSPELT = 0.75  # the likeness of two names from which one counts as a slip for the other
 
 
 def cache_at(folder: PathLike | None, limit: int | None) -> RangeCache | None:
@@ -82,7 +83,7 @@ class Opening:
             )
         if not isinstance(self.defaults, Mapping):
             raise TypeError(f"defaults must map columns to values, got {self.defaults!r:.60}.")
-        groups = [(tags, *self._group(tags, own)) for tags, own in self._found(places)]
+        groups = [(group[0], *self._group(*group)) for group in self._found(places)]
         if not groups:
             raise FileNotFoundError("All of the files are missing. Check their names.")
         self._fill_defaults([file for _, _, files, _ in groups for file in files])
@@ -108,16 +109,20 @@ class Opening:
             schema = replace(schema, attrs=attrs, sources=with_sources({}, self._files))
         return Contents(schema, entries)
 
-    def _found(self, places: Locations) -> Iterator[tuple[Key, list[Found]]]:
-        """The files of each group."""
+    def _found(self, places: Locations) -> Iterator[tuple[Key, list[Found], dict[str, Array]]]:
+        """Yield the files of each part of each group, and the values that their folders give."""
         for tags, own in _groups(places, EVERYTHING):
             files: list[Found] = []
             for outer, inner in (split_inner(place, self.format) for place in own):
                 store = Store(outer, self.options, self.cache)
                 files += find_all(store, self.format, inner, self.choice.missing == "skip")
             files = each_once(files)
+            _refuse_mixed_parts(tags, files)
+            values = {n: v for n, v in partition_values(files).items() if self.choice.admits([n])}
             for split in dict.fromkeys(found.split for found in files):
-                yield tags | split, [found for found in files if found.split == split]
+                chosen = [place for place, found in enumerate(files) if found.split == split]
+                partitions = {name: column[chosen] for name, column in values.items()}
+                yield tags | split, [files[place] for place in chosen], partitions
 
     def _opened(self, found: Found, choice: ColumnFilter) -> Contents:
         file = found.file
@@ -130,21 +135,21 @@ class Opening:
             raise ModuleNotFoundError(f"Cannot open {file}. {error}") from error
 
     def _group(
-        self, tags: Key, files: list[Found]
+        self, tags: Key, files: list[Found], partitions: Mapping[str, Array]
     ) -> tuple[Schema, list[_OpenedFile], dict[Key, Column]]:
         """A group's schema, its files, and the columns that their folders give."""
-        partitions = {n: v for n, v in partition_values(files).items() if self.choice.admits([n])}
         open_one = partial(self._opened, choice=self.choice)
         is_remote = len(files) > 1 and files[0].file.store.is_remote
         each = (
             on_threads(open_one, files, _THREADS, _THREADS) if is_remote else map(open_one, files)
         )
         # A lone array has no name, so it takes that of its group, or else of its file.
-        lone = tags or keyify(files[0].file.name.partition(".")[0])
+        split = files[0].split
+        lone = tags if tags - split else split | {_lone_name(files[0])}
         schemas, opened = [], []
         with progress("Opening", len(files), "files") as advance:
             for found, (schema, own) in zip(files, each, strict=True):
-                name, place = str(found.file), EVERYTHING if EVERYTHING in own else tags
+                name, place = str(found.file), split if EVERYTHING in own else tags
                 entries = {key | tags if key else lone: column for key, column in own.items()}
                 is_counted = partitions or self._adds or found.is_friend
                 rows = self._row_counts(found, schema, own) if is_counted else {}
@@ -158,7 +163,7 @@ class Opening:
         if all(found.is_friend for found in files):
             _add_gaps(opened)
         shared = zip(opened, _with_shared_attrs(schemas), strict=True)
-        schema = joined_schema({file.name: own for file, own in shared}).declaring(files[0].split)
+        schema = joined_schema({file.name: own for file, own in shared}).declaring(split)
         columns = _partition_columns(partitions, opened)
         added = frozenset(name for name in partitions if any(name in key for key in columns))
         return replace(schema, from_folders=added), opened, columns
@@ -181,8 +186,10 @@ class Opening:
         except ValueError as error:
             if self._adds:
                 raise
-            warn(f"The folders of {found.file} give no columns, as it is no table. {error}")
-            return {}
+            raise ValueError(
+                f"{found.file} is no single table, so the columns that its folders name have no "
+                f"place in it. List the entries that you want in columns=. {error}"
+            ) from error
 
     def _add_origins(self, file: _OpenedFile, found: Found) -> None:
         for table, count in file.rows.items():
@@ -194,15 +201,14 @@ class Opening:
 
     def _fill_defaults(self, files: list[_OpenedFile]) -> None:
         """A default takes the type that its column has in any file of any group."""
+        known = {*self.choice.offered, *tags_in({key for file in files for key in file.entries})}
         for name, value in self.defaults.items():
-            if not self.choice.admits(sorted_tags(tags := keyify(name))):
+            self._refuse_misspelt(tags := keyify(name), known)
+            if not self.choice.admits(sorted_tags(tags)):
                 continue
             places = [(file, table | tags, n) for file in files for table, n in file.rows.items()]
             held = (file.entries[key] for file, key, _ in places if key in file.entries)
             like = next((c for c in held if not (has_no_type(c) or isinstance(c, Refused))), None)
-            names = tags_in({key for file in files for key in file.entries})
-            if like is None and tags - set(names) and (hint := suggestion(tags, names, 0.85)):
-                warn(f"No file has {show(tags)}, so all rows get its default.{hint}")
             try:
                 row = default_row(value, like)
             except (TypeError, ValueError) as error:
@@ -210,6 +216,36 @@ class Opening:
             for file, key, count in places:
                 if key not in file.entries:
                     file.entries[key] = Runs(row, [count])
+
+    def _refuse_misspelt(self, default: Key, known: set[Hashable]) -> None:
+        """Refuse a default that no file has but one nearly has, unless `columns=` names it."""
+        is_listed = default in map(keyify, self.choice.patterns or ())
+        if not is_listed and (hint := suggestion(default - known, known, _MISSPELT)):
+            raise KeyError(
+                f"No file has {show(default)}, which defaults= names.{hint} To give it to all "
+                f"rows, list it too, as in columns=['*', {name_of(default)!r}]."
+            )
+
+
+def _lone_name(found: Found) -> str:
+    """Name an array for its file, and alike in all parts: ``pt_train_0.npy`` holds ``pt``."""
+    stem = found.file.name.partition(".")[0]
+    if not found.split:
+        return stem
+    return without_part(stem, name_of(found.split)).rstrip("-_0123456789") or "x"
+
+
+def _refuse_mixed_parts(tags: Key, files: list[Found]) -> None:
+    """Refuse files of no part beside those of parts, and parts within a part."""
+    named = next((found for found in files if found.split - tags), None)
+    if named is None:
+        return
+    start = f"{named.file} is named for the part {name_of(named.split)}"
+    remedy = "Pass a mapping from each part to its own files."
+    if tags & USUAL_PARTS:
+        raise ValueError(f"{start}, but is among the files of {show(tags)}. {remedy}")
+    if other := next((found for found in files if not found.split), None):
+        raise ValueError(f"{start}, but {other.file} is in no part. {remedy}")
 
 
 def _add_gaps(friends: list[_OpenedFile]) -> None:

@@ -8,7 +8,7 @@ from skds.arguments import optional_module
 from skds.columns.base import Column, read, user_form
 from skds.columns.checks import refuse_mask
 from skds.columns.convert import as_column
-from skds.errors import warn
+from skds.formats.arrow import index_name
 from skds.formats.base import by_key
 from skds.keys import Key, show, unique_names
 from skds.ops.tables import Table
@@ -19,17 +19,32 @@ from skds.values import Array, in_table_unit, object_array, plain_type
 if TYPE_CHECKING:
     import pandas
 
+_TIMES = "datetime64", "datetime", "date", "timedelta64", "timedelta", "period"
+
 
 def from_pandas(frame: "pandas.DataFrame") -> dict[Key, Column]:
     series = list(frame.items())
     for level, name in reversed(list(enumerate(frame.index.names))):
         values = frame.index.get_level_values(level)
-        if name is not None and name not in frame:
+        if name is None:
+            if values.inferred_type in _TIMES:
+                series.insert(0, (index_name([*frame.index.names, *dict(series)]), values))
+        elif name not in frame:
             series.insert(0, (name, values))
-        elif name is not None and not np.array_equal(frame[name], values):
-            warn(f"The index level {name!r} is left out, as a column has its name. Rename one.")
+        elif not _is_copy(frame[name], values):
+            raise ValueError(
+                f"The index and a column are both named {name!r}, and their values differ. Name "
+                "the index otherwise with rename_axis(), or leave it out with "
+                "reset_index(drop=True)."
+            )
     paths = ((name if isinstance(name, tuple) else (name,), values) for name, values in series)
     return {key: as_column(key, values) for key, values in by_key(paths, "the frame").items()}
+
+
+def _is_copy(column: "pandas.Series", index: "pandas.Index") -> bool:
+    return column.ndim == 1 and column.reset_index(drop=True).astype(object).equals(
+        index.to_series().reset_index(drop=True).astype(object)
+    )
 
 
 def attrs_of(frame: "pandas.DataFrame") -> dict[str, Value]:

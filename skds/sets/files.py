@@ -95,6 +95,7 @@ class Files(RowSet):
             The files of a list are joined end to end, and so are those of a glob or folder, sorted
             by name and number. A mapping makes a group of each key. ``file.root:Tree`` names a
             tree, or in HDF5 and Zarr a group. Folders such as ``year=2024`` become columns.
+            Names such as ``train-0`` and ``test-0`` give parts, except in a list of files.
         columns : list of str, optional
             Names, or patterns such as ``"Jet_*"``. By default, all columns.
         format : {"npy", "parquet", "arrow", "zarr", "hdf5", "root"}, optional
@@ -323,7 +324,7 @@ class Files(RowSet):
 
     @classmethod
     def from_pandas(cls, frame: "pandas.DataFrame") -> Self:
-        """Make an entry of each column, and of each named index level, by position.
+        """Make an entry of each column, and of each index level with a name or times, by position.
 
         Examples
         --------
@@ -433,7 +434,8 @@ class Files(RowSet):
         Parameters
         ----------
         dir : path
-            If it holds no folders, the set has ``path`` alone.
+            If it holds no folders, the set has ``path`` alone. Folders such as ``train/cat`` and
+            ``test/cat`` give parts.
         pattern : str, optional
             For the names of the files, in upper or lower case, such as ``"*.wav"``. By default
             all files count but hidden ones, and among pictures only the pictures.

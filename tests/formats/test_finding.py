@@ -149,15 +149,6 @@ def test_a_folder_that_cannot_be_read_is_an_error(monkeypatch):
     assert ids("d/o*/*.parquet") == [0]
 
 
-@pytest.mark.parametrize("names", [("train-0", "test-0"), ("train/a", "test/a")])
-def test_files_of_several_parts_show_the_mapping(names):
-    write(**{f"d/{name}.parquet": [i] for i, name in enumerate(names)})
-    with pytest.warns(SkdsWarning, match="one table") as caught:
-        assert ids("d") == [1, 0]
-    line = str(caught[0].message).partition("mapping: ")[2].rstrip(".")
-    assert eval(line) == DSS(train=dict(id=[0]), test=dict(id=[1]))
-
-
 def test_only_folders_at_or_below_the_source_count():
     write(**{"a=1/b=02/c=x/0.parquet": [0], "a=1/b=3/c=x/0.parquet": [1]})
     files = ["a=1/b=02/c=x/0.parquet", "a=1/b=3/c=x/0.parquet"]
@@ -245,8 +236,26 @@ def test_unfit_and_misspelt_defaults_are_named():
     for name, value in [("HLT_Mu", "no"), ("jets", 0)]:
         with pytest.raises(ValueError, match=f"no default for {{'{name}'}}"):
             DSS.open("a.parquet", defaults={name: value})
-    with pytest.warns(SkdsWarning, match="Did you mean 'HLT_Mu'"):
-        DSS.open("a.parquet", defaults={"HLT_mu": False})
+    for name, columns in [("HLT_mu", None), ("HTL_Mu", None), ("HLT_mu", ["HLT_Mu"])]:
+        with pytest.raises(KeyError, match="Did you mean 'HLT_Mu'"):
+            DSS.open("a.parquet", columns=columns, defaults={name: False})
+    data = DSS.open("a.parquet", columns=["*", "HLT_Mu2"], defaults={"HLT_Mu2": False, "w": 1})
+    assert data.drop("jets").load() == DSS(HLT_Mu=[True], HLT_Mu2=[False], w=[1])
+
+
+def test_a_file_of_several_tables_has_no_place_for_the_columns_of_its_folders():
+    Path("d/year=1").mkdir(parents=True)
+    hdf5("d/year=1/a", {"x": np.arange(3), "edges": np.arange(4)}, 2)
+    with pytest.raises(ValueError, match="a.h5 is no single table.*columns="):
+        DSS.open("d")
+    assert DSS.open("d", columns=["x", "year"]).load() == DSS(x=[0, 1, 2], year=[1] * 3)
+    assert len(DSS.open("d", columns=["x", "edges"])) == 2
+
+
+def test_a_split_with_no_shuffle_validates_on_the_last_months():
+    write(**{f"d/month={month}/a.parquet": [0] for month in range(1, 13)})
+    parts = DSS.open("d").split({"train": 0.75, "valid": 0.25}, shuffle=False)
+    assert parts["valid", "month"][:].tolist() == [10, 11, 12]
 
 
 @pytest.mark.heavy

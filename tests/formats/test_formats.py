@@ -177,9 +177,6 @@ def test_no_reader_makes_one_key_of_two_names(read, paths):
 
 
 def test_what_a_reader_leaves_out_is_named(tmp_path):
-    frame = pd.DataFrame({"id": [1]}, index=pd.Index([2], name="id"))
-    with pytest.warns(SkdsWarning, match="index level 'id'"):
-        DSS.from_pandas(frame)
     numbered(1).to_npy("set")
     (tmp_path / "set/LOUD.NPY").touch()
     with pytest.warns(SkdsWarning, match="LOUD.NPY"):

@@ -16,7 +16,8 @@ import pytest
 from helpers import output_of, run_python, start_python
 
 import skds
-from skds import DSS
+from skds import DSS, StorageError
+from skds.engine import cache_store
 
 ROWS = np.arange(12.0)
 
@@ -241,7 +242,15 @@ def test_opaque_functions_with_other_code_or_settings_share_no_copy():
     def scaling(factor):
         return lambda x: x * factor + bool(os.getpid())
 
-    for func in (scaling(2), scaling(3), lambda x: x - bool(os.getpid())):
+    class Scaling:
+        def __init__(self, factor):
+            self.factor = factor
+
+        def __call__(self, x):
+            return scaling(self.factor)(x)
+
+    others = Scaling(4), Scaling(5), Scaling(6).__call__, Scaling(7).__call__
+    for func in (scaling(2), scaling(3), lambda x: x - bool(os.getpid()), *others):
         assert copied(func, 1) == func(ROWS).tolist()
 
 
@@ -329,6 +338,15 @@ def test_a_flipped_bit_never_gives_other_values(cached):
         if os.name == "posix":
             os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
         assert cached(np.sqrt) == expected
+
+
+def test_a_bit_that_flips_on_the_disk_is_an_error_when_the_copy_is_loaded(monkeypatch):
+    monkeypatch.setattr(cache_store, "stamp", lambda path: "")  # Such damage changes no time.
+    DSS(x=ROWS).cached("cache")
+    (path,) = Path("cache").glob("*/x.npy")
+    path.write_bytes(path.read_bytes()[:-1] + b"\x41")
+    with pytest.raises(StorageError, match="x.npy.*checksum"):
+        DSS(x=ROWS).cached("cache").load()
 
 
 @both_calls

@@ -62,7 +62,24 @@ def function_digest(function: object) -> str:
 
 def outline_digest(function: object) -> str:
     """Hash the code and the plain settings of an opaque function, to tell it from others."""
-    return _Outliner().digest(function)
+    owner = function.__self__ if isinstance(function, MethodType) else function
+    home = home_of(owner if isinstance(owner, FunctionType) else type(owner))
+    is_ours = home.partition(".")[0] == "skds"
+    if isinstance(owner, FunctionType):
+        state = enclosed(owner) if is_ours else {}
+    else:
+        state = getattr(owner, "__dict__", {}) if is_ours or not is_installed(home) else {}
+    if is_ours:  # It wraps the user's function, and its other settings count in full.
+        state = {name: _digest_or_outline(value) for name, value in state.items()}
+    call = vars(type(owner)).get("__call__")
+    return _Outliner().digest((function, call, tuple(state.items())))
+
+
+def _digest_or_outline(value: object) -> str:
+    try:
+        return function_digest(value)
+    except Opaque:
+        return outline_digest(value)
 
 
 def members(namespace: type | ModuleType) -> dict[str, object]:

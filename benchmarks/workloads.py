@@ -18,7 +18,7 @@ class Workload(NamedTuple):
         rows, rng = rows or self.rows, np.random.default_rng(0)
         row_bytes = sum(np.prod(s) * np.dtype(t).itemsize for s, t in self.columns.values())
         step = int(64e6 // row_bytes)
-        with DSS.appender(folder) as out:
+        with DSS.appender(folder, clean=True) as out:
             for start in range(0, rows, step):
                 y = np.arange(start, min(rows, start + step), dtype="int32")
                 out.append({n: _noise(rng, len(y), *c) for n, c in self.columns.items()}, y=y)

@@ -92,7 +92,7 @@ def through_load(data, model, rng):
 
 
 def through_npy(data, model, rng):
-    data.to_npy("saved")
+    data.to_npy("saved", clean=True)
     assert rows_in(DSS.from_npy("saved"), model) == rows_in(model, model)
 
 

@@ -200,6 +200,16 @@ def test_a_loaders_workers_get_the_credentials(private, tmp_path, monkeypatch):
         assert flat(rows_of(loader)) == [0, 1, 2, 3]
 
 
+def test_a_function_that_uses_a_private_set_is_cached_once(private, s3, monkeypatch):
+    def copies(key):
+        monkeypatch.setattr(credentials, "_TICKET_KEY", key)
+        column = DSS.open(f"{s3.bucket}/a.parquet", storage_options=s3.options)["row"]
+        numbered(4).lazy().define("z", lambda row: column[row], "row").cached("copies")
+        return set(Path("copies").iterdir())
+
+    assert copies(b"of one process") == copies(b"of another")
+
+
 def test_torchs_workers_get_the_credentials(private):
     loading = pytest.importorskip("torch.utils.data")
     batches = loading.DataLoader(private["row"], 20, num_workers=1, multiprocessing_context="spawn")

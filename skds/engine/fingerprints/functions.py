@@ -33,6 +33,7 @@ from skds.engine.fingerprints.references import (
 )
 from skds.engine.fingerprints.values import Hasher, place_in_file
 from skds.io.paths import is_url
+from skds.io.stores import Store
 
 Definition: TypeAlias = FunctionType | type | ModuleType
 
@@ -116,6 +117,8 @@ class CodeHasher(Hasher):
             return "property", value.fget, value.fset
         if isinstance(value, cached_property):
             return "property", value.func
+        if isinstance(value, Store) and value.is_remote:  # Its pickle differs between processes.
+            return value.address(value.path)
         if isinstance(value, np.memmap):  # It may be larger than memory.
             return str(value.dtype), value.shape, place_in_file(adopt(value)) or np.asarray(value)
         if isinstance(value, np.ndarray) and not is_library(type(value).__module__):

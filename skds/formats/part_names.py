@@ -57,7 +57,7 @@ def naming_of(paths: Sequence[Sequence[str]]) -> Naming | None:
     A word that all paths have there, or that stands beside no other part, is no part.
     """
     first = shared_start(paths)
-    words = [[[]] * first + [_words(step) for step in path[first:]] for path in paths]
+    words = [[_words(s) if i >= first else [] for i, s in enumerate(path)] for path in paths]
     levels = [[level] * len(paths) for level in range(first, max(map(len, paths), default=0))]
     # Where the files lie at different depths, each one's outermost such name decides.
     outermost = [next((i for i in range(first, len(w)) if w[i]), len(w)) for w in words]

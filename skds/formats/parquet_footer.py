@@ -34,6 +34,13 @@ def add_footer_checksum(path: Path) -> None:
         file.write(_seal_of(footer) + footer)
 
 
+def has_footer_checksum(path: Path) -> bool:
+    with path.open("rb") as file:
+        end = file.seek(-_TAIL_BYTES, os.SEEK_END) + _TAIL_BYTES
+        file.seek(max(0, end - _footer_bytes(file.read()) - _SEAL_BYTES))
+        return file.read(len(_MARK)) == _MARK
+
+
 def read_footer(file: File) -> bytes:
     """Return the end of a file from its metadata on, verified if skds wrote it."""
     tail = file.read(max(0, file.size - _TAIL_BYTES))

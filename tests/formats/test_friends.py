@@ -236,6 +236,8 @@ def histogram_beside(path):
         (parquet, lambda path: path.write_text("notes")),
         (parquet, lambda path: pq.write_table(pa.table({"s": [1] * 6}), path)),
         (parquet, lambda path: pd.DataFrame({"s": [1] * 6}).to_parquet(path, compression="zstd")),
+        (parquet, lambda path: pq.write_table(pa.table({"s": [1] * 6}), path, compression="zstd")),
+        (parquet, lambda path: DSS(s=[1] * 6).to_parquet(path, force=True)),
         (parquet, lambda path: shutil.copy("c.parquet", path)),
         (ttree, lambda path: path.write_text("notes")),
         (ttree, lambda path: shutil.copy("c.root", path)),

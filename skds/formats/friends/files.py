@@ -18,6 +18,7 @@ from skds.errors import StorageError
 from skds.formats.arrow import pyarrow_module
 from skds.formats.base import ColumnFilter
 from skds.formats.parquet import open_parquet, write_row_groups
+from skds.formats.parquet_footer import has_footer_checksum
 from skds.formats.root import counter_of, open_root, write_tree
 from skds.io.files import File
 from skds.io.paths import is_url
@@ -147,7 +148,7 @@ def _parquet_record(path: Path) -> str | None:
     except (OSError, ValueError) as error:
         raise _no_friend(path, f"it cannot be read as Parquet ({error})") from error
     record: bytes | None = (metadata.metadata or {}).get(_RECORD.encode())
-    if record is None and not is_unrecorded_friend(metadata):
+    if record is None and (has_footer_checksum(path) or not is_unrecorded_friend(metadata)):
         raise _no_friend(path, "to_friends did not write it")
     return None if record is None else record.decode()
 

@@ -38,7 +38,7 @@ def with_skds(folder):
 
 
 def with_peer(folder):
-    frame = DSS.from_npy(folder).to_pandas()
+    frame = DSS.from_npy(folder, verify=False).to_pandas()
     with PeakMemory() as peak:
         start = time.perf_counter()
         transformer().fit_transform(frame)

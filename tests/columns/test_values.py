@@ -68,7 +68,7 @@ def exact(value):
 @each_format
 @each_sample
 def test_every_format(values, format):
-    DSS(old=[1]).to_npy("set")
+    DSS(v=[1]).to_npy("set")
     if format == "hdf5" and values is SAMPLES["text with a zero"]:
         with pytest.raises(TypeError, match="{'v'}.*to_npy"):
             round_trip(DSS(v=values), format)
@@ -261,5 +261,5 @@ def test_a_type_that_cannot_be_read_back_is_not_saved(format):
     round_trip(DSS(good=[1]), format)
     records = np.zeros(2, [("a", ml_dtypes.float8_e5m2)])
     with pytest.raises(TypeError, match="{'odd'}"):
-        round_trip(DSS(odd=records), format)
+        round_trip(DSS(good=[2], odd=records), format)
     assert getattr(DSS, f"from_{format}")(FORMATS[format]) == DSS(good=[1])

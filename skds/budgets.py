@@ -10,7 +10,7 @@ KB, MB = 1 << 10, 1 << 20
 PASS_BYTES = 8 * MB  # of the rows that are read at a time
 CPU_CACHE_BYTES = 512 * KB  # of the rows that are worked on twice in a row
 OFFSETS_CHECKED_AT_ONCE = 1 << 20
-GAPS_SEARCHED_AT_ONCE = 1 << 14
+SEAMS_SEARCHED_AT_ONCE = 1 << 16
 SORTED_TEXT_BYTES = 16 * MB  # longer columns of text are sorted a few characters at a time
 COUNTED_LABELS = 1 << 22  # labels below this are counted rather than sorted
 LONG_RUN_ITEMS = 256  # rows with this many items are copied as slices, with no index
@@ -48,6 +48,10 @@ SMALLEST_HINTED_BYTES = MB  # the kernel's own read-ahead soon has all of a smal
 STRETCH_BYTES = 512 * MB  # which should fit in the page cache
 WIDEST_REORDERED_ROW = 16 * KB  # wider rows are read at random as fast as twice in order
 INDEX_RUN_ROWS = 1 << 19
+
+# What a set remembers of its rows. Past these, the calls that would need to know are refused.
+MOST_RUNS = 1 << 18  # of neighbouring rows, in one table
+LINEAGE_BYTES = 8 * MB  # that a save spends on the source rows of one table's patches or windows
 
 # Quantiles. Changing these changes what is fitted on large columns.
 QUANTILE_SUMMARY_VALUES = 1 << 14

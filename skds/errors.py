@@ -8,14 +8,14 @@ from skds.pickling import public
 
 @public
 class SkdsWarning(UserWarning):
-    """A call gave a result, but perhaps not the one that was meant.
+    """A call is slower than it could be, or has changed a form while it kept every value.
 
     Examples
     --------
     >>> import warnings
     >>> with warnings.catch_warnings():
     ...     warnings.simplefilter("ignore", SkdsWarning)
-    ...     parts = DSS(x=np.arange(10)).split({"train": 0.8, "valid": 0.2}, 0)
+    ...     batches = list(DSS(x=np.arange(10)).loader(4))
     """
 
 

@@ -37,6 +37,11 @@ def key_list(keys: Keys) -> list[KeyLike]:
     return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
 
 
+def tags_of(keys: Keys) -> Key:
+    """Gather all tags of several keys."""
+    return EVERYTHING.union(*map(keyify, key_list(keys)))
+
+
 def renamed(key: Key, names: ByKey[KeyLike]) -> Key:
     kept = frozenset(tag for tag in key if tag not in names)
     return kept.union(*(keyify(names[tag]) for tag in key - kept))
@@ -67,6 +72,11 @@ def _tag_order(tag: Hashable) -> _Rank:
 def sorted_tags(tags: Iterable[Hashable]) -> list[Hashable]:
     """Numbers first, then strings, then anything else."""
     return sorted(tags, key=_tag_order)
+
+
+def plain_tags(tags: Key) -> list[Any]:
+    """Sort tags, with numpy's numbers and text as Python's."""
+    return [tag.item() if hasattr(tag, "item") else tag for tag in sorted_tags(tags)]
 
 
 def key_order(key: Key) -> list[_Rank]:

@@ -27,7 +27,7 @@ from skds.steps.base import Step
 from skds.steps.calendar import Calendar
 from skds.steps.chain import Chain, Input, raw_names
 from skds.steps.clip import Clip
-from skds.steps.driver import fit_steps, with_features
+from skds.steps.driver import fit_steps, meanings_after
 from skds.steps.encode import Encode
 from skds.steps.impute import Impute
 from skds.steps.log import Log
@@ -298,14 +298,13 @@ class Recipe:
             if not data or not all(isinstance(record, Mapping) for record in data):
                 raise TypeError(f"A list must hold one or more records as dicts, got {data!r:.60}.")
             rows = chain.on_records([dict(SKDict(record).items()) for record in data])
-            schema = replace(with_features(Schema(), chain.steps), recipe=stored.to_json(chain))
+            schema = Schema(meanings=meanings_after(chain.steps), recipe=stored.to_json(chain))
             return with_schema(DSS(), schema, rows)
         data = _as_set(data)
         source = Tables(data)
-        entries, earlier = chain.on_set(source), data.recipe
+        work, earlier = chain.on_set(source), data.recipe
         whole = chain if earlier is None else earlier._fitted.then(chain)
-        schema = replace(with_features(source.schema, chain.steps), recipe=stored.to_json(whole))
-        return with_schema(data, schema, entries.items())
+        return with_schema(data, *work.result(replace(source.schema, recipe=stored.to_json(whole))))
 
     def classes(self, name: KeyLike) -> Array:
         """Return the values of an encoded column, in the order of their codes.
@@ -326,7 +325,8 @@ class Recipe:
         >>> Recipe().stack(["a", "b"]).fit(DSS(a=[1], b=[[2, 3]]), ref=()).features("x")
         ['a', 'b[0]', 'b[1]']
         """
-        return list(_among(with_features(Schema(), self._fitted.steps).features, name, "stacked"))
+        meanings = meanings_after(self._fitted.steps).items()
+        return list(_among({key: m.features for key, m in meanings if m.features}, name, "stacked"))
 
     def inverse(self, name: KeyLike, values: ArrayLike, *, by: ArrayLike | None = None) -> Array:
         """Return predictions of a column in its original labels or units.

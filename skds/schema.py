@@ -1,41 +1,26 @@
-"""What a set knows beside its entries: the parts that were declared, and its attributes."""
+"""What a set knows beside its entries: its tables, their rows' origins, and what columns mean."""
 
 import copy
 import json
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import Any, NamedTuple, Self, TypeVar
 
+import numpy as np
+
 from skds.arguments import Json
-from skds.errors import warn
-from skds.keys import (
-    EVERYTHING,
-    ByKey,
-    Key,
-    KeyLike,
-    keyify,
-    listing,
-    name_of,
-    renamed,
-    show,
-    sorted_tags,
-)
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, keyify, name_of, plain_tags, renamed
+from skds.lineage import Lineage
+from skds.meaning import NO_MEANING, Meaning
 from skds.skdict import Entries, SKDict, Value
 from skds.values import same_value
 
-USUAL_PARTS: Key = frozenset({"train", "valid", "validation", "val", "test"})
+USUAL_PARTS: Key = frozenset({"train", "valid", "validation", "val", "dev", "test"})
+FORMAT = 3
 
-_Fact = TypeVar("_Fact")
 _Kind = TypeVar("_Kind", bound=SKDict)
 _WithSchema = TypeVar("_WithSchema", bound="SchemaDict")
-
-
-class RowGaps(NamedTuple):
-    """Where a split took rows out: the first few rows of a part that follow such a gap."""
-
-    rows: int  # of the part, when it was made
-    places: list[int]
 
 
 class SourceFile(NamedTuple):
@@ -44,184 +29,230 @@ class SourceFile(NamedTuple):
     format: str
     inner: str | None
     rows: int | None  # None if several of its tables were opened
+    group: str = ""  # the name of the group and part that it was opened as
 
 
 @dataclass(frozen=True)
 class Schema:
     """It follows a set through every verb and format. `skds.ops.tables` applies it."""
 
+    # The names of parts that a split or the user gave. Like the usual ones, they outlast their use.
     declared: Key = EVERYTHING
-    # Declared parts whose tags were selected away. Like the usual names, they may come back.
-    former: Key = EVERYTHING
-    seams: Mapping[Key, RowGaps] = field(default_factory=dict)
+    # Entries are one table if they agree in the tags that name tables. Other tags name columns,
+    # and a tag that is in neither list gets its role from `skds.ops.inference`.
+    tables: Key = EVERYTHING
+    columns: Key = EVERYTHING
+    outer: Key = EVERYTHING  # the tags that were given a dict, which is a hint at their role
+    lineages: Mapping[Key, Lineage] = field(default_factory=dict)  # by table
+    meanings: Mapping[Key, Meaning] = field(default_factory=dict)  # by entry
     attrs: dict[str, Value] = field(default_factory=dict)
-    # The names of the columns that were stacked into the entries with these tags.
-    features: Mapping[Key, list[str]] = field(default_factory=dict)
+    disputed: frozenset[str] = frozenset()  # the attributes in which merged sets differed
     recipe: Mapping[str, Json] | None = None  # the one that made the set, in its stored form
-    # Columns that folders gave. Programs from before they did may make their own of those names.
-    from_folders: Key = EVERYTHING
     sources: Mapping[str, SourceFile] = field(default_factory=dict)
-
-    def features_of(self, key: Key, shape: tuple[int | None, ...]) -> list[str]:
-        """The names along the last axis of an entry, if they are known."""
-        tags = max((tags for tags in self.features if tags <= key), key=len, default=None)
-        names = [] if tags is None else self.features[tags]
-        return names if shape[1:][-1:] == (len(names),) else []
-
-    def class_names(self, name: Key) -> list[Value]:
-        """The names that `fuse`, `from_folder` or a recipe gave the codes of a column, if any."""
-        names = self.attrs.get(name_of(name), self.attrs.get("classes") if name == {"y"} else None)
-        steps: Value = (self.recipe or {}).get("steps", [])
-        for step in steps:
-            if step["step"] == "encode" and frozenset(step["name"]["key"]) == name:
-                is_text = step["classes"]["dtype"] == "object"  # Numbers would pass for codes.
-                names = [*range(step.get("reserve", 0)), *step["classes"]["array"]] * is_text
-        names = names if isinstance(names, list) else []
-        return names if all(isinstance(own, str | int) for own in names) else []
 
     @property
     def part_names(self) -> Key:
-        return USUAL_PARTS | self.former | self.declared
+        return USUAL_PARTS | self.declared
 
-    def firm(self, entries: Mapping[Key, Value]) -> Mapping[Key, Value]:
-        """The entries that a new column may not replace."""
-        return {key: value for key, value in entries.items() if not key & self.from_folders}
+    def meaning(self, key: Key) -> Meaning:
+        return self.meanings.get(key, NO_MEANING)
+
+    def features_of(self, key: Key, shape: tuple[int | None, ...]) -> list[str]:
+        """Return the names along the last axis of an entry, if they are known."""
+        names = self.meaning(key).features
+        return list(names) if shape[1:][-1:] == (len(names),) else []
+
+    def class_names(self, name: Key) -> list[Value]:
+        """Return the names that stand for the codes of a column, if all its entries agree."""
+        meanings = [meaning for key, meaning in self.meanings.items() if name <= key]
+        if len({meaning.classes for meaning in meanings}) != 1:
+            return []
+        names = meanings[0].classes
+        if not meanings[0].listed_in and not all(isinstance(n, str | None) for n in names):
+            return []  # Numbers that a recipe encoded would pass for codes.
+        return [code if name is None else name for code, name in enumerate(names)]
+
+    def lineage(self, table: Key, keys: Collection[Key], rows: int) -> Lineage:
+        """Find what is known of a table's rows, also if it was then part of another table."""
+        if table in self.lineages:
+            known = [self.lineages[table]]
+        else:
+            used = EVERYTHING.union(*keys)
+            fitting = sorted((tags for tags in self.lineages if tags <= used), key=len)
+            known = [self.lineages[tags] for tags in fitting if EVERYTHING < tags <= table]
+            known += [self.lineages[tags] for tags in fitting if self.lineages[tags].rows == rows]
+        lineage = known[-1] if known else Lineage.of_source(rows)
+        return lineage if lineage.rows == rows else lineage.remade(rows)
+
+    def protected_entries(self, entries: Mapping[Key, Value]) -> Mapping[Key, Value]:
+        """Return the entries that a new column may not replace: all but those of folders."""
+        return {k: v for k, v in entries.items() if self.meaning(k).added_from != "folders"}
 
     def changing(self, keys: Iterable[Key] | None = None) -> "Schema":
-        """Without a recipe that would no longer give the set's values, once these entries change.
-
-        A recipe has no say in columns that it does not name. With no `keys`, any may change.
-        """
+        """Drop the recipe if it uses any of `keys`. With no `keys`, any entry may have changed."""
         steps: Value = (self.recipe or {}).get("steps", [])
-        named = [frozenset(own["key"]) for s in steps for own in (s["name"], *s.get("names", ()))]
+        named = [frozenset(n["key"]) for s in steps for n in (s["name"], *s.get("names", ()))]
         for step in steps:
             stem, ends = name_of(frozenset(step["name"]["key"])), step.get("parts", ())
             named += [frozenset({f"{stem}_{end}"}) for end in ("mask", "missing", *ends)]
         is_stale = named and (keys is None or any(name <= key for key in keys for name in named))
         return replace(self, recipe={}) if is_stale else self
 
-    def declaring(self, tags: Key, seams: Mapping[Key, RowGaps] | None = None) -> "Schema":
-        return replace(self, declared=self.declared | tags, seams={**self.seams, **(seams or {})})
+    def declaring(self, parts: Key) -> "Schema":
+        return replace(self.dividing(parts), declared=self.declared | parts)
 
-    def derived(self, keys: Iterable[Key], selected: Key = EVERYTHING) -> "Schema":
-        """The schema of another set, with these `keys`, that comes from this one's."""
-        used = (
-            EVERYTHING.union(*keys) if self.declared or self.seams or self.features else EVERYTHING
+    def dividing(self, tables: Key) -> "Schema":
+        """Note that these tags name tables."""
+        return replace(self, tables=self.tables | tables, columns=self.columns - tables)
+
+    def of_one_table(self, keys: Iterable[Key]) -> "Schema":
+        """Note that these entries, as those of a table's file, are columns with the same rows."""
+        return replace(self, columns=self.columns.union(*keys) - self.tables)
+
+    def noting(self, meanings: Mapping[Key, Meaning]) -> "Schema":
+        """Give these entries new meanings, or none."""
+        kept = {key: meaning for key, meaning in self.meanings.items() if key not in meanings}
+        return replace(self, meanings=kept | {k: new for k, new in meanings.items() if new})
+
+    def adding(self, keys: Iterable[Key], **facts: Any) -> "Schema":
+        """Add the same facts to the meanings of some entries."""
+        return self.noting({key: replace(self.meaning(key), **facts) for key in keys})
+
+    def listing_classes(self, keys: Iterable[Key], attr: str, names: Iterable[Value]) -> "Schema":
+        """Note the names that the codes of these entries stand for, and show them in `attrs`."""
+        classes = tuple(names)
+        schema = self.adding(keys, classes=classes, listed_in=attr)
+        return replace(schema, attrs=self.attrs | {attr: list(classes)})
+
+    def with_units_in_entries(self, keys: Iterable[Key]) -> "Schema":
+        """Give a unit that the attributes state to each of these entries that has none."""
+        unit = unit_in(self.attrs)
+        return (
+            self.adding((k for k in keys if not self.meaning(k).unit), unit=unit) if unit else self
         )
-        seams = {part - selected: seams for part, seams in self.seams.items()}
-        return replace(
-            self,
-            declared=self.declared & used,
-            former=self.former | (self.declared - used),
-            seams={part: found for part, found in seams.items() if part <= used},
-            attrs=copy.deepcopy(self.attrs),
-            features={
-                tags - selected: names
-                for tags, names in self.features.items()
-                if EVERYTHING < tags - selected <= used
-            },
+
+    def derived(self, keys: Collection[Key], selected: Key = EVERYTHING) -> "Schema":
+        """Return the schema of a set with these `keys`, from which the tags `selected` went."""
+        used = EVERYTHING.union(*keys)
+        within = used | selected
+        # A table's own facts come last, and so replace those of a table that it was part of.
+        tables = sorted(filter(within.issuperset, self.lineages), key=len)
+        meanings = ((key, self.meanings.get(key | selected)) for key in keys if self.meanings)
+        return Schema(
+            self.declared,
+            self.tables & used,
+            self.columns & used,
+            self.outer & used,
+            {table - selected: self.lineages[table] for table in tables},
+            {key: meaning for key, meaning in meanings if meaning is not None},
+            copy.deepcopy(self.attrs) if self.attrs else {},
+            self.disputed,
+            self.recipe,
+            self.sources,
         )
 
     def renaming(self, names: ByKey[KeyLike]) -> "Schema":
-        seams = {renamed(part, names): seams for part, seams in self.seams.items()}
-        single = {
-            old: new for old, new in names.items() if len(renamed(frozenset({old}), names)) < 2
-        }
-        features = {renamed(tags, names): own for tags, own in self.features.items()}
+        single = {old: new for old, new in names.items() if len(keyify(new)) < 2}
+        tables = renamed(self.tables, names)
         return replace(
             self.changing(keyify(name) for pair in names.items() for name in pair),
             declared=renamed(self.declared, single),
-            seams=seams,
-            features=features,
+            tables=tables,
+            columns=renamed(self.columns, names) - tables,
+            outer=renamed(self.outer, names),
+            lineages={renamed(table, names): rows for table, rows in self.lineages.items()},
+            meanings={renamed(k, names): m.renaming(names) for k, m in self.meanings.items()},
         )
 
     def merged(self, other: "Schema", under: Key = EVERYTHING) -> "Schema":
-        clashes = [n for n, v in other.attrs.items() if not same_value(self.attrs.get(n, v), v)]
-        if clashes:
-            warn(
-                f"The sets differ in the attrs {listing(map(repr, clashes))}; the first one's stay."
-            )
+        """Take in the schema of entries that are put beside these, with the further tags `under`.
+
+        An attribute in which the two differ is true of neither whole, and so it goes.
+        """
+        differing = (n for n, v in other.attrs.items() if not same_value(self.attrs.get(n, v), v))
+        disputed = self.disputed.union(other.disputed, differing)
         added = {name: value for name, value in other.attrs.items() if name not in self.attrs}
-        # Gaps are kept by part, so those of an unsplit set need a part to come under.
-        seams = {part or under & self.part_names: found for part, found in other.seams.items()}
-        return replace(
-            self,
-            declared=self.declared | other.declared,
-            former=self.former | other.former,
-            sources=with_sources(self.sources, other.sources.items()),
-            from_folders=self.from_folders | other.from_folders,
-            seams={
-                **self.seams,
-                **{part: found for part, found in seams.items() if part or not under},
-            },
-            attrs=self.attrs | copy.deepcopy(added),
-            features={
-                tags: _agreed(self.features.get(tags), names, []) or []
-                for tags, names in {**self.features, **other.features}.items()
-            },
-            recipe=_agreed(self.recipe, other.recipe, {}),
+        attrs, tables = self.attrs | copy.deepcopy(added), self.tables | other.tables
+        recipes = [recipe for recipe in (self.recipe, other.recipe) if recipe is not None]
+        return Schema(
+            self.declared | other.declared,
+            tables,
+            (self.columns | other.columns) - tables - under,
+            self.outer | other.outer,
+            {**self.lineages, **{table | under: rows for table, rows in other.lineages.items()}},
+            {**self.meanings, **{key | under: meaning for key, meaning in other.meanings.items()}},
+            {name: value for name, value in attrs.items() if name not in disputed},
+            disputed,
+            None if not recipes else recipes[0] if recipes[0] == recipes[-1] else {},
+            with_sources(self.sources, other.sources.items()) if other.sources else self.sources,
         )
 
     def to_json(self) -> dict[str, Json]:
-        """Only the fields that are not empty."""
         _refuse_other_than_json(self.attrs)
-        content: dict[str, Json] = {
-            "parts": _plain(self.declared),
-            "seams": [[_plain(part), *seams] for part, seams in self.seams.items()],
+        return self.to_plain()
+
+    def to_plain(self) -> dict[str, Value]:
+        """Give the fields that are not empty as lists and dicts, which name no class of skds."""
+        holders = defaultdict(list)
+        for key, meaning in self.meanings.items():
+            holders[meaning].append(plain_tags(key))
+        content: dict[str, Value] = {
+            "parts": plain_tags(self.declared),
+            "tables": plain_tags(self.tables),
+            "columns": plain_tags(self.columns),
+            "outer": plain_tags(self.outer),
+            "lineages": [[plain_tags(t), rows.to_json()] for t, rows in self.lineages.items()],
+            "meanings": [[keys, meaning.to_json()] for meaning, keys in holders.items()],
             "attrs": self.attrs,
-            "features": [[_plain(tags), names] for tags, names in self.features.items()],
             "recipe": self.recipe,
             "sources": {name: list(file) for name, file in self.sources.items()},
         }
-        return {name: value for name, value in content.items() if value}
+        content = {name: value for name, value in content.items() if value}
+        return {"format": FORMAT, **content} if content else {}
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any]) -> "Schema":
-        seams = {
-            frozenset(part): RowGaps(int(rows), list(map(int, places)))
-            for part, rows, places in content.get("seams", [])
-        }
-        declared = frozenset(content.get("parts", []))
-        features = {frozenset(tags): list(names) for tags, names in content.get("features", [])}
-        attrs = dict(content.get("attrs", {}))
-        sources = {name: SourceFile(*file) for name, file in content.get("sources", {}).items()}
+    def from_json(cls, content: Mapping[str, Any], keys: Collection[Key]) -> "Schema":
+        """Read the schema of a set with these `keys`. A meaning may be given for a group."""
+        meanings, known = dict[Key, Meaning](), set(keys)
+        for holders, facts in content.get("meanings", []):
+            meaning = Meaning.from_json(facts)
+            for tags in map(frozenset, holders):
+                chosen = [tags] if tags in known else filter(tags.issubset, keys)
+                meanings |= dict.fromkeys(chosen, meaning)
         return cls(
-            declared, EVERYTHING, seams, attrs, features, content.get("recipe"), sources=sources
-        )
+            declared=_tags(content.get("parts", [])),
+            tables=_tags(content.get("tables", [])),
+            columns=_tags(content.get("columns", [])),
+            outer=_tags(content.get("outer", [])),
+            lineages={frozenset(t): Lineage.from_json(r) for t, r in content.get("lineages", [])},
+            meanings=meanings,
+            attrs=dict(content.get("attrs", {})),
+            recipe=content.get("recipe"),
+            sources={name: SourceFile(*file) for name, file in content.get("sources", {}).items()},
+        ).derived(keys)
+
+
+def _tags(listed: object) -> Key:
+    if not isinstance(listed, list):
+        raise TypeError(f"{listed!r:.60} is no list of tags")
+    return frozenset(listed)
+
+
+def unit_in(attrs: Mapping[str, Value]) -> str:
+    """Return the unit that the attributes of a set, a file or an array state, if any."""
+    unit = next((attrs[name] for name in ("unit", "units", "Unit", "Units") if name in attrs), "")
+    return unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
 
 
 def with_sources(
     known: Mapping[str, SourceFile], added: Iterable[tuple[str, SourceFile]]
 ) -> dict[str, SourceFile]:
-    found = dict(known)
+    files = dict(known)
     for name, file in added:
-        found[name] = file if found.get(name, file) == file else file._replace(rows=None)
-    return found
-
-
-def joined_schema(schemas: Mapping[str, Schema]) -> Schema:
-    """Of named sets that are joined end to end, and so must have stacked their features alike."""
-    firsts: dict[Key, str] = {}
-    for name, schema in schemas.items():
-        for tags, names in schema.features.items():
-            first = firsts.setdefault(tags, name) if names else name
-            if names != (expected := schemas[first].features[tags]):
-                warn(
-                    f"{show(tags)} was stacked of {listing(expected)} in {first}, but of "
-                    f"{listing(names)} in {name}. Its columns are joined by position."
-                )
-    return reduce(Schema.merged, schemas.values(), Schema())
-
-
-def _agreed(first: _Fact | None, second: _Fact | None, mixed: _Fact) -> _Fact | None:
-    """What two sets know, unless they differ in it, as the folds of one split do."""
-    if first is None or second is None:
-        return second if first is None else first
-    return first if first == second else mixed
-
-
-def _plain(tags: Key) -> list[Any]:
-    return [tag.item() if hasattr(tag, "item") else tag for tag in sorted_tags(tags)]
+        earlier = files.get(name, file)
+        is_alike = earlier._replace(group=file.group) == file
+        files[name] = earlier if is_alike else file._replace(rows=None)
+    return files
 
 
 def is_json(value: object) -> bool:
@@ -246,9 +277,17 @@ def _has_text_keys(value: object) -> bool:
     return not isinstance(value, list | tuple) or all(map(_has_text_keys, value))
 
 
+def _has_same_values(old: Value, new: Value) -> bool:
+    """Compare two entries as far as that reads no file and computes nothing."""
+    return old is new or (type(old) is type(new) is np.ndarray and same_value(old, new))
+
+
 class SchemaDict(SKDict):
     """An `SKDict` with a schema."""
 
+    # Tags that were given a dict wait here, since a new schema for each would slow down building.
+    __slots__ = ("_nested",)
+    _nested: set[Hashable]
     _schema: Schema | None = None  # a batch has none until it is asked for one
 
     @property
@@ -269,55 +308,82 @@ class SchemaDict(SKDict):
     def attrs(self, attrs: Mapping[str, Value]) -> None:
         self._schema = replace(schema_of(self), attrs=dict(attrs))
 
+    def _known(self) -> Schema | None:
+        """Return the schema, if the set knows anything."""
+        if nested := getattr(self, "_nested", None):
+            schema = self._schema or Schema()
+            self._schema, self._nested = replace(schema, outer=schema.outer | nested), set()
+        return self._schema
+
     def _recast(self, kind: type[_Kind], entries: Entries, selected: Key = EVERYTHING) -> _Kind:
+        schema = self._known()
         new = super()._recast(kind, entries, selected)
-        if isinstance(new, SchemaDict) and new._schema is not None:
-            new._schema = new._schema.derived(new, selected)
+        if isinstance(new, SchemaDict) and (known := new._known()) is not None:
+            # Sets among the entries have added what they know under their new keys.
+            new._schema = known.derived(new, selected if known is schema else EVERYTHING)
         return new
 
-    def _inherit(self, source: SKDict, under: Key) -> SKDict:
-        if isinstance(source, SchemaDict) and source._schema is not None:
-            self._schema = schema_of(self).merged(schema_of(source), under)
-        return source
+    def _merge(self, source: ByKey[Value], under: Key) -> None:
+        known = source._known() if isinstance(source, SchemaDict) else None
+        mine = None if known is None else schema_of(self)
+        if mine and known and len({unit_in(mine.attrs), unit_in(known.attrs)}) > 1:
+            self._schema, known = (
+                mine.with_units_in_entries(self),
+                known.with_units_in_entries(source),
+            )
+        super()._merge(source, under)
+        if known is not None:
+            self._schema = schema_of(self).merged(known, under)
+        if under and source:
+            if not hasattr(self, "_nested"):
+                self._nested = set()
+            self._nested.update(under)
 
-    def _overwriting(self, key: Key) -> None:
-        """A new value may hold other features in the same places."""
-        if self._schema is not None and self._schema.recipe:
+    def _overwriting(self, key: Key, value: Value) -> None:
+        if self._schema is not None:
             self._schema = self._schema.changing([key])
-        if self._schema is not None and self._schema.features:
-            kept = {tags: own for tags, own in self._schema.features.items() if not tags <= key}
-            self._schema = replace(self._schema, features=kept)
+            if key in self._schema.meanings and not _has_same_values(self[key], value):
+                self._schema = self._schema.noting({key: NO_MEANING})
+
+    def _removed(self, keys: Collection[Key]) -> None:
+        schema = self._known()
+        if schema and any(key in schema.meanings or key & schema.tables for key in keys):
+            self._schema = replace(schema.derived(self), attrs=schema.attrs)
 
     def _with(self, schema: Schema, entries: Entries) -> Self:
-        """A set like this one, with other entries and another schema."""
-        new = self._like()
-        new._schema = schema
+        """Return a set like this one, with other entries and another schema."""
+        new = type(self)()
+        vars(new).update(vars(self), _schema=schema)
         return new._like(entries)
 
     def _changed(self, entries: Entries, keys: Iterable[Key] | None = None) -> Self:
-        """A set like this one, in which these entries, or any, have other values."""
-        return self._with(schema_of(self).changing(keys), entries)
+        """Return a set like this one, in which these entries, or any, may have other values."""
+        schema = schema_of(self)
+        new = self._with(replace(schema.changing(keys), meanings={}), entries)
+        kept = {
+            key: meaning
+            for key, meaning in schema.meanings.items()
+            if key in new.keys()  # noqa: SIM118  (an SKDict would also match groups)
+            and key not in schema_of(new).meanings
+            and (_has_same_values(self[key], new[key]) if keys is None else key not in keys)
+        }
+        new._schema = schema_of(new).noting(kept)
+        return new
 
     def __getstate__(self) -> dict[str, Value]:
-        """The schema is pickled as plain values, so that no private class is named."""
-        if self._schema is None:
-            return vars(self)
-        gaps = {part: tuple(found) for part, found in self._schema.seams.items()}
-        sources = {name: tuple(file) for name, file in self._schema.sources.items()}
-        return vars(self) | {"_schema": vars(self._schema) | {"seams": gaps, "sources": sources}}
+        schema = self._known()
+        return vars(self) if schema is None else vars(self) | {"_schema": schema.to_plain()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if (plain := state.get("_schema")) is not None:
-            gaps = {part: RowGaps(*found) for part, found in plain["seams"].items()}
-            sources = {name: SourceFile(*file) for name, file in plain["sources"].items()}
-            self._schema = replace(Schema(**plain), seams=gaps, sources=sources).derived(self)
+            self._schema = Schema.from_json(plain, self)
 
 
 def schema_of(data: object) -> Schema:
-    return (data._schema if isinstance(data, SchemaDict) else None) or Schema()
+    return (data._known() if isinstance(data, SchemaDict) else None) or Schema()
 
 
 def with_schema(data: _WithSchema, schema: Schema, entries: Entries) -> _WithSchema:
-    """A set of the same kind as `data`, with other entries and another schema."""
+    """Return a set of the same kind as `data`, with other entries and another schema."""
     return data._with(schema, entries)

@@ -1,6 +1,6 @@
 """The set-keyed dictionary."""
 
-from collections.abc import Callable, Hashable, ItemsView, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, ItemsView, Iterable, Mapping
 from typing import Any, Self, TypeAlias, TypeVar, overload
 
 import numpy as np
@@ -83,12 +83,16 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         entries = [(key - tags, leaf(key)) for key in selected_keys(self, tags)]
         return self._recast(type(self), entries, tags)
 
-    def _inherit(self, source: "SKDict", under: Key) -> "SKDict":
-        """Take over what a dictionary that is merged in knows, and return what is to be merged."""
-        return source
+    def _merge(self, source: ByKey[Value], under: Key) -> None:
+        """Add the entries of a mapping, with the further tags `under`."""
+        for key, value in list(source.items()):
+            self[under | keys.keyify(key)] = value
 
-    def _overwriting(self, key: Key) -> None:
-        """Forget what was known about an entry that is about to be replaced."""
+    def _overwriting(self, key: Key, value: Value) -> None:
+        """Forget what was known about an entry that `value` is about to replace."""
+
+    def _removed(self, keys: Collection[Key]) -> None:
+        """Forget what was known about entries that are gone."""
 
     def _stored(self, key: Key, value: Value) -> Value:
         """The form in which this class keeps a value."""
@@ -112,13 +116,10 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
     def __setitem__(self, key: KeyLike, value: Value) -> None:
         key = keys.keyify(key)
         if isinstance(value, Mapping) and not hasattr(value, "tocsr"):  # scipy's dok is a dict
-            if isinstance(value, SKDict):
-                value = self._inherit(value, key)
-            for subkey, subvalue in list(value.items()):
-                self[key | keys.keyify(subkey)] = subvalue
+            self._merge(value, key)
         elif key:
             if dict.get(self, key, value) is not value:
-                self._overwriting(key)
+                self._overwriting(key, value)
             super().__setitem__(key, self._stored(key, value))
             if index := getattr(self, "_index", None):
                 index.add(key)
@@ -126,10 +127,12 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
             raise ValueError("A value needs at least one tag: the empty key means everything.")
 
     def __delitem__(self, key: KeyLike) -> None:
-        for stored in selected_keys(self, key):
+        chosen = selected_keys(self, key)
+        for stored in chosen:
             super().__delitem__(stored)
             if index := getattr(self, "_index", None):
                 index.remove(stored)
+        self._removed(chosen)
 
     def __contains__(self, key: object) -> bool:
         key = keys.keyify(key)
@@ -142,8 +145,7 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         --------
         >>> SKDict(a=1).clear()
         """
-        self._index = None
-        super().clear()
+        del self[()]
 
     def popitem(self) -> tuple[Key, Value]:
         """Remove and return the last key and its value.
@@ -153,8 +155,9 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         >>> SKDict(a=1).popitem()
         (frozenset({'a'}), 1)
         """
-        self._index = None
-        return super().popitem()
+        self._index, item = None, super().popitem()
+        self._removed(item[:1])
+        return item
 
     def get(self, key: KeyLike, default: Value = None, /) -> Value:
         """Return the leaf or group at `key`, or `default`.
@@ -204,7 +207,8 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         """
         for source in (*sources, entries):
             if isinstance(source, SKDict):
-                source = self._inherit(source, keys.EVERYTHING)
+                self._merge(source, keys.EVERYTHING)
+                continue
             for key, value in _pairs(source):
                 self[key] = value
 
@@ -216,7 +220,7 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         >>> SKDict(a=1).copy()
         SKDict({'a': 1})
         """
-        return self._like(self)
+        return self._like(self.items())
 
     def __or__(self, other: ByKey[Value]) -> Self:
         if not isinstance(other, Mapping):

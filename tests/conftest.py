@@ -40,6 +40,7 @@ def shrink_budgets(monkeypatch):
         for name, value in vars(budgets).items()
         if name.isupper() and "_" in name and isinstance(value, int | range)
         if "QUANTILE" not in name  # Those would make results approximate.
+        if name not in ("MOST_RUNS", "LINEAGE_BYTES")  # Those would make calls be refused.
     }
 
     def shrink(rng):

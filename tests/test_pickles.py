@@ -20,7 +20,6 @@ def public_objects():
         DSS(hits=skds.Ragged.from_rows([[1], []])),
         *(skds.Buckets("y"), skds.ByLength("y"), skds.Proportional("y"), skds.Quotas("y", {0: 1})),
         *(skds.DecodeImage(8), skds.RandomFlip("x"), skds.training_only(np.add)),
-        *(skds.StorageError("a"), skds.SkdsWarning("a"), skds.ProcessingError("a")),
     ]
 
 

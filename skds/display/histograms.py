@@ -14,7 +14,7 @@ from skds.columns.checks import numeric, weight_column
 from skds.columns.convert import as_column, has_rows
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks
-from skds.display.grouping import facts_of, grouped
+from skds.display.grouping import grouped
 from skds.keys import (
     Key,
     KeyLike,
@@ -69,7 +69,8 @@ class Feature:
         """With its title. A column that was stacked away is found in its matrix."""
         if column is None and name not in source.data:
             own = name_of(keyify(name))
-            holders = [tags for tags, names in source.schema.features.items() if own in names]
+            stacked = (key for key, m in source.schema.meanings.items() if own in m.features)
+            holders = [key - source.group_of(key) for key in stacked]
             name, column = (holders[0], own) if holders else (name, None)
         names, title = features_in(source, name), name_of(keyify(name))
         if isinstance(column, str):
@@ -94,7 +95,7 @@ class Feature:
         classes = class_columns(dict(beside.values()))
         titles: dict[Hashable, Value] = dict(enumerate(source.schema.class_names(keyify(self.by))))
         for key, column in columns.items():
-            part = source.parts.of(key) - keyify(self.name)
+            part = source.part_of(key) - keyify(self.name)
             group = key - keyify(self.name) - part
             is_bare = self.may_lack_weights and source.beside(key, self.name, self.weight) is None
             weight = None if is_bare else self.weight
@@ -129,10 +130,10 @@ def features_in(source: Tables, name: KeyLike) -> list[str]:
 def every_feature(source: Tables, names: Keys, left_out: Keys) -> list[tuple[KeyLike, int | None]]:
     """Each feature of the columns `names`, or of all that hold numbers and differ in name."""
     if names is None:
-        facts = {key: facts_of(value) for key, value in source.data.items() if has_rows(value)}
+        counted = (key for key, value in source.data.items() if has_rows(value))
         real = (
             k - g
-            for g, keys in grouped(facts, source.parts).items()
+            for g, keys in grouped(source, counted).items()
             for k in keys
             if is_real(as_column(k, source.data[k]).dtype)
         )

@@ -4,12 +4,16 @@ from skds.columns.base import VirtualColumn, buffers_of, nominal_row_bytes
 from skds.columns.convert import is_view
 from skds.columns.mapped import is_mapped
 from skds.display.grid import Grid, Line
-from skds.display.grouping import dtype_of, facts_of, group_name, grouped, shape_of
-from skds.keys import name_of
-from skds.ops.tables import Tables
+from skds.display.grouping import group_name, grouped
+from skds.keys import listing, name_of
+from skds.lineage import Lineage
+from skds.meaning import Meaning
+from skds.ops.origins import FILES
+from skds.ops.tables import Tables, row_count, shape_of
 
 _MOST_GROUPS = 12
 _MOST_LINES = 48
+_MOST_NAMES = 4
 _HEADER = ["group", "entry", "shape", "dtype", "size", "where", "note"]
 
 
@@ -33,17 +37,34 @@ def _cells(value: object) -> list[str]:
     shape = " x ".join("ragged" if n is None else f"{n:,}" for n in shape_of(value)) or "single"
     where = "mapped" if is_mapped(value) else "lazy" if is_view(value) else "RAM"
     size = _size(_bytes(value)) if hasattr(value, "dtype") else ""
-    return [shape, dtype_of(value), size, where]
+    return [shape, str(getattr(value, "dtype", type(value).__name__)), size, where]
+
+
+def _column_note(meaning: Meaning) -> str:
+    notes = {
+        "classes": listing(
+            (str(name) for name in meaning.classes if name is not None), _MOST_NAMES
+        ),
+        "features": listing(meaning.features, _MOST_NAMES),
+        "unit": meaning.unit,
+        "zone": meaning.zone,
+        "mask": name_of(meaning.mask),
+    }
+    said = ["weights"] * meaning.is_weight + [f"{n}: {note}" for n, note in notes.items() if note]
+    return "source files" if meaning.listed_in == FILES else "; ".join(said)
+
+
+def _rows_note(lineage: Lineage) -> str:
+    if lineage.overlap is None:
+        return ""
+    return "windows" if lineage.overlap.span > 1 else "rows may share a source row"
 
 
 def overview(source: Tables) -> Grid:
-    data, parts = source.data, source.parts
-    facts = {key: facts_of(value) for key, value in data.items()}
-    groups = grouped(facts, parts)
-    counts = {
-        g: sorted({n for key in keys if (n := facts[key][0]) is not None})
-        for g, keys in groups.items()
-    }
+    data = source.data
+    sizes = {key: row_count(value) for key, value in data.items()}
+    groups = grouped(source, data)
+    counts = {g: {sizes[key] for key in keys} - {None} for g, keys in groups.items()}
     title = f"{type(data).__name__}: {len(data):,} {'entry' if len(data) == 1 else 'entries'}"
     if total := sum(map(_bytes, data.values())):
         title += f", {_size(total)}"
@@ -56,13 +77,20 @@ def overview(source: Tables) -> Grid:
     room = _MOST_LINES // max(1, len(shown))
     for group in filter(shown.__contains__, groups):
         keys = groups[group]
-        rows = [facts[key][0] for key in keys]
+        rows = [sizes[key] for key in keys]
         usual = max(dict.fromkeys(n for n in rows if n is not None), key=rows.count, default=None)
-        odd = {key for key in keys if facts[key][0] not in (None, usual)}
+        odd = {key for key in keys if sizes[key] not in (None, usual)}
         listed = set(sorted(keys, key=lambda key: key not in odd)[:room])
         for i, key in enumerate(filter(listed.__contains__, keys)):
-            names = ["" if i else group_name(group, parts.tags), name_of(key - group)]
-            note = f"rows differ from {usual:,}" if key in odd else ""
+            names = ["" if i else group_name(group, source.part_tags), name_of(key - group)]
+            notes = [
+                f"rows differ from {usual:,}" if key in odd else "",
+                ""
+                if i
+                else _rows_note(source.schema.lineage(source.group_of(key), keys, usual or 0)),
+                _column_note(source.schema.meaning(key)),
+            ]
+            note = "; ".join(filter(None, notes))
             grid.lines.append(Line([*names, *_cells(data[key]), note], not i, key in odd))
         if len(keys) > room:
             grid.lines.append(Line(["", f"{len(keys) - room:,} more"]))

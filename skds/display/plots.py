@@ -11,7 +11,7 @@ from skds.columns.checks import numeric, weight_column
 from skds.columns.convert import as_column, has_rows
 from skds.columns.reading import chunks
 from skds.display.figures import add_legend, axes_for, literal, panel
-from skds.display.grouping import facts_of, grouped
+from skds.display.grouping import grouped
 from skds.display.histograms import refuse_crowding
 from skds.keys import Key, KeyLike, keyify, name_of, show
 from skds.ops.tables import Tables, common_length
@@ -23,10 +23,9 @@ if TYPE_CHECKING:
 
 
 def draw_counts(source: Tables, weight: KeyLike, ax: "Axes | None") -> "Axes":
-    data, parts = source.data, source.parts.tags
+    data, parts = source.data, source.part_tags
     if weight is None:
-        facts = {key: facts_of(value) for key, value in data.items() if has_rows(value)}
-        groups = grouped(facts, source.parts).items()
+        groups = grouped(source, (key for key, value in data.items() if has_rows(value))).items()
         rows = {g: common_length({k: as_column(k, data[k]) for k in keys}) for g, keys in groups}
         return _bars(axes_for(ax), rows, parts, "rows")
     keys = selected_keys(data, weight)

@@ -14,7 +14,7 @@ from skds.columns.kinds import items_of
 from skds.columns.reading import chunks, roots
 from skds.columns.stored import Refused
 from skds.display.grid import Grid, Line
-from skds.display.grouping import facts_of, group_name, grouped
+from skds.display.grouping import group_name, grouped
 from skds.keys import Key, KeyLike, keyify, name_of, unique_names
 from skds.ops.accumulators import Moments, PerKey, accumulate
 from skds.ops.tables import Tables
@@ -126,8 +126,7 @@ def describe(source: Tables, weight: KeyLike) -> "Summary":
         for key, column in columns.items():
             names = [] if is_sparse(column) else source.schema.features_of(key, column.shape)
             found[key], features[key] = _statistics(column, names, key in weights, advance)
-    groups = grouped({key: facts_of(column) for key, column in columns.items()}, source.parts)
-    return Summary(found, groups, source.parts.tags, features)
+    return Summary(found, grouped(source, columns), source.part_tags, features)
 
 
 def _formatted(name: str, value: float) -> str:

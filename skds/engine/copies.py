@@ -37,9 +37,10 @@ def saved_copy(data: Mapping[Key, Value], folder: Path, version: str | int | Non
             columns[key] = lineage.of_column(column)
         except Opaque as error:
             raise error.asking_for("version", show(key)) from error.__cause__
-    fingerprint = digest((columns, schema_of(data).to_json(), version, environment()))
-    return CacheStore(folder / f"skds-{fingerprint}", columns.__contains__).get(
+    fingerprint = digest((columns, version, environment()))
+    copy = CacheStore(folder / f"skds-{fingerprint}", columns.__contains__).get(
         fingerprint,
         write=lambda path: save(data, path, "_", clean=True, force=True),
         follows_files=not opaque,
     )
+    return Contents(schema_of(data), {key: copy.entries[key] for key in columns})

@@ -39,7 +39,7 @@ Arguments: TypeAlias = dict[str, Value]
 
 _KERAS_BATCH_SIZE = 32
 _ALSO_OF_FIT = ("batch_size", "shuffle", "steps_per_epoch", "initial_epoch")
-_VALIDATION_NAMES = ("valid", "validation", "val")
+_VALIDATION_NAMES = ("valid", "validation", "val", "dev")
 
 
 class KerasOptions(TypedDict, total=False):
@@ -70,7 +70,7 @@ def training_groups(
     data: SKDict, layout: Layout, train: KeyLike, valid: KeyLike
 ) -> dict[str, SKDict]:
     """The ``"train"`` group, and the ``"valid"`` one if there is any."""
-    parts = Tables(data).parts.tags
+    parts = Tables(data).part_tags
 
     def is_part(name: str) -> bool:
         return name in parts or (

@@ -38,10 +38,9 @@ from skds.export.layout import Layout, Nest, Selector, nested
 from skds.export.values import native_block
 from skds.frameworks import tensorflow
 from skds.keys import EVERYTHING, Key, KeyLike, keyify, listing, show
-from skds.ops.joins import concatenate
-from skds.ops.tables import Tables, members, refuse_existing, row_count, table_of
+from skds.ops.joins import joined_blocks
+from skds.ops.tables import Tables, members, refuse_existing, table_of
 from skds.progress import Advance, progress
-from skds.schema import Schema
 from skds.skdict import SKDict, Value, selected_keys
 from skds.steps.pad import mask_name
 from skds.steps.tensors import on_tensorflow
@@ -94,12 +93,12 @@ def _tables(source: Tables, x: Selector, model: Predictor) -> dict[Key, SKDict]:
     takes_group = isinstance(inputs, Mapping | list | tuple) and not isinstance(x, Mapping | list)
     found = {}
     for key in selected_keys(source.data, names[0]):
-        place, part = key - names[0], source.parts.of(key)
+        place, part = key - names[0], source.part_of(key)
         # A field of a group of inputs is no group of rows.
         if takes_group:
             place -= frozenset(_input_names(model)) - part
         if place | part not in found:
-            table = source.table_at(place | part, row_count(source.data[key]) or 0)
+            table = source.enclosing(key, place)
             outer = table.tags - EVERYTHING.union(*names)
             group = SKDict((own - outer, column) for own, column in table.columns.items())
             if all(name in group for name in names):
@@ -181,7 +180,7 @@ class _Run:
             left, held = left - rows, held + rows * sum(map(row_bytes, waiting[-1].values()))
             advance(rows)
             if not left or held > budgets.PASS_BYTES or len(waiting) == _BATCH_ROWS.stop:
-                yield {key: read(c) for key, c in concatenate(waiting, Schema()).items()}
+                yield {key: read(c) for key, c in joined_blocks(waiting).items()}
                 waiting, held = [], 0
 
 

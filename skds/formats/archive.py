@@ -135,4 +135,5 @@ def _parsed(index: Any, path: object) -> tuple[Schema, list[Any]]:
     check_version(index["format"], path)
     verify_fields(index)
     index = upgraded_index(index)
-    return Schema.from_json(index["schema"]), index["entries"]
+    keys = [parse_tags(entry["tags"]) for entry in index["entries"]]
+    return Schema.from_json(index["schema"], keys), index["entries"]

@@ -4,6 +4,7 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from types import MappingProxyType, ModuleType
@@ -24,9 +25,10 @@ from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, by_
 from skds.io.files import File
 from skds.io.manifest import parse_tags, stored_tags
 from skds.io.reader import Reader
-from skds.keys import Key, keyify, show, unique_names
+from skds.keys import EVERYTHING, Key, keyify, show, unique_names
+from skds.migrations.schemas import upgraded_schema
 from skds.ops.tables import Table
-from skds.schema import Schema
+from skds.schema import Schema, unit_in
 from skds.skdict import Value
 from skds.values import Array, DType, converted
 
@@ -229,7 +231,27 @@ def outline(schema: "pyarrow.Schema") -> tuple[Schema, list[Leaf]]:
         for field in schema
         for path, kind in fields_of(field.type)
     ]
-    return Schema.from_json({"attrs": attrs} | ours.get("schema", {})), leaves
+    keys = [keyify(leaf.tags) for leaf in leaves]
+    known = Schema.from_json({"attrs": attrs, **upgraded_schema(ours.get("schema", {}))}, keys)
+    return _with_meanings(known.of_one_table(keys), schema, leaves), leaves
+
+
+def _with_meanings(known: Schema, schema: "pyarrow.Schema", leaves: list[Leaf]) -> Schema:
+    """Note the zones of times, and the units that the metadata of fields state."""
+    units = {
+        field.name: unit_in(
+            {name.decode(errors="replace"): v for name, v in field.metadata.items()}
+        )
+        for field in schema
+        if field.metadata
+    }
+    meanings = {}
+    for leaf in leaves:
+        zone, unit = getattr(leaf.type, "tz", None), units.get(leaf.path[0])
+        if zone or unit:
+            old = known.meaning(key := keyify(leaf.tags))
+            meanings[key] = replace(old, zone=zone or old.zone, unit=unit or old.unit)
+    return known.noting(meanings)
 
 
 def is_entry(leaf: Leaf) -> bool:
@@ -291,9 +313,11 @@ def named_ranges(schema: "pyarrow.Schema") -> Iterator[tuple[str, range]]:
 
 def from_table(given: Value) -> tuple[Schema, dict[Key, Column]]:
     if library_of(given) == "datasets" and isinstance(given, Mapping):
-        parts = {keyify(name): from_table(part)[1] for name, part in given.items()}
-        entries = {tags | key: c for tags, part in parts.items() for key, c in part.items()}
-        return Schema(frozenset(given)), entries
+        schema, entries = Schema().declaring(frozenset(given)), dict[Key, Column]()
+        for name, (known, part) in zip(given, map(from_table, given.values()), strict=True):
+            schema = schema.merged(known, keyify(name))
+            entries |= {key | {name}: column for key, column in part.items()}
+        return schema, entries
     table = _as_table(given)
     schema, leaves = outline(table.schema)
     found = by_key(((leaf.tags, leaf) for leaf in filter(is_entry, leaves)), "the table")
@@ -331,7 +355,8 @@ class TableConverter:
         self._are_bytes = [_holds_bytes(key, column) for key, column in table.columns.items()]
         types = [array.type for array in self._arrays(map(no_rows, table.columns.values()))]
         tags = {name: stored_tags(key) for key, name in names.items() if key != {name}}
-        ours = {name: v for name, v in [("tags", tags), ("schema", schema.to_json())] if v}
+        known = replace(schema, columns=EVERYTHING).to_json()  # A table's tags all name columns.
+        ours = {name: v for name, v in [("tags", tags), ("schema", known)] if v}
         self.schema = pyarrow_module().schema(
             zip(names.values(), types, strict=True), {_METADATA: json.dumps(ours)} if ours else None
         )

@@ -1,8 +1,8 @@
 """What the formats share: a source within one file, and the columns that it offers."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -12,6 +12,7 @@ from skds.columns.source import Source
 from skds.columns.stored import Refused, Stored
 from skds.io.files import File
 from skds.keys import Key, KeyLike, keyify, show
+from skds.meaning import Meaning
 from skds.schema import Schema
 from skds.skdict import Value
 
@@ -125,6 +126,13 @@ def contents(
     file: File, columns: Iterable[tuple[Sequence[Hashable], Column]], schema: Schema
 ) -> Contents:
     return Contents(schema, by_key(((tuple(path), c) for path, c in columns), str(file)))
+
+
+def of_tree(schema: Schema, units: Mapping[tuple[Hashable, ...], str]) -> Schema:
+    """Note how the arrays at some paths of a file are nested, and the unit of each."""
+    outer = schema.outer.union(*(path[:-1] for path in units))
+    meanings = {keyify(path): Meaning(unit=unit) for path, unit in units.items() if unit}
+    return replace(schema, outer=outer).noting(meanings)
 
 
 def by_key(named: Iterable[tuple[tuple[object, ...], Value]], where: str) -> dict[Key, Value]:

@@ -99,7 +99,7 @@ def class_files(
         folders = sorted({name for _, name in places if name is not None})
     classes = _classes(root, folders, given)
     codes = {name: code for code, name in enumerate(classes)}
-    schema, entries = Schema(attrs={"classes": classes} if classes else {}), {}
+    schema, entries = Schema(), {}
     for part in in_usual_order({part for part, _ in places}):
         tags = keyify(part) if part else EVERYTHING
         rows = [(str(f), name) for f, (p, name) in zip(files, places, strict=True) if p == part]
@@ -109,4 +109,5 @@ def class_files(
         if labelled:
             entries[tags | {"y"}] = np.array([code for _, code in labelled])
         schema = schema.declaring(tags)
-    return schema, entries
+    labels = [key for key in entries if "y" in key]
+    return (schema.listing_classes(labels, "classes", classes) if classes else schema), entries

@@ -30,12 +30,13 @@ from skds.formats.arrays import (
     units_of,
     warn_of_conventions,
 )
-from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
+from skds.formats.base import ColumnFilter, Contents, FieldPath, contents, of_tree
 from skds.formats.hdf5_links import OtherFiles, members_of, names_of_targets, refuse_broken_links
 from skds.io.files import MOST_OPEN_FILES, File, Span
 from skds.io.reader import Reader
 from skds.io.stores import Store
 from skds.keys import sorted_tags
+from skds.schema import unit_in
 from skds.skdict import Value
 from skds.values import OBJECT, Array, DType, object_array
 
@@ -208,6 +209,7 @@ def _described(file: File, handle: "OpenFile", inner: str | None, choice: Column
     schema, listed = listed_entries(index, list(datasets), "/", file)
     columns: list[tuple[Sequence[Hashable], Column]] = []
     sources: list[tuple[Sequence[Hashable], ArraySource, int]] = []
+    units: dict[tuple[Hashable, ...], str] = {}
     for key, (names, form) in listed.items():
         tags: Sequence[Hashable] = (
             sorted_tags(key) if is_ours else list(filter(None, names[0].split("/")))
@@ -231,12 +233,16 @@ def _described(file: File, handle: "OpenFile", inner: str | None, choice: Column
         if form != {"kind": "dense"} and choice.admits(tags):
             own = [Encoded(file, path, form, [source.whole() for source in own])]
         own[0].units = units_of(first.attrs)
+        units[tuple(tags)] = unit_in(first.attrs)
         sources.append((tags, own[0], file.size // len(listed)))
     give_chunks(source for _, source, _ in sources)
     for tags, source, size in sources:
         found = [(source.path, source.whole(size))] if is_ours else source.columns(size)
         named = (([*tags, *path[len(tags) :]], column) for path, column in found)
         columns += [(path, column) for path, column in named if not path or choice.admits(path)]
+    if not is_ours:  # The fields of a compound array have its unit.
+        paths = (tuple(path) for path, _ in columns)
+        schema = of_tree(schema, {p: units.get(p) or units.get(p[:-1], "") for p in paths})
     return contents(file, columns, replace(schema, attrs=attrs | schema.attrs))
 
 

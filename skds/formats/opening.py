@@ -1,9 +1,10 @@
 """`DSS.open`: files, lists of them and groups as one lazy set."""
 
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import NamedTuple, TypeAlias, get_args
 
 from skds.arguments import PathLike, whole_number
@@ -32,10 +33,13 @@ from skds.keys import (
     tags_in,
 )
 from skds.migrations.file_order import mark_as_moved
-from skds.ops.origins import ENTRY, FILE
-from skds.ops.tables import Parts, refuse_existing, row_count
+from skds.ops.conforming import conformed
+from skds.ops.drafts import Result
+from skds.ops.joins import refuse_misaligned
+from skds.ops.origins import ENTRY, FILE, FILES
+from skds.ops.tables import Tables, refuse_existing, row_count
 from skds.progress import progress
-from skds.schema import USUAL_PARTS, Schema, SourceFile, joined_schema, with_sources
+from skds.schema import USUAL_PARTS, Schema, SourceFile, with_sources
 from skds.threads import on_threads
 from skds.values import Array
 
@@ -54,6 +58,7 @@ def cache_at(folder: PathLike | None, limit: int | None) -> RangeCache | None:
 
 class _OpenedFile(NamedTuple):
     name: str
+    schema: Schema
     entries: dict[Key, Column]
     rows: Mapping[Key, int]  # of each of its tables, if columns are to be added to them
 
@@ -73,6 +78,7 @@ class Opening:
     options: Mapping[str, object] | None
     defaults: ByKey[object]
     _files: list[tuple[str, SourceFile]] = field(default_factory=list)
+    _origins: dict[Key, set[Key]] = field(default_factory=lambda: {FILE: set(), ENTRY: set()})
 
     def __call__(self, places: Locations) -> Contents:
         if self.format not in (None, *FORMATS):
@@ -86,17 +92,20 @@ class Opening:
         groups = [(group[0], *self._group(*group)) for group in self._found(places)]
         if not groups:
             raise FileNotFoundError("All of the files are missing. Check their names.")
-        self._fill_defaults([file for _, _, files, _ in groups for file in files])
+        self._fill_defaults([file for _, files, _ in groups for file in files])
         schema, entries = Schema(), dict[Key, Column]()
-        for tags, own_schema, files, partitions in groups:
-            own = _joined(tags, files) | partitions
+        for tags, files, partitions in groups:
+            group = _joined(files, tags, partitions)
+            own = group.entries
             # Lone arrays side by side are one table, whose added columns are those of the first.
             added = {
                 k: c for k, c in own.items() if tags not in own or tags <= k or k not in entries
             }
             refuse_existing(entries, added)
-            earlier, later = _with_shared_attrs([schema, own_schema])
-            schema, entries = earlier.merged(later), entries | added
+            schema = schema.merged(
+                group.schema.with_units_in_entries(own) if tags else group.schema
+            )
+            entries |= added
         if unused := [p for p in self.choice.patterns or () if keyify(p) not in self.choice.used]:
             offered = sorted(self.choice.offered)
             hint = suggestion(map(str, unused), offered)
@@ -105,8 +114,9 @@ class Opening:
                 f"The columns are {listing(offered)}."
             )
         if self.origin:
-            attrs = schema.attrs | {"files": [name for name, _ in self._files]}
-            schema = replace(schema, attrs=attrs, sources=with_sources({}, self._files))
+            schema = replace(schema, sources=with_sources({}, self._files))
+            schema = schema.listing_classes(self._origins[FILE], FILES, (n for n, _ in self._files))
+            schema = schema.adding(chain(*self._origins.values()), added_from="position")
         return Contents(schema, entries)
 
     def _found(self, places: Locations) -> Iterator[tuple[Key, list[Found], dict[str, Array]]]:
@@ -136,8 +146,8 @@ class Opening:
 
     def _group(
         self, tags: Key, files: list[Found], partitions: Mapping[str, Array]
-    ) -> tuple[Schema, list[_OpenedFile], dict[Key, Column]]:
-        """A group's schema, its files, and the columns that their folders give."""
+    ) -> tuple[list[_OpenedFile], dict[Key, Column]]:
+        """Open the files of a group, and make the columns that their folders give."""
         open_one = partial(self._opened, choice=self.choice)
         is_remote = len(files) > 1 and files[0].file.store.is_remote
         each = (
@@ -146,27 +156,24 @@ class Opening:
         # A lone array has no name, so it takes that of its group, or else of its file.
         split = files[0].split
         lone = tags if tags - split else split | {_lone_name(files[0])}
-        schemas, opened = [], []
+        opened = []
         with progress("Opening", len(files), "files") as advance:
             for found, (schema, own) in zip(files, each, strict=True):
                 name, place = str(found.file), split if EVERYTHING in own else tags
                 entries = {key | tags if key else lone: column for key, column in own.items()}
                 is_counted = partitions or self._adds or found.is_friend
                 rows = self._row_counts(found, schema, own) if is_counted else {}
-                opened.append(_OpenedFile(name, entries, {place | p: n for p, n in rows.items()}))
+                rows = {place | table: count for table, count in rows.items()}
+                schema = Schema(split, split, outer=place).merged(schema, place)
+                opened.append(_OpenedFile(name, schema, entries, rows))
                 if self.origin:
-                    self._add_origins(opened[-1], found)
+                    self._add_origins(opened[-1], found, tags)
                 if found.is_moved:
                     mark_as_moved(own.values())
-                schemas.append(schema)
                 advance(1)
         if all(found.is_friend for found in files):
             _add_gaps(opened)
-        shared = zip(opened, _with_shared_attrs(schemas), strict=True)
-        schema = joined_schema({file.name: own for file, own in shared}).declaring(split)
-        columns = _partition_columns(partitions, opened)
-        added = frozenset(name for name in partitions if any(name in key for key in columns))
-        return replace(schema, from_folders=added), opened, columns
+        return opened, _partition_columns(partitions, opened)
 
     @property
     def _adds(self) -> bool:
@@ -177,12 +184,8 @@ class Opening:
     ) -> dict[Key, int]:
         """Of each table of a file, even if none of its own columns was chosen."""
         own = own or self._opened(found, ColumnFilter(missing=self.choice.missing)).entries
-        sizes = {key: len(column) for key, column in own.items() if row_count(column) is not None}
-        counts = set(sizes.values())
-        if len(counts) == 1 and all(schema.part_names.isdisjoint(key) for key in sizes):
-            return {EVERYTHING: counts.pop()}
         try:
-            return Parts(sizes, schema).sizes(sizes)
+            return Tables(own, schema).row_counts()
         except ValueError as error:
             if self._adds:
                 raise
@@ -191,13 +194,15 @@ class Opening:
                 f"place in it. List the entries that you want in columns=. {error}"
             ) from error
 
-    def _add_origins(self, file: _OpenedFile, found: Found) -> None:
+    def _add_origins(self, file: _OpenedFile, found: Found, tags: Key) -> None:
         for table, count in file.rows.items():
             refuse_existing(file.entries, [table | FILE, table | ENTRY])
+            for name, keys in self._origins.items():
+                keys.add(table | name)
             file.entries[table | FILE] = Progression(count, len(self._files))
             file.entries[table | ENTRY] = Progression(count, 0, step=1)
         rows = sum(file.rows.values()) if len(file.rows) < 2 else None
-        self._files.append((file.name, SourceFile(found.format, found.inner, rows)))
+        self._files.append((file.name, SourceFile(found.format, found.inner, rows, name_of(tags))))
 
     def _fill_defaults(self, files: list[_OpenedFile]) -> None:
         """A default takes the type that its column has in any file of any group."""
@@ -289,18 +294,10 @@ def _groups(places: Locations, tags: Key) -> Iterator[tuple[Key, list[PathLike]]
     yield tags, listed
 
 
-def _with_shared_attrs(schemas: Sequence[Schema]) -> list[Schema]:
-    """Attributes in which files differ, such as when each was written, belong to none."""
-    attrs = {name: value for schema in schemas for name, value in schema.attrs.items()}
-    shared = {n: v for n, v in attrs.items() if all(s.attrs.get(n, v) == v for s in schemas)}
-    return [replace(schema, attrs=shared) for schema in schemas]
-
-
-def _joined(tags: Key, files: list[_OpenedFile]) -> dict[Key, Column]:
-    """A file with no rows has no say, as its writer may not have known the columns."""
-    tables = [(file.name, file.entries) for file in files]
-    filled = [(file.name, file.entries) for file in files if file.has_rows]
-    filled = filled or [max(tables, key=lambda table: len(table[1]))]
+def _joined(files: list[_OpenedFile], tags: Key, partitions: dict[Key, Column]) -> Contents:
+    """Join files end to end. An empty one has no say, as its writer may not know the columns."""
+    chosen = [file for file in files if file.has_rows] or [max(files, key=lambda f: len(f.entries))]
+    filled = [(file.name, file.entries) for file in chosen]
     owners = {key: name for name, entries in reversed(filled) for key in entries}
     for name, entries in filled:
         if missing := [key for key in owners if key not in entries]:
@@ -310,21 +307,11 @@ def _joined(tags: Key, files: list[_OpenedFile]) -> dict[Key, Column]:
                 f"Give it a value there with defaults={{{name_of(names[0])!r}: ...}}, list the "
                 "shared columns in columns=, or open the files as groups of their own."
             )
-    _refuse_misaligned(filled)
-    return {key: across_files(key, [(n, own[key]) for n, own in filled]) for key in filled[0][1]}
-
-
-def _refuse_misaligned(tables: list[tuple[str, dict[Key, Column]]]) -> None:
-    """Columns whose rows add up to the same, though not in each file, would only seem aligned."""
-    seen: dict[Hashable, tuple[Key, list[int]]] = {}
-    first = {key: len(column) for key, column in tables[0][1].items() if column.ndim}
-    parts = Parts(first, Schema())
-    for key in first:
-        counts = [len(entries[key]) for _, entries in tables]
-        other, expected = seen.setdefault((parts.of(key), len(key), sum(counts)), (key, counts))
-        for (name, _), count, wanted in zip(tables, counts, expected, strict=True):
-            if count != wanted and len(key - other) == 1:
-                raise ValueError(
-                    f"{name} has {count} rows of {show(key)} but {wanted} of {show(other)}. Mend "
-                    "that file, or leave one of them out with columns=."
-                )
+    pieces: dict[str, Result] = {}
+    for place, file in enumerate(chosen):  # A list may name a file more than once.
+        name = f"{file.name} (file {place})" if file.name in pieces else file.name
+        pieces[name] = Result(file.schema, file.entries)
+    schema, sets = conformed(pieces)
+    entries = {k: across_files(k, [(n, e[k]) for n, e in sets.items()]) for k in chosen[0].entries}
+    refuse_misaligned(Tables(entries, schema), sets, "leave one of them out with columns=")
+    return Contents(schema.adding(partitions, added_from="folders"), entries | partitions)

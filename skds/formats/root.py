@@ -210,7 +210,8 @@ def open_root(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
             f"its trees are {listing(map(repr, trees)) or 'none'}. Name one of them, as in "
             f"{file.name}:{example}."
         )
-    return contents(file, _Clusters(file, inner).columns(choice), Schema())
+    entries = contents(file, _Clusters(file, inner).columns(choice), Schema()).entries
+    return Contents(Schema().of_one_table(entries), entries)
 
 
 def from_uproot(arrays: Value) -> dict[Key, Column]:

@@ -1,6 +1,7 @@
 """Zarr arrays and groups, of either version of the format."""
 
 import base64
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,10 +13,10 @@ from skds.columns.base import Block
 from skds.columns.source import regular_borders
 from skds.errors import StorageError
 from skds.formats.arrays import ArraySource, plain_attrs, units_of, warn_of_conventions
-from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
+from skds.formats.base import ColumnFilter, Contents, FieldPath, contents, of_tree
 from skds.io.files import File
 from skds.io.listing import files_under, listing_of
-from skds.schema import Schema
+from skds.schema import Schema, unit_in
 from skds.skdict import Value
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents
     nodes = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
     arrays = {name: node for name, node in nodes if isinstance(node, zarr.Array)}
     warn_of_conventions({name or "/": _marks(n) for name, n in [("", root), *nodes]}, str(folder))
-    attrs, columns = plain_attrs(dict(root.attrs)), []
+    attrs, columns, units = plain_attrs(dict(root.attrs)), [], dict[tuple[Hashable, ...], str]()
     for name, array in arrays.items():
         if not array.shape:
             attrs |= plain_attrs({name: array[()]})
@@ -119,9 +120,10 @@ def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents
         wanted = [(path, c) for path, c in source.columns() if not path or choice.admits(path)]
         if not source.is_gone:
             columns += wanted
+            units |= {tuple(path): unit_in(array.attrs) for path, _ in wanted}
         elif wanted and choice.missing != "skip":
             raise StorageError(
                 f"The consolidated metadata of {folder} lists {name}, which is missing. Restore "
                 'it, or do without it by DSS.open(..., missing="skip").'
             )
-    return contents(folder, columns, Schema(attrs=attrs))
+    return contents(folder, columns, of_tree(Schema(attrs=attrs), units))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +13,9 @@ import numpy as np
 from skds.columns.kinds.base import Form
 from skds.errors import StorageError
 from skds.io.checksums import ALGORITHMS, checksum_of, file_pieces, verify_fields, with_checksum
-from skds.keys import EVERYTHING, Key, show, sorted_tags
+from skds.keys import Key, show, sorted_tags
 from skds.migrations.sets import upgraded_manifest
-from skds.schema import USUAL_PARTS, Schema
+from skds.schema import Schema
 
 MANIFEST = "skds.json"
 NEWEST_FORMAT = 3
@@ -61,12 +61,10 @@ class Manifest:
             {"tags": stored_tags(key), "kind": form, "files": list(map(vars, files))}
             for key, (form, files) in self.entries.items()
         ]
-        used = self.schema.part_names & EVERYTHING.union(*self.entries)
         schema = self.schema.derived(self.entries).to_json()
         content = {
             "format": NEWEST_FORMAT,
             "save_id": self.save_id,
-            "parts": stored_tags(used),
             **({"schema": schema} if schema else {}),
             "entries": entries,
         }
@@ -90,10 +88,7 @@ class Manifest:
 
     @classmethod
     def _from_content(cls, content: Mapping[str, Any]) -> "Manifest":
-        schema = Schema.from_json(content.get("schema", {}))
-        # These tags may be parts, though the schema does not declare them.
-        possible = parse_tags(content["parts"]) - USUAL_PARTS - schema.declared
-        manifest = cls({}, replace(schema, former=possible), content["save_id"])
+        manifest = cls(save_id=content["save_id"])
         for entry in content["entries"]:
             key, files = parse_tags(entry["tags"]), [SavedFile(**file) for file in entry["files"]]
             if not key or key in manifest.entries or not files:
@@ -104,6 +99,7 @@ class Manifest:
                 if type(file.bytes) is not int or file.checksum.partition(":")[0] not in ALGORITHMS:
                     raise ValueError(f"the size or the checksum of {file.name!r} is not one")
             manifest.entries[key] = Entry(dict(entry["kind"]), files)
+        manifest.schema = Schema.from_json(content.get("schema", {}), manifest.entries)
         return manifest
 
 

@@ -39,6 +39,7 @@ GONE = {
 # From a class or function to what it became. What nothing replaces goes to `migrations.retired`.
 MOVED = {
     "Scaler": "migrations.retired.Scaler",
+    "ops.reweighting._cells": "migrations.retired.inner_bins",
     "schema.Schema": "migrations.retired.Attributes",
     "schema.Seams": "migrations.retired.Seams",
     "steps.plan.Plan": "steps.chain.Chain",
@@ -46,18 +47,23 @@ MOVED = {
 
 
 def _set(state: State) -> State:
-    """Give a set's schema as a dict of plain values with every field, as 0.3 pickled it."""
-    schema = state.get("_schema")
+    """Turn the fields of a set's schema, which were pickled as they were, into its stored form."""
+    from skds.migrations.schemas import upgraded_schema
+
+    fields = state.get("_schema")
     if "_parts" in state:  # 0.1
-        schema = {"declared": state.pop("_parts") - {"train", "valid", "validation", "val", "test"}}
-    elif schema is None or isinstance(schema, dict):
+        fields = {"declared": state.pop("_parts") - {"train", "valid", "validation", "val", "test"}}
+    elif fields is not None and not isinstance(fields, dict):  # 0.2
+        fields = vars(fields)
+    if not fields or "format" in fields:
         return state
-    else:  # 0.2
-        schema = vars(schema) | {"seams": {part: tuple(s) for part, s in schema.seams.items()}}
-    defaults: State = {"recipe": None}
-    defaults |= {name: frozenset() for name in ("declared", "former", "from_folders")}
-    defaults |= {name: {} for name in ("seams", "attrs", "features", "sources")}
-    return state | {"_schema": defaults | schema}
+    stored = fields | {
+        "parts": list(fields["declared"]),
+        "seams": [[part, *seams] for part, seams in fields.get("seams", {}).items()],
+        "features": list(fields.get("features", {}).items()),
+    }
+    parts = [*stored["parts"], *fields.get("former", ())]
+    return state | {"_schema": {**upgraded_schema(stored), "parts": parts}}
 
 
 def _recipe(state: State) -> State:

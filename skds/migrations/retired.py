@@ -51,6 +51,13 @@ class Scaler(UserDict[str, Any]):
         return dict, (dict(self),)
 
 
+def inner_bins(edges: list[Array], *blocks: Array) -> Array:
+    """Number bins from 1 as `reweighted` did until 0.3, with 0 for all rows outside the edges."""
+    is_inside = np.all([(e[0] <= v) & (v <= e[-1]) for e, v in zip(edges, blocks, strict=True)], 0)
+    places = [np.searchsorted(e[1:-1], v, "right") for e, v in zip(edges, blocks, strict=True)]
+    return (np.ravel_multi_index(places, [len(e) - 1 for e in edges]) + 1) * is_inside
+
+
 def _statistics(state: dict[str, Any]) -> dict[str, Any]:
     return {name: state[name].tolist() for name in ("mean", "std")}
 

@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from skds.migrations.schemas import upgraded_schema
+from skds.schema import USUAL_PARTS
+
 # Formats 1 and 2 named no kind for these two, and told them apart by their number of arrays.
 _UNNAMED_KINDS = {1: {"kind": "dense"}, 2: {"kind": "ragged", "items": {"kind": "dense"}}}
 
@@ -13,7 +16,11 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
         _with_kind(entry, "files") | {"files": list(map(_with_checksum, entry["files"]))}
         for entry in manifest["entries"]
     ]
-    return manifest | {"entries": entries}
+    schema = dict(upgraded_schema(manifest.get("schema", {})))
+    # This field, which is all that 0.1 wrote, also lists the tags that were only spelt like parts.
+    others = [tag for tag in manifest["parts"] if tag not in USUAL_PARTS]
+    schema["parts"] = [*schema.get("parts", []), *others]
+    return manifest | {"entries": entries, "schema": schema}
 
 
 def index_with_version(index: Any) -> dict[str, Any]:
@@ -26,7 +33,8 @@ def index_with_version(index: Any) -> dict[str, Any]:
 def upgraded_index(index: dict[str, Any]) -> dict[str, Any]:
     if index["format"] >= 3:
         return index
-    return index | {"entries": [_with_kind(entry, "arrays") for entry in index["entries"]]}
+    entries = [_with_kind(entry, "arrays") for entry in index["entries"]]
+    return index | {"entries": entries, "schema": upgraded_schema(index["schema"])}
 
 
 def _with_kind(entry: dict[str, Any], arrays: str) -> dict[str, Any]:

@@ -7,17 +7,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block, Column, read
+from skds.columns.base import Block, read
 from skds.columns.checks import weight_column
-from skds.columns.convert import has_rows
 from skds.columns.lazy import Progression, select
 from skds.columns.passes import map_blocks
-from skds.errors import warn
-from skds.keys import EVERYTHING, Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
+from skds.keys import Key, KeyLike, Keys, keyify, listing, name_of, show
 from skds.ops.derived import RowFunction, kept_by, refuse_other_than_function
-from skds.ops.tables import Table, Tables, disjoint_groups
+from skds.ops.drafts import Draft, Result, column_names
+from skds.ops.tables import ONE_TABLE_REMEDY, Table, Tables
+from skds.ops.weights import refuse_misnamed_weights
 from skds.progress import progress
-from skds.skdict import SKDict, Value, selected_keys
+from skds.skdict import SKDict, selected_keys
 from skds.values import Array
 
 # A function, and then the names of its columns.
@@ -33,61 +33,39 @@ class FlowLine(NamedTuple):
     weight: float
 
 
-def _tables(
-    source: Tables, names: Sequence[KeyLike], over: Keys
-) -> tuple[list[tuple[Table, list[Column]]], list[Key]]:
-    """The tables within `over` that have the columns, and the groups there that lack some."""
-    if over is not None:
-        groups = disjoint_groups(source.data, key_list(over))
-        chosen = Tables(SKDict(source.data.items()).only(*groups))
-        chosen.schema, source = source.schema, chosen
-    found = source.around(names)
-    covered = {key for table, _ in found for key in table.columns}
-    columns = {key - table.tags for table, _ in found for key in table.columns}
-
-    def group_of(key: Key) -> Key:
-        """Its tags but for those that name a column in the other tables."""
-        return key - max((own for own in columns if own < key), key=len, default=EVERYTHING)
-
-    left = (key for key, value in source.data.items() if key not in covered and has_rows(value))
-    lacking = dict.fromkeys(map(group_of, left))
-    return found, [group for group in lacking if not any(other < group for other in lacking)]
-
-
-def _lack(source: Tables, groups: list[Key], names: Sequence[KeyLike]) -> str:
-    missing = [keyify(n) for n in names if any(g | keyify(n) not in source.data for g in groups)]
-    return f"{listing(map(show, groups), 5)} lacks {listing(map(show, dict.fromkeys(missing)))}"
-
-
-def _refuse_lacking(source: Tables, groups: list[Key], names: Sequence[KeyLike]) -> None:
-    if groups:
+def _tables(source: Tables, names: Sequence[KeyLike], over: Keys) -> list[Table]:
+    """Return the tables to cut, all of which must have the columns."""
+    tables, others = source.having(names, over)
+    if others:
+        lacking = dict.fromkeys(keyify(n) for n in names for t in others if t.find(n) is None)
+        may_be_one = {table.rows for table in others} <= {table.rows for table in tables}
         raise KeyError(
-            f"{_lack(source, groups, names)}. Leave it out of over=, or give the column a value "
-            "there, as with defaults= of DSS.open."
+            f"{listing((table.title for table in others), 5)} lacks {listing(map(show, lacking))}. "
+            "Name the groups to cut with over=, or give the column a value there, as with "
+            f"defaults= of DSS.open. {ONE_TABLE_REMEDY * may_be_one}".strip()
         )
+    return tables
+
+
+def _keep(
+    draft: Draft, source: Tables, table: Table, rows: Array, names: Sequence[KeyLike]
+) -> None:
+    lineage = source.lineage(table).selected(rows, column_names(table, map(table.key, names)))
+    draft.put(table, select(table.columns, rows), lineage)
 
 
 def filtered(
-    source: Tables,
-    func: RowFunction,
-    names: Sequence[KeyLike],
-    over: Keys,
-    executor: Executor | None,
-) -> dict[Key, Value]:
+    data: SKDict, func: RowFunction, names: Sequence[KeyLike], over: Keys, executor: Executor | None
+) -> Result:
     refuse_other_than_function(func)
-    result, (found, lacking) = dict(source.data.items()), _tables(source, names, over)
-    if over is not None:
-        _refuse_lacking(source, lacking, names)
-    elif lacking:
-        warn(
-            f"{_lack(source, lacking, names)}, and so keeps all its rows. Name the groups to cut "
-            "with over=, or give the column a value there, as with defaults= of DSS.open."
-        )
-    with progress("Filtering", sum(table.rows for table, _ in found)) as advance:
-        for table, columns in found:
+    source = Tables(data, groups=over, names=names)
+    tables, draft = _tables(source, names, over), Draft(source)
+    with progress("Filtering", sum(table.rows for table in tables)) as advance:
+        for table in tables:
+            columns = [table.column(name)[1] for name in names]
             keep = map_blocks(partial(kept_by, func, "filter"), columns, executor, advance)
-            result |= select(table.columns, _true_rows(keep))
-    return result
+            _keep(draft, source, table, _true_rows(keep), names)
+    return draft.result()
 
 
 def _true_rows(masks: Iterable[Array]) -> Array:
@@ -99,8 +77,8 @@ def _true_rows(masks: Iterable[Array]) -> Array:
 
 
 def cut(
-    source: Tables, cuts: Mapping[str, Cut], weight: KeyLike, over: Keys
-) -> tuple[dict[Key, Value], list[FlowLine]]:
+    data: SKDict, cuts: Mapping[str, Cut], weight: KeyLike, over: Keys
+) -> tuple[Result, list[FlowLine]]:
     is_valid = isinstance(cuts, Mapping) and cuts and "all" not in cuts
     if not is_valid or not all(
         isinstance(own, tuple | list) and len(own) > 1 for own in cuts.values()
@@ -112,16 +90,16 @@ def cut(
     for func, *_ in cuts.values():
         refuse_other_than_function(func)
     names = list(dict.fromkeys(keyify(name) for _, *own in cuts.values() for name in own))
-    result, (found, lacking) = dict(source.data.items()), _tables(source, names, over)
-    _refuse_lacking(source, lacking, names)
+    source = Tables(data, groups=over, names=names)
+    tables, draft, lines = _tables(source, names, over), Draft(source), []
     if weight is not None:
-        selected_keys(source.data, weight)  # which names a misspelt one
-    lines = []
-    with progress("Cutting", sum(table.rows for table, _ in found)) as advance:
-        for table, columns in found:
-            named = dict(zip(names, columns, strict=True))
+        selected_keys(data, weight)  # which names a misspelt one
+        refuse_misnamed_weights(source, weight, [t.tags for t in tables if t.find(weight) is None])
+    with progress("Cutting", sum(table.rows for table in tables)) as advance:
+        for table in tables:
+            named = {name: table.column(name)[1] for name in names}
             # Recorded data have no weights, so each of their rows counts as one.
-            is_weighted = weight is not None and table.has(weight)
+            is_weighted = weight is not None and table.find(weight) is not None
             weights = (
                 weight_column(*table.column(weight)) if is_weighted else Progression(table.rows, 1)
             )
@@ -130,10 +108,11 @@ def cut(
             totals = np.zeros((len(cuts) + 1, 2))
             passed = partial(_passed, cuts, names, totals)
             keep = map_blocks(passed, [weights, *named.values()], advance=advance)
-            result |= select(table.columns, _true_rows(keep))
+            _keep(draft, source, table, _true_rows(keep), names)
+            group = name_of(table.tags | source.name_tags(table.columns))
             for name, (rows, total) in zip(["all", *cuts], totals.tolist(), strict=True):
-                lines.append(FlowLine(name_of(table.tags), name, int(rows), total))
-    return result, lines
+                lines.append(FlowLine(group, name, int(rows), total))
+    return draft.result(), lines
 
 
 def _passed(

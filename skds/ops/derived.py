@@ -1,6 +1,7 @@
 """New columns and other rows, made by a user's function a block at a time."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 
@@ -11,17 +12,18 @@ from skds.columns.base import Block, Column, no_rows, offsets_of, read, user_for
 from skds.columns.checks import dense
 from skds.columns.convert import as_column, has_rows
 from skds.columns.kinds import map_items
-from skds.columns.lazy import Computed, Several, select
+from skds.columns.lazy import Computed, Several
 from skds.columns.passes import map_blocks
 from skds.columns.ragged import as_ragged, ragged_of
 from skds.columns.reading import chunk_slices, read_runs, read_together
-from skds.errors import warn
-from skds.keys import Key, KeyLike, Keys, keyify, listing, shared_keys, show
-from skds.ops.labels import codes_of
+from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify, listing, shared_keys, show
+from skds.meaning import NO_MEANING
+from skds.ops.drafts import Draft, Result
 from skds.ops.tables import Table, Tables, refuse_existing
 from skds.progress import progress
+from skds.schema import SchemaDict, schema_of, with_schema
 from skds.skdict import SKDict, Value
-from skds.values import OBJECT, Array, converted, is_missing
+from skds.values import OBJECT, Array, converted
 
 RowFunction = Callable[..., object]
 
@@ -110,7 +112,7 @@ def refuse_clashes(source: Tables, place: Key, keys: Collection[Key]) -> None:
     """Of the keys that a function gave, which are known only once it has run."""
     if place in keys:
         raise ValueError("With the name (), the function must return a dict of columns.")
-    refuse_existing(source.schema.firm(source.data), keys)
+    refuse_existing(source.schema.protected_entries(source.data), keys)
 
 
 def new_columns(
@@ -119,7 +121,7 @@ def new_columns(
     """The key that `name` gets in each group, and the columns that it is made of."""
     refuse_other_than_function(func)
     found = {place | keyify(name): columns for place, columns in source.holding(names)}
-    refuse_existing(source.schema.firm(source.data), found)
+    refuse_existing(source.schema.protected_entries(source.data), found)
     return found
 
 
@@ -139,38 +141,13 @@ def kept_by(func: RowFunction, what: str, *blocks: Block) -> Array:
     return keep
 
 
-def _sortable(key: Key, column: Column) -> Array:
-    """Missing values count as the largest."""
-    values = read(dense(key, column))
-    if values.ndim != 1:
-        raise ValueError(f"{show(key)} has shape {values.shape}; sort by one value a row.")
-    if values.dtype.kind not in "OT":
-        return values
-    ranks, is_present = np.full(len(values), len(values)), ~is_missing(values)
-    ranks[is_present] = codes_of(key, values[is_present])[0]
-    return ranks
-
-
-def sorted_rows(source: Tables, names: Sequence[KeyLike], descending: bool) -> dict[Key, Value]:
-    result = dict(source.data.items())
-    for table, columns in source.around(names):
-        keys = [_sortable(keyify(n), column) for n, column in zip(names, columns, strict=True)]
-        keys.reverse()  # as lexsort goes by the last one first
-        if descending:  # reversed twice, so that equal rows keep their order
-            order = table.rows - 1 - np.lexsort([values[::-1] for values in keys])[::-1]
-        else:
-            order = np.lexsort(keys)
-        result |= select(table.columns, order)
-    return result
-
-
 def _unpadded(values: Array, mask: Array) -> Block:
     mask = converted("The mask", mask, np.dtype(bool))
     return ragged_of(values[mask], offsets_of(mask.sum(axis=1)))
 
 
-def unpad(source: Tables, name: KeyLike, mask: KeyLike) -> dict[Key, Value]:
-    result = dict(source.data.items())
+def unpad(source: Tables, name: KeyLike, mask: KeyLike) -> Result:
+    result: dict[Key, Value] = {}
     for key in (place | keyify(name) for place, _ in source.holding([name])):
         values = dense(key, source.data[key])
         found, marks = source.column_beside(key, name, mask)
@@ -180,36 +157,64 @@ def unpad(source: Tables, name: KeyLike, mask: KeyLike) -> dict[Key, Value]:
                 f"of {show(key)}, whose shape is {values.shape}."
             )
         result[key] = Computed(_unpadded, values, marks)
-    return result
+    schema = source.schema.changing().adding(result, mask=EVERYTHING)
+    return Result(schema, dict(source.data.items()) | result)
 
 
-def tables_to_map(source: Tables, over: Keys) -> list[Table]:
-    tables = source.over(over)
+def map_chunks(
+    source: Tables,
+    func: Callable[[Value], Value],
+    over: Keys,
+    chunk_class: type[SchemaDict],
+    collect: Callable[[Iterator[dict[Key, Value]]], Mapping[Key, Column]],
+) -> Result:
+    draft = Draft(source)
+    draft.note(dict.fromkeys(source.schema.meanings, NO_MEANING))
+    for table in _tables_to_map(source, over):
+        columns = collect(_mapped_chunks(source, table, func, chunk_class, draft))
+        rows = max(map(len, columns.values()), default=0)
+        draft.put(table, columns, source.lineage(table).remade(rows), is_apart=False)
+    schema, entries = draft.result(keeps_others=False)
+    return Result(schema.changing(), entries)
+
+
+def _tables_to_map(source: Tables, over: Keys) -> list[Table]:
+    tables = [table for group in source.over(over) for table in group]
     is_doubtful = (
-        len(tables) > 1
-        and over is None
-        and not any(table.tags & (source.schema.declared | {"train"}) for table in tables)
-        and {(len(table.columns), table.rows) for table in tables} == {(1, tables[0].rows)}
+        over is None
+        and len(tables) > 1
+        and source.may_be_one(tables)
+        and all(len(t.columns) == 1 and "train" not in t.tags for t in tables)
+        and source.schema.outer.isdisjoint(source.part_tags)
+        and all(table.tags & source.part_tags for table in tables)
     )
     if is_doubtful:
-        warn(
-            f"{listing(show(table.tags) for table in tables)} are taken for parts, each with rows "
-            "of its own. If they are columns of one table, name its group with over=."
+        raise ValueError(
+            f"{listing(table.title for table in tables)} could be parts with rows of their own, or "
+            "columns of one table. Name those parts, or the table's group, with over=."
         )
     return tables
 
 
-def mapped_chunks(
-    table: Table, func: Callable[[Value], Value], chunk_class: type[SKDict]
+def _mapped_chunks(
+    source: Tables,
+    table: Table,
+    func: Callable[[Value], Value],
+    chunk_class: type[SchemaDict],
+    draft: Draft,
 ) -> Iterator[dict[Key, Value]]:
+    """Yield what `func` makes of each chunk, and note the meanings that its results keep."""
     names = [key - table.tags or key for key in table.columns]
     columns = list(table.columns.values())
+    schema = replace(source.schema.derived(names, table.tags), lineages={}, recipe=None)
     with progress("Mapping", table.rows) as advance:
         runs = list(chunk_slices(*columns)) or [slice(0, 0)]
         # Row numbers give copies, which func may change in place.
         for blocks in read_runs(columns, (np.arange(run.start, run.stop) for run in runs)):
-            result = func(chunk_class(zip(names, map(user_form, blocks), strict=True)))
+            entries = zip(names, map(user_form, blocks), strict=True)
+            result = func(with_schema(chunk_class(), schema, entries))
             if not isinstance(result, Mapping):
                 raise TypeError(f"func must return a mapping of arrays, got {type(result)}.")
+            draft.note({key | table.tags: m for key, m in schema_of(result).meanings.items()})
             yield dict(SKDict({table.tags: result}).items())
             advance(len(blocks[0]))

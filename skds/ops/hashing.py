@@ -1,9 +1,8 @@
-"""A hash of each row's values, the same on every platform, and the search for leaks by it."""
+"""A hash of each row's values, the same on every platform."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import reduce
-from itertools import combinations
 
 import numpy as np
 
@@ -12,10 +11,7 @@ from skds.columns.checks import refuse_mask
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks
 from skds.columns.sparse import SparseRows
-from skds.keys import Key, KeyLike, Keys, key_list, key_order, keyify, shared_keys, show, tags_in
-from skds.ops.tables import Tables, common_length, members
-from skds.progress import progress
-from skds.skdict import Value
+from skds.keys import Key, show
 from skds.values import Array, is_missing, object_array, plain_type
 
 _MISSING_WORD = 0x7FF8 << 48  # the bits of NaN
@@ -91,33 +87,3 @@ def salted(hashes: Array, salt: int | str) -> Array:
     if not isinstance(salt, int | np.integer | str):
         raise TypeError(f"salt must be a whole number or text, got {salt!r}.")
     return _mix(hashes ^ _mix(np.array([_text_word(frozenset(), salt)], np.uint64)))
-
-
-def leaks(
-    source: Tables, names: Sequence[KeyLike], given: Keys
-) -> dict[tuple[Value, Value], Array]:
-    data = source.data
-    # Equally long arrays named train and valid pass for columns, but can only be meant as parts.
-    known = source.parts.tags if len(source.parts.tags) > 1 else source.schema.part_names
-    parts = key_list([tag for tag in tags_in(data) if tag in known] if given is None else given)
-    if len(parts) < 2:
-        raise ValueError(f"A leak needs two parts, found {list(parts)}. Name them with parts=.")
-    tables = {}
-    for part in parts:
-        tags = keyify(part)
-        chosen = [members(data, tags | keyify(name)) for name in names or [()]]
-        tables[part] = {key - tags: column for found in chosen for key, column in found.items()}
-    keys: list[Key] = shared_keys({f"the part {show(keyify(p))}": t for p, t in tables.items()})
-    keys.sort(key=key_order)
-    hashes = {}
-    with progress("Hashing", len(parts), "parts") as advance:
-        for part, columns in tables.items():
-            ordered = {key | keyify(part): columns[key] for key in keys}
-            common_length(ordered)
-            hashes[part] = hash_together(ordered)
-            advance(1)
-    shared = {
-        (first, second): np.flatnonzero(np.isin(hashes[second], hashes[first]))
-        for first, second in combinations(parts, 2)
-    }
-    return {pair: rows for pair, rows in shared.items() if len(rows)}

@@ -1,6 +1,6 @@
 """Columns read as labels: the class of each row, and the distinct values in sorted order."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,12 +14,28 @@ from skds.keys import Key, show
 from skds.skdict import Value
 from skds.values import Array, is_missing, is_real
 
+_FEW_CLASSES = 20
 _SUM_TOLERANCE = 0.02  # of soft labels that were rounded
 
 
 def refuse_missing(key: Key, values: Array) -> None:
     if values.dtype.kind not in "biuSU" and is_missing(values).any():
         raise ValueError(f"{show(key)} has missing values, which name no row. Fill or drop them.")
+
+
+def refuse_continuous(columns: Mapping[Key, Column], classes: int) -> None:
+    """Refuse to stratify by measurements, in which nearly every row is a class of its own."""
+    for key, column in columns.items():
+        if column.dtype.kind in "fmM" and classes > max(_FEW_CLASSES, len(column) // 2):
+            raise ValueError(
+                f"stratify= needs classes, but {show(key)} makes {classes:,} of {len(column):,} "
+                'rows. Bin it first, as in define("bin", lambda v: np.digitize(v, edges), ...).'
+            )
+
+
+def code_of(name: Value, class_names: Sequence[Value]) -> Value:
+    """Return the code that a class's name stands for, or else `name` itself."""
+    return class_names.index(name) if name in class_names else name
 
 
 def classes_of(labels: Array) -> Array:

@@ -1,56 +1,36 @@
-"""Columns that number the names in an attribute: the source files, and the classes of folders.
+"""The columns that say which file a row is from, and the lists of names that a whole set shares."""
 
-Sets that are joined must count in one list, or a number would stand for another name.
-"""
-
-from dataclasses import replace
-from typing import NamedTuple
-
-import numpy as np
-
-from skds.columns.convert import as_column
-from skds.columns.lazy import Computed
 from skds.keys import Key
-from skds.schema import SchemaDict, schema_of, with_schema
-from skds.skdict import Value
+from skds.meaning import joined_meaning
+from skds.ops.conforming import recoded
+from skds.schema import Schema, SchemaDict, schema_of, with_schema
 
 FILE, ENTRY = frozenset({"file"}), frozenset({"entry"})
+FILES = "files"
+
+# A set has one list of source files and one of class folders, in which all its groups count.
+_SHARED_LISTS = FILES, "classes"
 
 
-class Numbering(NamedTuple):
-    attr: str
-    column: Key
-    beside: Key  # a column that shows that skds made the other
-
-    def names(self, data: Value) -> list[str]:
-        names = schema_of(data).attrs.get(self.attr)
-        is_ours = isinstance(names, list) and (self.beside == FILE or self.beside in data)
-        return names if names and is_ours and all(isinstance(name, str) for name in names) else []
-
-    def joined(self, *sets: object) -> list[str]:
-        """The names of all sets. Those of the first keep their numbers."""
-        names: list[str] = []
-        for own in map(self.names, sets):
-            known = set(names)
-            names += [name for name in own if name not in known]
-        return names
-
-    def renumbered(self, data: Value, names: list[str]) -> Value:
-        """`data` with its columns counting in `names`, if it has any."""
-        own = self.names(data)
-        if not isinstance(data, SchemaDict) or own in ([], names):
-            return data
-        keys: list[Key] = [key for key in data if key >= self.column]
-        if not keys:
-            return data
-        entries = dict(data.items())
-        if own != names[: len(own)]:
-            places = {name: place for place, name in enumerate(names)}
-            numbers = np.array([places[name] for name in own])
-            entries |= {key: Computed(numbers.take, as_column(key, data[key])) for key in keys}
-        schema = schema_of(data)
-        return with_schema(data, replace(schema, attrs=schema.attrs | {self.attr: names}), entries)
+def file_names(schema: Schema) -> list[str]:
+    """Return the names of the files that the column ``file`` counts in."""
+    return next((list(map(str, schema.meanings[k].classes)) for k in _listed(schema, FILES)), [])
 
 
-FILES = Numbering("files", FILE, FILE)
-NUMBERINGS = FILES, Numbering("classes", frozenset({"y"}), frozenset({"path"}))
+def _listed(schema: Schema, attr: str) -> list[Key]:
+    return [key for key, meaning in schema.meanings.items() if meaning.listed_in == attr]
+
+
+def numbered_alike(data: SchemaDict, added: SchemaDict) -> SchemaDict:
+    """Lengthen the lists of `data` by those of a set that joins it, and renumber that set."""
+    for attr in _SHARED_LISTS:
+        ours, theirs = schema_of(data), schema_of(added)
+        if not (keys := _listed(theirs, attr)) or not (known := _listed(ours, attr)):
+            continue
+        both = {"the set": ours.meaning(known[0]), "the added one": theirs.meaning(keys[0])}
+        new = joined_meaning(keys[0], both)
+        entries = {key: recoded(key, added[key], theirs.meaning(key), new) for key in keys}
+        data._schema = ours.listing_classes(known, attr, new.classes)
+        schema = theirs.listing_classes(keys, attr, new.classes)
+        added = with_schema(added, schema, dict(added.items()) | entries)
+    return added

@@ -11,7 +11,9 @@ from skds.columns.base import Column
 from skds.columns.checks import dense
 from skds.columns.crops import Crops, Repeated
 from skds.columns.lazy import Computed, Progression
-from skds.keys import Key, KeyLike, keyify, listing, show
+from skds.keys import Key, KeyLike, listing, show
+from skds.meaning import Meaning
+from skds.ops.drafts import Draft, Result
 from skds.ops.tables import Tables, refuse_existing
 
 Extent: TypeAlias = int | Sequence[int]
@@ -45,11 +47,11 @@ def patches(
     stride: Extent | None,
     cover: bool,
     origin: bool,
-) -> dict[Key, Column]:
-    result: dict[Key, Column] = {}
-    for table, found in source.around(names):
-        keys = [min((k for k in table.columns if keyify(n) <= k), key=len) for n in names]
-        columns = {key: dense(key, column) for key, column in zip(keys, found, strict=True)}
+) -> Result:
+    draft = Draft(source)
+    for table in source.around(names):
+        keys = list(map(table.key, names))
+        columns = {key: dense(key, table.columns[key]) for key in keys}
         sides = _size_for(columns, size)
         steps = [
             whole_number("stride", s)
@@ -61,8 +63,8 @@ def patches(
             key: Crops(c, sides, steps * (len(sides) // len(steps)), cover)
             for key, c in columns.items()
         }
-        each = len(crops[keys[0]]) // max(1, table.rows)
-        result |= {
+        each = max(1, len(crops[keys[0]]) // max(1, table.rows))
+        result: dict[Key, Column] = {
             k: crops[k] if k in crops else Repeated(c, each) for k, c in table.columns.items()
         }
         if origin:
@@ -73,4 +75,6 @@ def patches(
             }
             refuse_existing(source.data, added)
             result |= added
-    return {**dict(source.data.items()), **result}
+            draft.note(dict.fromkeys(added, Meaning(added_from="position")))
+        draft.put(table, result, source.lineage(table).repeated(each))
+    return draft.result()

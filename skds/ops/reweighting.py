@@ -13,7 +13,9 @@ from skds.columns.base import Column
 from skds.columns.checks import dense, numeric
 from skds.columns.lazy import Computed
 from skds.columns.reading import chunks
-from skds.keys import ByKey, Key, KeyLike, keyify, listing, show
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, keyify, listing, show
+from skds.ops.drafts import Result
+from skds.ops.labels import code_of
 from skds.ops.tables import Tables
 from skds.ops.weights import labelled_weights, scaled_type, with_weights
 from skds.progress import progress
@@ -32,6 +34,10 @@ class Reweighting:
     ref: KeyLike
     max_ratio: float | None
 
+    @property
+    def weight_name(self) -> KeyLike:
+        return "w" if self.weight is None else self.weight
+
     def edges(self) -> list[Array]:
         if not hasattr(self.bins, "items") or not self.bins:
             raise TypeError('bins must map columns to their edges, as in {"pt": [0, 50, 100]}.')
@@ -39,20 +45,21 @@ class Reweighting:
         for name, edges in zip(self.bins, found, strict=True):
             if edges.ndim != 1 or len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
                 raise ValueError(f"The edges of {name!r} must be two or more rising numbers.")
-        if (count := math.prod(len(edges) - 1 for edges in found)) > MOST_BINS:
+        if (count := math.prod(len(edges) + 1 for edges in found)) > MOST_BINS:
             raise ValueError(f"These edges make {count:,} bins, over {MOST_BINS:,}. Use fewer.")
         if self.max_ratio is not None and not self.max_ratio >= 1:
             raise ValueError(f"max_ratio must be at least 1 to keep a total, got {self.max_ratio}.")
         return found
 
 
-def _cells(edges: Sequence[Array], *blocks: Array) -> Array:
-    """Each row's bin, counted from 1. It is 0 outside the edges and for NaN."""
-    cells, is_inside = np.zeros(len(blocks[0]), np.intp), np.ones(len(blocks[0]), bool)
+def _bins(edges: Sequence[Array], *blocks: Array) -> Array:
+    """Number each row's bin from 1, with one below and one above the edges. NaN gets 0."""
+    cells, is_known = np.zeros(len(blocks[0]), np.intp), np.ones(len(blocks[0]), bool)
     for own, values in zip(edges, blocks, strict=True):
-        is_inside &= (own[0] <= values) & (values <= own[-1])
-        cells = cells * (len(own) - 1) + np.searchsorted(own[1:-1], values, side="right")
-    return (cells + 1) * is_inside
+        is_known &= values == values
+        places = np.searchsorted(own[:-1], values, side="right") + (values > own[-1])
+        cells = cells * (len(own) + 1) + places
+    return (cells + 1) * is_known
 
 
 def _factors(own: Array, target: Array, most: float) -> Array:
@@ -89,12 +96,12 @@ def _aligned(source: Tables, rule: Reweighting, edges: list[Array]) -> dict[Key,
     """Each weight entry with the classes and the bins of its rows."""
     found = {}
     for key, (weights, labels) in labelled_weights(source, rule.by, rule.weight).items():
-        label = key - keyify(rule.weight) | keyify(rule.by)
+        label = key - keyify(rule.weight_name) | keyify(rule.by)
         columns = dict(source.column_beside(label, rule.by, name) for name in rule.bins)
         for name, column in {**columns, key: weights}.items():
             if numeric(name, dense(name, column)).ndim != 1:
                 raise ValueError(f"{show(name)} has shape {column.shape}; give one value a row.")
-        found[key] = [weights, labels, Computed(partial(_cells, edges), *columns.values())]
+        found[key] = [weights, labels, Computed(partial(_bins, edges), *columns.values())]
     return found
 
 
@@ -115,18 +122,19 @@ def _histograms(columns: dict[Key, list[Column]], size: int) -> dict[Value, Arra
     return dict(sorted(sums.items()))
 
 
-def reweight(source: Tables, rule: Reweighting, into: KeyLike) -> dict[Key, Value]:
+def reweight(source: Tables, rule: Reweighting, into: KeyLike) -> Result:
     edges = rule.edges()
     columns = _aligned(source, rule, edges)
     counted = {key: own for key, own in columns.items() if keyify(rule.ref) <= key and len(own[0])}
     if not counted:
         raise KeyError(f"There are no rows under ref={rule.ref!r}. For all rows, pass ref=().")
-    sums = _histograms(counted, 1 + math.prod(len(own) - 1 for own in edges))
-    if rule.like is not None and rule.like not in sums:
-        raise KeyError(
-            f"like={rule.like!r} is not a class of {rule.by!r}: {listing(map(str, sums))}."
-        )
-    target = np.sum(list(sums.values()), axis=0) if rule.like is None else sums[rule.like]
+    sums = _histograms(counted, 1 + math.prod(len(own) + 1 for own in edges))
+    class_names = source.schema.class_names(keyify(rule.by))
+    like = rule.like if rule.like in sums else code_of(rule.like, class_names)
+    if like is not None and like not in sums:
+        known = listing(map(str, class_names or sums))
+        raise KeyError(f"like={rule.like!r} is not a class of {rule.by!r}: {known}.")
+    target = np.sum(list(sums.values()), axis=0) if like is None else sums[like]
     factors = np.ones((len(sums), len(target)))
     for row, (name, own) in zip(factors, sums.items(), strict=True):
         is_scaled = (own > 0) & (np.arange(len(own)) > 0)
@@ -135,9 +143,9 @@ def reweight(source: Tables, rule: Reweighting, into: KeyLike) -> dict[Key, Valu
                 f"The class {name} of {rule.by!r} has no positive weight in any bin that the "
                 "target fills. Widen the bins."
             )
-        if name != rule.like:
+        if name != like:
             most = min(rule.max_ratio or np.inf, float(np.finfo(float).max))
             row[is_scaled] = _factors(own[is_scaled], target[is_scaled], most)
     classes = np.array(list(sums))
     new = {k: Computed(partial(_reweighted, k, classes, factors), *c) for k, c in columns.items()}
-    return with_weights(source.data, new, rule.weight, into)
+    return with_weights(source, new, rule.weight_name, into, EVERYTHING)

@@ -1,216 +1,237 @@
-"""Deciding the part that each row goes to."""
+"""Splits and folds of whole sets, as views."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from numbers import Integral
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from operator import or_
 
 import numpy as np
 
-from skds.arguments import MOST_PARTS, whole_number
-from skds.columns.base import Column, read
-from skds.columns.checks import dense
-from skds.columns.joining import joined
-from skds.columns.reading import chunks
-from skds.errors import warn
-from skds.keys import Key, KeyLike, Keys, show
-from skds.ops.apportion import class_table, largest_remainder
-from skds.ops.grouped import assign_groups
-from skds.ops.hashing import hash_together, salted
-from skds.ops.labels import joint_codes, refuse_missing, rows_by_code
-from skds.ops.tables import Table
-from skds.ops.times import Duration
-from skds.randomness import Rng, RngLike, as_rng
+from skds.arguments import whole_number
+from skds.columns.lazy import Progression, select
+from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify
+from skds.lineage import NO_COLUMN, Lineage, as_array, overlapping
+from skds.meaning import Meaning
+from skds.ops.dealing import SplitOptions, assign, checked_shares, threshold_edges
+from skds.ops.drafts import Draft, Result, column_names
+from skds.ops.labels import rows_by_code
+from skds.ops.tables import Table, Tables, refuse_existing
+from skds.ops.times import Moment, Periods
+from skds.randomness import RngLike, as_rng
+from skds.skdict import SKDict
 from skds.values import Array
 
-_UNLIKELY = 12  # shares this far off arise by chance less than once in e**12 splits
+_Rows = list[dict[Hashable, Array]]  # for each table, of each part
 
 
-def threshold_rows(
-    count: int, thresh: float | Sequence[float], right: bool, rng: RngLike
-) -> list[Array]:
-    if isinstance(thresh, Integral):
-        number = whole_number("The number of parts", thresh, 1, MOST_PARTS)
-        edges = np.linspace(0, 1, number + 1)[1:-1]
-    else:
-        edges = np.atleast_1d(np.asarray(thresh, dtype=float))
-    if edges.ndim > 1 or not ((edges >= 0) & (edges <= 1)).all() or (np.diff(edges) <= 0).any():
-        raise ValueError(
-            f"Thresholds are increasing, cumulative fractions such as (0.8, 0.9); got {thresh}. "
-            'To give shares, name them: split({"train": 0.8, "valid": 0.1, "test": 0.1}).'
-        )
-    parts = np.digitize(as_rng(rng).uniform(size=count), edges, right=right)
-    return rows_by_code(parts, len(edges) + 1)
+class _Division:
+    """The tables that one call divides, and what it knows of their rows."""
 
+    def __init__(
+        self, data: SKDict, over: Keys, options: SplitOptions, parts: Sequence[Hashable]
+    ) -> None:
+        self.source = Tables(data, groups=over, names=options.names)
+        each = self.source.over(over, options.names)
+        self.tables = [table for tables in each for table in tables]
+        self.lineages = list(map(self.source.lineage, self.tables))
+        self.meanings: dict[Key, Meaning] = {}
+        self.options = self._salted(options)
+        self.sources = list(map(self._sources, self.tables, self.lineages))
+        # The tables of a group are dealt alike if nothing tells them apart, as they may be one.
+        self.leaders: list[int] = []
+        for tables in each:
+            places = range(len(self.leaders), len(self.leaders) + len(tables))
+            is_alike = not options.names and len({table.rows for table in tables}) == 1
+            is_alike = is_alike and all(self.sources[place] is None for place in places)
+            self.leaders += [places[0]] * len(tables) if is_alike else places
+        self._refuse_used(parts)
 
-@dataclass(frozen=True)
-class SplitOptions:
-    """How rows are dealt to parts."""
+    def _refuse_used(self, parts: Sequence[Hashable]) -> None:
+        used = EVERYTHING.union(*(key for table in self.tables for key in table.columns))
+        for name in parts:
+            if keyify(name) <= used:
+                raise ValueError(
+                    f"{name!r} is already a tag of the entries to split. Select that group first, "
+                    "rename() the tag, or give the part another name."
+                )
 
-    stratify: Keys = None
-    group: Keys = None
-    ids: Keys = None
-    shuffle: bool = True
-    modulo: bool = False
-    salt: int | str | None = None
-    time: KeyLike = None
-    gap: Duration | None = None
+    def _salted(self, options: SplitOptions) -> SplitOptions:
+        """Give ids another hash for each split that has used them, and note this use."""
+        if options.ids is None or options.modulo or options.salt is not None:
+            return options
+        uses = 0
+        for table in self.tables:
+            keys = list(map(table.key, table.names_in(options.ids)))
+            marks = {key: f"{place}/{len(keys)}" for place, key in enumerate(keys)}
+            old = {key: self.source.schema.meaning(key) for key in keys}
+            uses = max(uses, min(Counter(old[key].hashed)[marks[key]] for key in keys))
+            self.meanings |= {k: replace(m, hashed=(*m.hashed, marks[k])) for k, m in old.items()}
+        return replace(options, salt=f"split {uses + 1}") if uses else options
 
-    def __post_init__(self) -> None:
-        if self.time is not None and len(self.names) > 1:
-            raise ValueError("With time=, its time alone decides a row's part. Leave out the rest.")
-        if self.gap is not None and self.time is None:
-            raise ValueError("gap= needs time=, the column that it is measured in.")
-        others = self.stratify is not None or self.group is not None or not self.shuffle
-        if self.ids is not None and others:
+    def _sources(self, table: Table, lineage: Lineage) -> Array | None:
+        """Number the source rows of a table in which several rows come from one."""
+        overlap, options = lineage.overlap, self.options
+        is_chosen = any(name is not None for name in (options.group, options.ids, options.time))
+        if overlap is None or overlap.span > 1 or is_chosen:
+            return None
+        if not overlap.span:
             raise ValueError(
-                "With ids=, a row's part depends on its id alone (so equal ids stay together). "
-                "Leave out stratify=, group= and shuffle=False, or use group= in place of ids=."
+                f"The rows of {table.title} are patches, windows or repeats, and it is no longer "
+                "known which share a source row. Split before you make them, or pass group= a "
+                "column that tells their source."
             )
-        if self.modulo and self.ids is None:
-            raise ValueError("modulo=True needs ids=, the column of whole numbers to divide.")
-        if self.salt is not None and (self.ids is None or self.modulo):
-            raise ValueError("salt= changes the hash of ids=. It needs them, and no modulo=True.")
+        # They are numbered as they first appear, since their own numbers differ from run to run.
+        firsts = as_array(overlap.at(range(table.rows)))
+        _, places, codes = np.unique(firsts, return_index=True, return_inverse=True)
+        return places.argsort().argsort()[codes] if len(places) < table.rows else None
 
-    @property
-    def names(self) -> list[Keys]:
-        return [n for n in (self.stratify, self.group, self.ids, self.time) if n is not None]
+    def assigned(self, shares: Mapping[Hashable, float], rng: RngLike) -> list[Array]:
+        """Return the position in `shares` of each row's part, for each table."""
+        leaders = list(dict.fromkeys(self.leaders))
+        tables, sources = [self.tables[i] for i in leaders], [self.sources[i] for i in leaders]
+        dealt = dict(zip(leaders, assign(tables, sources, shares, self.options, rng), strict=True))
+        return [dealt[leader] for leader in self.leaders]
+
+    def periods(self) -> Periods:
+        are_windows = any(rows.overlap and rows.overlap.span != 1 for rows in self.lineages)
+        return Periods(self.tables, self.options.time, self.options.gap, are_windows)
+
+    def apart(self, rows: _Rows) -> _Rows:
+        """See to it that no windows of different parts share a source row."""
+        return list(map(self._without_overlap, self.tables, self.lineages, rows))
+
+    def _without_overlap(
+        self, table: Table, lineage: Lineage, parts: dict[Hashable, Array]
+    ) -> dict[Hashable, Array]:
+        if lineage.overlap is None or lineage.overlap.span < 2:
+            return parts
+        kept, later = {}, np.arange(0)
+        for name, rows in sorted(parts.items(), key=lambda part: part[0] != "train")[::-1]:
+            firsts = as_array(lineage.overlap.at(rows))
+            is_shared = overlapping(firsts, later, lineage.overlap.span)
+            if is_shared.any() and self.options.time is None and self.options.shuffle:
+                raise ValueError(
+                    f"The windows of {table.title} overlap, so its parts would share rows. Split "
+                    "before windows(), or by series with group=, or in time with time= or "
+                    "shuffle=False."
+                )
+            if len(rows) and is_shared.all():
+                raise ValueError(
+                    f"Each window of {table.title} in {name!r} overlaps one of a later part. "
+                    "Raise its share, or shorten the windows."
+                )
+            kept[name] = rows[~is_shared]
+            later = np.append(later, firsts[~is_shared])
+        return {name: kept[name] for name in parts}
+
+    def _deciding(self, table: Table) -> list[str]:
+        """Name the columns that decide which rows a part lacks between its first and last."""
+        options = self.options
+        if options.time is not None and not options.gap:
+            return []
+        names = options.ids if options.group is None else options.group
+        if names is None:
+            return [NO_COLUMN]
+        return column_names(table, map(table.key, table.names_in(names)))
+
+    def result(self, rows: _Rows) -> Result:
+        draft = Draft(self.source)
+        draft.note(self.meanings)
+        for table, lineage, parts in zip(self.tables, self.lineages, rows, strict=True):
+            deciding = self._deciding(table)
+            for name, chosen in parts.items():
+                columns = select(table.columns, chosen)
+                draft.put(table, columns, lineage.selected(chosen, deciding), keyify(name))
+        return draft.result()
 
 
-def columns_named(table: Table, names: Keys) -> dict[Key, Column]:
-    return {key: dense(key, column) for key, column in map(table.column, table.names_in(names))}
+def split_by_draws(
+    data: SKDict, thresh: float | Sequence[float], right: bool, rng: RngLike
+) -> list[Result]:
+    division, generator = _Division(data, None, SplitOptions(), []), as_rng(rng)
+    edges, drawn = threshold_edges(thresh), dict[int, dict[Hashable, Array]]()
+    for leader in dict.fromkeys(division.leaders):
+        sources = division.sources[leader]
+        count = division.tables[leader].rows if sources is None else int(sources.max()) + 1
+        parts = np.digitize(generator.uniform(size=count), edges, right=right)
+        parts = parts if sources is None else parts[sources]
+        drawn[leader] = dict(enumerate(rows_by_code(parts, len(edges) + 1)))
+    rows = division.apart([drawn[leader] for leader in division.leaders])
+    return [division.result([{(): parts[i]} for parts in rows]) for i in range(len(edges) + 1)]
 
 
-def checked_shares(named: Mapping[Hashable, float]) -> Array:
-    shares = np.array(list(named.values()), dtype=float)
-    if not (shares > 0).all() or not np.isclose(shares.sum(), 1, rtol=0, atol=1e-6):
-        raise ValueError(
-            f"Shares must be positive and sum to 1, but {dict(named)} sum to {shares.sum():g}."
-        )
-    return shares
-
-
-def assign(
-    tables: list[Table], named: Mapping[Hashable, float], options: SplitOptions, rng: RngLike
-) -> list[Array]:
-    """For each table, the position in `named` of each row's part."""
-    shares = checked_shares(named)
-    if options.ids is not None:
-        return _by_id(tables, named, shares, options)
-    for table in tables:
-        _refuse_empty(table.title, named, np.arange(min(table.rows, len(shares))))
-    generator = as_rng(rng) if options.shuffle else None
-    if options.group is not None:
-        assigned = _by_group(tables, shares, options, generator)
+def split(
+    data: SKDict, shares: Mapping[Hashable, float], over: Keys, options: SplitOptions, rng: RngLike
+) -> Result:
+    division = _Division(data, over, options, list(shares))
+    if options.time is not None:
+        shares = dict(sorted(shares.items(), key=lambda item: item[0] != "train"))
+        periods = division.periods()
+        periods.share(checked_shares(shares))
+        rows = periods.rows({name: range(i, i + 1) for i, name in enumerate(shares)})
     else:
-        assigned = [_exact(table, shares, options, generator) for table in tables]
-    for table, parts in zip(tables, assigned, strict=True):
-        _refuse_empty(table.title, named, parts)
-    return assigned
+        assigned = division.assigned(shares, rng)
+        rows = [dict(zip(shares, rows_by_code(p, len(shares)), strict=True)) for p in assigned]
+    return division.result(division.apart(rows))
 
 
-def _refuse_empty(what: str, named: Mapping[Hashable, float], parts: Array, more: str = "") -> None:
-    filled = np.zeros(len(named), bool)
-    filled[parts] = True
-    if not filled.all():
-        name = list(named)[filled.argmin()]
-        raise ValueError(
-            f"Part {name!r}, with a share of {named[name]:g}, would be empty: {what} has "
-            f"{len(parts)} rows, and too few distinct ones if ids= or group= is given. Raise its "
-            f"share, or ask for fewer parts.{more}"
-        )
+def split_at(
+    data: SKDict, starts: Mapping[Hashable, Moment], over: Keys, options: SplitOptions
+) -> Result:
+    if not starts or "train" in starts:
+        raise ValueError(f'at= must give the start of each part after "train"; got {starts!r}.')
+    division = _Division(data, over, options, ["train", *starts])
+    periods = division.periods()
+    runs = {name: range(i, i + 1) for i, name in enumerate(["train", *periods.start_at(starts)])}
+    return division.result(division.apart(periods.rows(runs)))
 
 
-def _exact(table: Table, shares: Array, options: SplitOptions, rng: Rng | None) -> Array:
-    names = np.arange(len(shares), dtype=np.min_scalar_type(len(shares)))
-
-    def dealt(sizes: Array) -> Array:
-        parts = np.repeat(names, sizes)
-        if rng is not None:
-            rng.shuffle(parts)
-        return parts
-
-    sizes = largest_remainder(table.rows, shares)
-    if options.stratify is None:
-        return dealt(sizes)
-    classes = rows_by_code(*joint_codes(columns_named(table, options.stratify)))
-    if rng is not None:  # rounding favours the first classes
-        classes = [classes[i] for i in rng.permutation(len(classes))]
-    quotas = class_table(np.array([len(rows) for rows in classes]), sizes)
-    parts = np.empty(table.rows, names.dtype)
-    for rows, quota in zip(classes, quotas, strict=True):
-        parts[rows] = dealt(quota)
-    return parts
-
-
-def _by_group(
-    tables: list[Table], shares: Array, options: SplitOptions, rng: Rng | None
-) -> list[Array]:
-    """All tables at once, since one value may occur in several and must still not straddle."""
-    each = {table.title: list(columns_named(table, options.group).values()) for table in tables}
-    groups, _ = joint_codes(
-        {
-            key: joined(key, {title: columns[i] for title, columns in each.items()})
-            for i, key in enumerate(columns_named(tables[0], options.group))
-        }
-    )
-    classes, used = [], 0
-    for table in tables:
-        codes = np.zeros(table.rows, np.intp)
-        if options.stratify is not None:
-            codes += joint_codes(columns_named(table, options.stratify))[0]
-        classes.append(codes + used)
-        used += int(codes.max()) + 1
-    parts = assign_groups(groups, np.concatenate(classes), shares, rng)
-    return np.split(parts, np.cumsum([table.rows for table in tables])[:-1])
-
-
-def _by_id(
-    tables: list[Table], named: Mapping[Hashable, float], shares: Array, options: SplitOptions
-) -> list[Array]:
-    """An id alone decides, so a small table may well have no row in some part."""
-    ids = [columns_named(table, options.ids) for table in tables]
-    for key, column in (item for columns in ids for item in columns.items()):
-        for (block,) in chunks(column):
-            refuse_missing(key, block)
-    if options.modulo:
-        parts = np.concatenate([_remainders(columns, len(shares)) for columns in ids])
-        _refuse_empty("the set", named, parts)
+def folds(
+    data: SKDict,
+    k: int,
+    over: Keys,
+    options: SplitOptions,
+    rng: RngLike,
+    index: KeyLike,
+    test: bool,
+) -> Iterator[Result]:
+    held: list[Hashable] = ["valid", "test"] if test else ["valid"]
+    division = _Division(data, over, options, ["train", *held])
+    k = whole_number("k", k, 3 if test and options.time is None else 2)
+    if k > (total := sum(table.rows for table in division.tables)):
+        raise ValueError(f"Some of {k:,} folds would be empty, with {total:,} rows. Lower k.")
+    if options.time is None:
+        rows_of = partial(_in_turn, division.assigned(dict.fromkeys(range(k), 1 / k), rng), k, held)
     else:
-        hashes = np.concatenate([hash_together(columns) for columns in ids])
-        hashes = hashes if options.salt is None else salted(hashes, options.salt)
-        parts = _by_hash(hashes, shares)
-        remedy = " If an earlier split by the same ids chose these rows, pass a new salt=."
-        _refuse_empty("the set", named, parts, remedy)
-        if _is_lopsided(parts, shares) and _is_lopsided(
-            _by_hash(np.unique(hashes), shares), shares
-        ):
-            found = np.bincount(parts) / len(parts)
-            warn(f"The shares came out as {found.round(3).tolist()}, beyond chance.{remedy}")
-    return np.split(parts, np.cumsum([table.rows for table in tables])[:-1])
+        count = k + len(held)
+        periods = division.periods()
+        periods.share(np.full(count, 1 / count))
+        rows_of = partial(_walking, periods, held)
+    if index is not None:
+        first = 0
+        for table in division.tables:
+            key = table.tags | keyify(index)
+            refuse_existing(data, [key])
+            table.columns[key] = Progression(table.rows, first, step=1)
+            division.meanings[key] = Meaning(added_from="position")
+            first += table.rows
+    if any(lineage.overlap for lineage in division.lineages):
+        division.apart(rows_of(0))  # A refusal comes with the call, and not with the first fold.
+    return (division.result(division.apart(rows_of(number))) for number in range(k))
 
 
-def _by_hash(hashes: Array, shares: Array) -> Array:
-    return np.digitize((hashes >> np.uint64(11)) * 2.0**-53, np.cumsum(shares)[:-1])
+def _in_turn(assigned: list[Array], k: int, held: list[Hashable], number: int) -> _Rows:
+    """Give the last of the `held` parts share `number`, and any other the next one."""
+    shares = {name: (number + len(held) - 1 - i) % k for i, name in enumerate(held)}
+    rows: _Rows = []
+    for parts in assigned:
+        masks = {name: parts == share for name, share in shares.items()}
+        masks = {"train": ~reduce(or_, masks.values()), **masks}
+        rows.append({name: np.flatnonzero(mask) for name, mask in masks.items()})
+    return rows
 
 
-def _is_lopsided(parts: Array, shares: Array) -> bool:
-    """By Chernoff's bound on each part's count."""
-    found = np.bincount(parts, minlength=len(shares)) / len(parts)
-    if len(shares) < 2:
-        return False
-    divergence = found * np.log(found / shares) + (1 - found) * np.log((1 - found) / (1 - shares))
-    return bool(len(parts) * divergence.max() > _UNLIKELY + np.log(len(shares) / 2))
-
-
-def _remainders(columns: Mapping[Key, Column], count: int) -> Array:
-    (key, column), *others = columns.items()
-    if others or (column.dtype.kind not in "iu" and len(column)) or column.ndim != 1:
-        raise TypeError(
-            f"modulo=True needs one integer a row, but {show(key)} holds {column.dtype} of shape "
-            f"{column.shape}{', and has others beside it' * bool(others)}. Convert it, or leave "
-            "modulo out to assign by hash."
-        )
-    values = read(column)
-    return (
-        values % values.dtype.type(count) if values.itemsize == 8 else values.astype(int) % count
-    ).astype(np.intp)
+def _walking(periods: Periods, held: list[Hashable], number: int) -> _Rows:
+    later = {name: range(i, i + 1) for i, name in enumerate(held, number + 1)}
+    return periods.rows({"train": range(number + 1), **later})

@@ -1,7 +1,8 @@
 """The one answer to which entries of a set share their rows."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -13,8 +14,6 @@ from skds.keys import (
     Key,
     KeyLike,
     Keys,
-    T,
-    TagIndex,
     key_list,
     keyify,
     listing,
@@ -22,9 +21,17 @@ from skds.keys import (
     sorted_tags,
     suggestion,
     tags_in,
+    tags_of,
 )
+from skds.lineage import Lineage
+from skds.ops.inference import Form, Roles, infer_roles
 from skds.schema import Schema, schema_of
-from skds.skdict import SKDict, Value, is_leaf, selected_keys
+from skds.skdict import SKDict, Value, from_flat, is_leaf, selected_keys
+
+ONE_TABLE_REMEDY = (
+    "If the groups are the columns of one table, add a column beside them, as in "
+    "data['row'] = np.arange(data.blen)."
+)
 
 
 class Table(NamedTuple):
@@ -37,14 +44,27 @@ class Table(NamedTuple):
     def has(self, name: KeyLike) -> bool:
         return self.tags | keyify(name) in self.columns
 
+    def find(self, name: KeyLike) -> Key | None:
+        """Return the key of the column `name`, or of the one field of that name."""
+        tags = self.tags | keyify(name)
+        if tags in self.columns:
+            return tags
+        keys = [key for key in self.columns if tags <= key]
+        if len(keys) > 1:
+            raise ValueError(
+                f"{show(keyify(name))} stands for {listing(map(show, keys), 5)}, which share their "
+                f"rows. Name the columns in full, as in {tuple(sorted_tags(keys[0] - self.tags))}."
+            )
+        return keys[0] if keys else None
+
     def key(self, name: KeyLike) -> Key:
-        key = self.tags | keyify(name)
-        if key not in self.columns:
+        if (key := self.find(name)) is None:
             names = [stored - self.tags for stored in self.columns]
-            hint = suggestion(keyify(name), tags_in(names))
+            known = tags_in(names)
             raise KeyError(
-                f"There is no column {show(key)}.{hint} The columns are {listing(map(show, names))}"
-                "; if each group has its own, select one group or pass over=."
+                f"There is no column {show(keyify(name))} in {self.title}."
+                f"{suggestion(keyify(name).difference(known), known)} Its columns are "
+                f"{listing(map(show, names))}.{' Name other groups with over=.' * bool(self.tags)}"
             )
         return key
 
@@ -53,7 +73,7 @@ class Table(NamedTuple):
         return key, self.columns[key]
 
     def names_in(self, names: Value) -> list[KeyLike]:
-        """A list stands for several columns, unless it is the key of one."""
+        """Split a list into the names of several columns, unless it is the key of one."""
         if not isinstance(names, list) or (
             all(isinstance(n, Hashable) for n in names) and self.has(names)
         ):
@@ -71,25 +91,23 @@ def members(data: SKDict, group: KeyLike = ()) -> dict[Key, Column]:
     return {key: as_column(key, data[key]) for key in selected_keys(data, group)}
 
 
-def _differing(sizes: Mapping[Key, object]) -> str:
+def common_length(columns: Mapping[Key, Sized]) -> int:
     by_size = defaultdict(list)
-    for key, size in sizes.items():
-        by_size[size].append(key)
-    found = (f"{size} in {listing(map(show, keys), 3)}" for size, keys in by_size.items())
-    return f"Row counts differ: {listing(found, 4, '; ')}."
-
-
-def common_length(columns: Mapping[Key, Column]) -> int:
-    sizes = {key: len(column) for key, column in columns.items()}
-    if not sizes:
+    for key, column in columns.items():
+        by_size[len(column)].append(key)
+    if not by_size:
         raise ValueError("The set has no entries, so it has no rows.")
-    if len(set(sizes.values())) > 1:
-        raise ValueError(f"{_differing(sizes)} Select one group, or name the groups with over=.")
-    return next(iter(sizes.values()))
+    if len(by_size) > 1:
+        sizes = (f"{size} in {listing(map(show, keys), 3)}" for size, keys in by_size.items())
+        raise ValueError(
+            f"Row counts differ: {listing(sizes, 4, '; ')}. Select one group, or name the groups "
+            "with over=."
+        )
+    return next(iter(by_size))
 
 
 def table_of(data: SKDict, group: KeyLike = ()) -> Table:
-    """All entries of a group as one table, for a use that has no place for parts."""
+    """Take all entries of a group as one table, for a use that has no place for several."""
     columns = members(data, group)
     return Table(keyify(group), columns, common_length(columns))
 
@@ -116,159 +134,196 @@ def refuse_existing(data: Mapping[Key, object], new: Iterable[Key]) -> None:
             raise ValueError(f"{show(key)} exists already. Choose another name, or drop() it.")
 
 
-def row_count(value: object) -> int | None:
-    """Without converting or reading anything."""
+def shape_of(value: object) -> tuple[Value, ...]:
+    """Return an entry's shape, as far as that takes no converting or reading."""
     if hasattr(value, "shape"):
-        return value.shape[0] if value.shape else None
-    return len(value) if isinstance(value, Sized) and not isinstance(value, str | bytes) else None
+        return tuple(value.shape)
+    return (len(value),) if isinstance(value, Sized) and not isinstance(value, str | bytes) else ()
 
 
-class Parts:
-    """Which tags of each key name a part, whose rows are unrelated to those of other parts.
-
-    A declared tag is a part. So is one that is only spelt like a part, unless it stands where a
-    column's name does: beside an ordinary column of the same size.
-    """
-
-    def __init__(self, sizes: Mapping[Key, object], schema: Schema) -> None:
-        self._sizes = sizes
-        self._declared = schema.declared
-        self._names = schema.part_names
-        self._clashes: list[Key] = []
-        self._of = {key: self._found(key) for key in sizes}
-
-    def of(self, key: Key) -> Key:
-        return self._of[key]
-
-    @cached_property
-    def tags(self) -> Key:
-        return EVERYTHING.union(*self._of.values())
-
-    def sorted(self, keys: Iterable[Key]) -> dict[Key, list[Key]]:
-        """The keys of each part."""
-        if self._clashes:
-            raise ValueError(
-                f"In {show(self._clashes[0])}, either tag could be the part and the other the "
-                "column. Give the column another name."
-            )
-        found = defaultdict(list)
-        for key in keys:
-            found[self._of[key]].append(key)
-        return found
-
-    @cached_property
-    def _index(self) -> TagIndex:
-        return TagIndex(self._sizes)
-
-    def _found(self, key: Key) -> Key:
-        named = key & self._names
-        if not named or (len(named) == 1 < len(key) and named <= self._declared):
-            return named
-        neighbours = {tag: self._neighbours(key, tag) for tag in named}
-        # Columns of one table never differ in size, so a part's name in such a place settles it.
-        certain = {
-            tag
-            for tag in named
-            if any(len(t) == 1 and t <= self._names and not same for t, same in neighbours[tag])
-        }
-        columns = {
-            tag
-            for tag in named - certain
-            if any(same and not t & self._names for t, same in neighbours[tag])
-        }
-        if len(columns) > 1 and columns & self._declared:
-            self._clashes.append(key)
-        if key == named and not columns:  # one of its tags must name the column
-            return named & (self._declared | certain)
-        return named - columns
-
-    def _neighbours(self, key: Key, tag: Hashable) -> list[tuple[Key, bool]]:
-        """What other keys have in the place of `tag`, and whether they are of this key's size."""
-        rest = key - {tag}
-        return [
-            (other - rest, self._sizes[other] == self._sizes[key])
-            for other in (self._index.having(rest) if rest else self._sizes)
-            if tag not in other and other != rest
-        ]
-
-    def sizes(self, sizes: Mapping[Key, T]) -> dict[Key, T]:
-        """The one size of each part, for an entry that is to be added to every part.
-
-        Where a part holds several sizes, a further tag must tell them apart.
-        """
-        found = {}
-        for part, keys in self.sorted(sizes).items():
-            rest = {key - part: sizes[key] for key in keys}
-            if len(set(rest.values())) == 1:
-                found[part] = sizes[keys[0]]
-            else:
-                found |= {part | {tag}: size for tag, size in _separating_tags(part, rest).items()}
-        return found
-
-
-def _separating_tags(part: Key, sizes: Mapping[Key, T]) -> dict[Hashable, T]:
-    covers = {tag: [key for key in sizes if tag in key and len(key) > 1] for tag in tags_in(sizes)}
-    uniform = {t: set(keys) for t, keys in covers.items() if len({sizes[k] for k in keys}) == 1}
-    widest = [t for t in uniform if not any(uniform[t] < other for other in uniform.values())]
-    if any(len(key.intersection(widest)) != 1 or len(key) == 1 for key in sizes):
-        raise ValueError(
-            f"{_differing({part | key: size for key, size in sizes.items()})} If these belong to "
-            "different parts, name the parts' tags with parts=."
-        )
-    return {tag: sizes[covers[tag][0]] for tag in widest}
+def row_count(value: object) -> int | None:
+    shape = shape_of(value)
+    return shape[0] if shape else None
 
 
 class Tables:
-    """A set, seen as the tables that its schema makes of it."""
+    """A set, seen as the tables that its schema makes of it.
 
-    def __init__(self, data: SKDict, parts: Keys = None) -> None:
-        self.data = data
-        self.schema = schema_of(data)
+    The tags that a call gives for `groups`, `parts` and the `names` of columns settle what the
+    entries alone leave open.
+    """
+
+    def __init__(
+        self,
+        data: Mapping[Key, Value],
+        schema: Schema | None = None,
+        *,
+        groups: Keys = None,
+        parts: Keys = None,
+        names: Iterable[Keys] = (),
+    ) -> None:
+        self.data = data if isinstance(data, SKDict) else from_flat(SKDict, data)
+        self._given = schema_of(data) if schema is None else schema
         if parts is not None:
-            self.schema = self.schema.declaring(EVERYTHING.union(*map(keyify, key_list(parts))))
+            self._given = self._given.declaring(tags_of(parts))
+        self._groups = EVERYTHING if groups is None else tags_of(groups)
+        listed = (n for given in names for n in (given if isinstance(given, list) else [given]))
+        self._names = tags_of(name for name in map(keyify, listed) if len(name) == 1)
 
     @cached_property
-    def parts(self) -> Parts:
-        return Parts({key: row_count(value) for key, value in self.data.items()}, self.schema)
+    def _roles(self) -> Roles:
+        given = self._given
+        if EVERYTHING.union(*self.data) <= given.tables | given.columns:
+            return Roles({*given.tables, *self._groups})
+        forms = {
+            key: Form(shape[0], shape[1:], getattr(value, "dtype", None))
+            for key, value in self.data.items()
+            if (shape := shape_of(value))
+        }
+        return infer_roles(forms, given, self._groups, self._names)
 
-    def over(self, groups: Keys, names: Sequence[Keys] = (), draws: bool = False) -> list[Table]:
-        """Each part of each of `groups`, or of the whole set.
+    @cached_property
+    def schema(self) -> Schema:
+        """The set's schema, with all that is now sure about its tags."""
+        tables = frozenset(self._roles.tables)
+        columns = self._given.columns.union(self._roles.columns) - tables
+        return replace(self._given, tables=tables, columns=columns)
 
-        A group whose parts are equally long stays one table, if it has the columns `names`, for
-        a verb that `draws` rows (which keeps what seeds have always given) and where the user
-        named the group and nobody declared the parts.
+    @cached_property
+    def part_tags(self) -> Key:
+        return self.schema.tables & self.schema.part_names
+
+    @cached_property
+    def _group_tags(self) -> Key:
+        """The tags of all that are, or may be, tables of their own."""
+        return self.schema.tables.union(self._roles.uneven, self._roles.doubtful)
+
+    def part_of(self, key: Key) -> Key:
+        return key & self.part_tags
+
+    def names_beside(self, key: Key) -> Iterator[Key]:
+        """Yield the names of all columns in an entry's table."""
+        table = self.group_of(key)
+        return (other - table for other in self.groups[table])
+
+    def name_tags(self, keys: Collection[Key]) -> Key:
+        """Return the tags that name the table of these keys, and any that they all lie under."""
+        common = frozenset.intersection(*keys)
+        return common if len(keys) > 1 else common & (self._group_tags | self.schema.outer)
+
+    def group_of(self, key: Key) -> Key:
+        """Return the tags of an entry's table, where a group that is in doubt counts as one."""
+        return key & self._group_tags
+
+    @cached_property
+    def groups(self) -> dict[Key, list[Key]]:
+        """The keys of each table, where a group that is in doubt counts as one."""
+        return _by_tags(self.data, self._group_tags)
+
+    @cached_property
+    def aligned(self) -> dict[Key, list[Key]]:
+        """The keys of each table, where groups that are in doubt count as one together."""
+        return _by_tags(self.data, self.schema.tables.union(self._roles.uneven))
+
+    def row_counts(self) -> dict[Key, int]:
+        """Count the rows of each table, for an entry that is to be added to all of them."""
+        counts = {}
+        for tags, keys in self.aligned.items():
+            if sizes := {k: range(n) for k in keys if (n := row_count(self.data[k])) is not None}:
+                counts[tags] = common_length(sizes)
+        return counts
+
+    def lineage(self, table: Table) -> Lineage:
+        return self._given.lineage(table.tags, table.columns, table.rows)
+
+    def _table(self, tags: Key, keys: Iterable[Key]) -> Table:
+        columns = {key: as_column(key, self.data[key]) for key in keys}
+        return Table(tags, columns, common_length(columns))
+
+    def _tables(self, keys: Mapping[Key, list[Key]]) -> list[Table]:
+        """Make tables that are each to have their rows moved."""
+        tables = {tags: self._table(tags, members) for tags, members in keys.items()}
+        for table in tables.values():
+            is_unnamed = table.tags in table.columns
+            for tag in table.tags if is_unnamed else table.tags & self.part_tags:
+                outer = tables.get(table.tags - {tag})
+                if outer is not None and outer.rows == table.rows:
+                    names = (key - table.tags for key in table.columns)
+                    if is_unnamed or not any(map(outer.has, names)):
+                        raise ValueError(
+                            f"In {show(next(iter(table.columns)))}, {tag!r} could name a table "
+                            f"or a column of {outer.title}. Give the column another name."
+                        )
+        return list(tables.values())
+
+    def over(self, groups: Keys, names: Sequence[Keys] = ()) -> list[list[Table]]:
+        """Return the tables of each of `groups`, or of the whole set, for a use of all of them.
+
+        Groups that are in doubt stay together unless the use `names` columns. A group that the
+        user named is one table if it can be.
         """
-        found = []
+        tags = self._group_tags if names else self.schema.tables
+        each = []
         for group in disjoint_groups(self.data, [()] if groups is None else key_list(groups)):
-            columns = members(self.data, group)
-            tables = [
-                self._table(group | part, keys, columns)
-                for part, keys in self.parts.sorted(columns).items()
-            ] or [table_of(self.data)]
-            whole = Table(group, columns, tables[0].rows)
-            is_declared = any((table.tags - group) & self.schema.declared for table in tables)
-            is_whole = (
-                (draws or (groups is not None and not is_declared))
-                and all(table.rows == whole.rows for table in tables)
-                and all(whole.has(name) for given in names for name in whole.names_in(given))
-            )
-            found += [whole] if is_whole else tables
-        return found
+            keys = _by_tags(selected_keys(self.data, group), tags | group)
+            tables = self._tables(keys) or [table_of(self.data)]
+            if groups is not None and len(tables) > 1 and self.may_be_one(tables):
+                whole = table_of(self.data, group)
+                if all(whole.has(name) for given in names for name in whole.names_in(given)):
+                    tables = [whole]
+            each.append(tables)
+        return each
 
-    @staticmethod
-    def _table(tags: Key, keys: list[Key], columns: Mapping[Key, Column]) -> Table:
-        own = {key: columns[key] for key in keys}
-        return Table(tags, own, common_length(own))
+    def may_be_one(self, tables: Sequence[Table]) -> bool:
+        """Tell whether tables are equally long, and no split has set them apart."""
+        return len({(table.rows, table.tags & self.schema.declared) for table in tables}) == 1
+
+    def having(self, names: Sequence[KeyLike], groups: Keys) -> tuple[list[Table], list[Table]]:
+        """Divide the tables of `groups` into those that have the columns `names` and the others."""
+        self._refuse_unknown(names)
+        if groups is not None:
+            tables = [table for each in self.over(groups, names) for table in each]
+        else:
+            counted = (key for key, value in self.data.items() if row_count(value) is not None)
+            tables = self._tables(_by_tags(counted, self._group_tags))
+        having = [table for table in tables if all(table.find(name) for name in names)]
+        if not having:
+            raise KeyError(f"No table has all of {listing(show(keyify(name)) for name in names)}.")
+        chosen = {table.tags for table in having}
+        return having, [table for table in tables if table.tags not in chosen]
+
+    def around(self, names: Sequence[KeyLike]) -> list[Table]:
+        """Return the tables that have the columns `names`, for a use that leaves the others."""
+        having, others = self.having(names, None)
+        moved = {(table.rows, table.tags & self.schema.tables): table for table in having}
+        for other in others:
+            if table := moved.get((other.rows, other.tags & self.schema.tables)):
+                raise ValueError(
+                    f"{other.title} lacks {listing(show(keyify(name)) for name in names)}, but is "
+                    f"as long as {table.title}, so it may share its rows. If it does not, call "
+                    f"this on the group {table.title} alone. {ONE_TABLE_REMEDY}"
+                )
+        return having
+
+    def enclosing(self, key: Key, place: Key) -> Table:
+        """Return the widest group around `place` that directly holds a column of `key`'s table."""
+        table = self.group_of(key)
+        keys = self.groups[table]
+        outer = (table | tags for tags in _smaller(place - table))
+        tags = next(
+            (t for t in outer if any(t < k and len(k - t) == 1 for k in keys)), table | place
+        )
+        return self._table(tags, (key for key in keys if tags <= key))
 
     def beside(self, key: Key, name: KeyLike, other: KeyLike) -> Key | None:
-        """The column `other` that shares its rows with `key`, which is a column `name`."""
+        """Find the column `other` that shares its rows with `key`, which is a column `name`."""
         place, tags = key - keyify(name), keyify(other)
         if is_leaf(self.data, place | tags):
             return place | tags
         outer = [
             found
             for found in (selected_keys(self.data, tags) if tags in self.data else [])
-            if found - tags <= place and self.parts.of(found) == self.parts.of(key)
+            if found - tags <= place and self.group_of(found) == self.group_of(key)
         ]
         return max(outer, key=len, default=None)
 
@@ -284,18 +339,15 @@ class Tables:
         return found, column
 
     def places(self, name: KeyLike) -> list[Key]:
-        """The groups that hold a column `name`. A field of that name within one is not it."""
+        """Find the groups that hold a column `name`. A field of that name within one is not it."""
         tags = keyify(name)
         found = [key - tags for key in selected_keys(self.data, tags)] if tags in self.data else []
         known = set(found)
         return [place for place in found if known.isdisjoint(_smaller(place))]
 
     def holding(self, names: Sequence[KeyLike]) -> list[tuple[Key, list[Column]]]:
-        """Each group that has all the columns `names`, with those columns."""
-        if not names:
-            raise ValueError("Name at least one column.")
-        for name in names:
-            selected_keys(self.data, name)  # which names a misspelt one
+        """Return each group that has all the columns `names`, with those columns."""
+        self._refuse_unknown(names)
         found = {}
         for name in names:
             for place in self.places(name):
@@ -310,43 +362,24 @@ class Tables:
             raise KeyError(f"No group has all of {listing(show(keyify(name)) for name in names)}.")
         return list(found.items())
 
-    def around(self, names: Sequence[KeyLike]) -> list[tuple[Table, list[Column]]]:
-        """As `holding`, with the whole table that shares its rows with those columns."""
-        found, owners = [], dict[Key, Key]()
-        for place, columns in self.holding(names):
-            table = self.table_at(place, len(columns[0]))
-            for key in table.columns:
-                if owners.setdefault(key, place) != place:
-                    raise ValueError(
-                        f"{show(key)} shares its rows with both {show(owners[key])} and "
-                        f"{show(place)}. Name the columns in full, with a tuple of tags."
-                    )
-            found.append((table, columns))
-        return found
+    def _refuse_unknown(self, names: Sequence[KeyLike]) -> None:
+        if not names:
+            raise ValueError("Name at least one column.")
+        for name in names:
+            selected_keys(self.data, name)
 
-    @cached_property
-    def _index(self) -> TagIndex:
-        return TagIndex(self.data)
 
-    @cached_property
-    def _row_counts(self) -> set[tuple[Key, int | None]]:
-        """Each group that has a column directly within it, with that column's length."""
-        return {(key - {tag}, row_count(value)) for key, value in self.data.items() for tag in key}
-
-    def table_at(self, place: Key, rows: int) -> Table:
-        """Of a group, or of the group around it if that has a column of as many rows."""
-        part = place & self.parts.tags
-        outer = (own for own in _smaller(place) if part <= own and (own, rows) in self._row_counts)
-        tags = next(outer, place)
-        within = self._index.having(tags) if tags else self.data
-        keys = [key for key in within if self.parts.of(key) <= tags]
-        return self._table(tags, keys, {key: as_column(key, self.data[key]) for key in keys})
+def _by_tags(keys: Iterable[Key], tags: Key) -> dict[Key, list[Key]]:
+    groups = defaultdict(list)
+    for key in keys:
+        groups[key & tags].append(key)
+    return dict(groups)
 
 
 def _smaller(tags: Key) -> Iterator[Key]:
-    """The groups around a group, the widest first."""
+    """Yield the groups around a group, the widest first."""
     return (
-        frozenset(own)
+        frozenset(some)
         for count in range(len(tags))
-        for own in combinations(sorted_tags(tags), count)
+        for some in combinations(sorted_tags(tags), count)
     )

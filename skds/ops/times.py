@@ -11,6 +11,7 @@ from skds.columns.base import Column, read
 from skds.columns.checks import dense
 from skds.columns.items import as_times
 from skds.columns.joining import joined
+from skds.columns.lazy import Computed
 from skds.keys import Key, KeyLike, keyify, show
 from skds.ops.labels import refuse_missing
 from skds.ops.tables import Table
@@ -21,6 +22,7 @@ Duration: TypeAlias = float | datetime.timedelta | np.timedelta64
 
 Moment: TypeAlias = float | str | datetime.date | np.datetime64 | np.timedelta64
 _FINE_UNITS = ("ms", "us", "ns", "ps", "fs", "as")
+_WHOLE_DAYS = ("D", "W", "M", "Y")
 _SLACK = 1e-6  # of a step between floats, which rarely differ by exactly that
 
 
@@ -41,12 +43,13 @@ def duration(name: str, given: Value, times: Array) -> Value:
     is_span = isinstance(given, datetime.timedelta | np.timedelta64)
     if times.dtype.kind in "mM":
         unit = np.datetime_data(times.dtype)[0]
-        if not is_span and (
-            not isinstance(given, int | np.integer) or (given and unit in _FINE_UNITS)
-        ):
+        is_whole = isinstance(given, int | np.integer)
+        # One tick is a safe step, since no smaller one could give a window.
+        is_tick = name == "step" and given == 1 and unit not in _FINE_UNITS if is_whole else False
+        if not (is_span or is_tick or (is_whole and (not given or unit in _WHOLE_DAYS))):
             raise TypeError(
                 f"The times are {times.dtype}, so give {name} with its unit, as in "
-                f'np.timedelta64(1, "h"); got {given!r}.'
+                f'np.timedelta64(7, "D"); got {given!r}.'
             )
         given = np.timedelta64(given) if is_span else np.timedelta64(int(given), unit)  # type: ignore[call-overload]
     elif is_span or not isinstance(given, int | float | np.number):
@@ -73,11 +76,22 @@ def jumps(times: Array, step: Duration) -> Array:
     return 1 + np.flatnonzero((times[1:] < times[:-1]) | (_distances(times[:-1], times[1:]) > most))
 
 
+def _last(times: Array) -> Array:
+    return times.max(axis=1)
+
+
 class Periods:
     """Some tables, cut at the same times so that no row of one lies in another's future."""
 
-    def __init__(self, tables: Sequence[Table], name: KeyLike, gap: Duration | None) -> None:
-        pieces = {table.title: times_in(*table.column(name)) for table in tables}
+    def __init__(
+        self, tables: Sequence[Table], name: KeyLike, gap: Duration | None, are_windows: bool
+    ) -> None:
+        """If the rows `are_windows`, each may have several times, of which the last counts."""
+        pieces = {}
+        for table in tables:
+            key, column = table.column(name)
+            is_window = are_windows and column.ndim == 2
+            pieces[table.title] = times_in(key, Computed(_last, column) if is_window else column)
         times = read(joined(keyify(name), pieces))
         self._each = np.split(times, np.cumsum([table.rows for table in tables])[:-1])
         self._gap = duration("gap", gap, times) if gap is not None else None

@@ -1,5 +1,6 @@
 """Balancing the sums of weights."""
 
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,19 +11,35 @@ import numpy as np
 
 from skds.columns.base import Column
 from skds.columns.checks import weight_column
+from skds.columns.convert import as_column
 from skds.columns.lazy import Computed, Progression
-from skds.errors import warn
-from skds.keys import ByKey, Key, KeyLike, keyify, listing, show, suggestion, tags_in
+from skds.keys import (
+    EVERYTHING,
+    ByKey,
+    Key,
+    KeyLike,
+    Keys,
+    keyify,
+    listing,
+    name_of,
+    show,
+    suggestion,
+    tags_in,
+    tags_of,
+)
+from skds.meaning import Meaning
 from skds.ops.accumulators import PerKey, accumulate
-from skds.ops.labels import class_columns, classes_of
-from skds.ops.tables import Parts, Tables, common_length, disjoint_groups, members, refuse_existing
-from skds.skdict import SKDict, Value, is_leaf, selected_keys
-from skds.values import Array, DType, is_float, rounded
+from skds.ops.drafts import Result
+from skds.ops.labels import class_columns, classes_of, code_of
+from skds.ops.tables import Tables, common_length, disjoint_groups, members, refuse_existing
+from skds.skdict import Value, is_leaf, selected_keys
+from skds.values import Array, DType, is_float, object_array, rounded
 
 Negative: TypeAlias = Literal["keep", "abs", "clip"]
 Reference: TypeAlias = Callable[[list[float]], Value] | KeyLike
 
 _CLOSE_SPELLING = 0.8
+_WEIGHT = re.compile("weight|wgt|^wt?s?$", re.IGNORECASE)
 
 
 def _unchanged(weights: Value) -> Value:
@@ -102,8 +119,9 @@ class Balance:
         keys = [key for key in totals.sums if keyify(self.iref) <= key]
         if not keys:
             raise KeyError(
-                f"{totals.name} has no weights under iref={self.iref!r}."
-                f"{suggestion(keyify(self.iref), tags_in(totals.sums))}"
+                f"{totals.name} has no weights under ref={self.iref!r}."
+                f"{suggestion(keyify(self.iref), tags_in(totals.sums))} To take the totals "
+                "from all rows, pass ref=np.sum."
             )
         return keys
 
@@ -113,7 +131,13 @@ class Balance:
                 raise ValueError(
                     f"{totals.name} has NaN or infinite weights in {show(key)}. Mend or drop them."
                 )
-        sums = [totals.sums[key].total for key in self.counted(totals)]
+        counted = [totals.sums[key] for key in self.counted(totals)]
+        if not callable(self.iref) and not any(value.rows for value in counted):
+            raise ValueError(
+                f"{totals.name} has no rows under ref={self.iref!r}, so it has no factor. Filter "
+                "it out, split with stratify=, or pass ref=np.sum to take the totals from all rows."
+            )
+        sums = [value.total for value in counted]
         total = float(self.iref(sums) if callable(self.iref) else sum(sums))
         if not 0 < total < np.inf:
             raise ValueError(
@@ -129,6 +153,12 @@ class Balance:
         reference = self.kref(sizes) if callable(self.kref) else self.total(totals_of(self.kref))
         if not 0 < reference < np.inf:
             raise ValueError(f"kref gave the reference {reference}; it must be positive.")
+        is_partial = 0 < len(self.target) < len(each)
+        if is_partial and callable(self.kref) and self.kref([2 * s for s in sizes]) == reference:
+            raise ValueError(
+                f"With a fixed reference, target gives the totals themselves, but it names only "
+                f"{len(self.target)} of {len(each)}. Give each a target, or balance only those."
+            )
         factors = reference * np.array(ratios) / sizes
         if self.mean is None:
             return factors
@@ -173,31 +203,58 @@ def _scaled_by_class(
     return _scaled(weights, factors[np.searchsorted(classes, classes_of(labels))], negative)
 
 
-def warn_of_unit_weights(data: SKDict, weight: KeyLike, lacking: Sequence[Key]) -> None:
-    """Making weights from ones is usual, unless it looks as if the set had some."""
-    tags = keyify(weight)
-    if lacking and tags in data:
-        warn(f"{listing(map(show, lacking), 5)} has no {show(tags)} as others do, so it gets ones.")
-    elif lacking and (hint := suggestion(tags, tags_in(data), _CLOSE_SPELLING)):
-        warn(f"There is no column {show(tags)}, so the weights start from ones.{hint}")
+def refuse_misnamed_weights(source: Tables, weight: KeyLike, lacking: Sequence[Key]) -> None:
+    """Refuse to start the weights of some groups from ones if they seem to have some already.
+
+    With no `weight`, the call names none and would make ``w``.
+    """
+    tags, data = keyify("w" if weight is None else weight), source.data
+    weighted = {name for key in data if tags <= key for name in source.names_beside(key)}
+    for group in lacking:
+        names = {key - group - source.group_of(key): key for key in selected_keys(data, group)}
+        for name, key in names.items():
+            is_close = bool(suggestion(tags, name, _CLOSE_SPELLING))
+            is_weight = source.schema.meaning(key).is_weight or _WEIGHT.search(name_of(name))
+            if name not in weighted and (is_close or (is_weight and (weighted or weight is None))):
+                raise KeyError(
+                    f"There is no column {show(group | tags)}, but there is {show(key)}. If that "
+                    "holds the weights, name it with weight= or rename() it. To start from ones, "
+                    f"assign them to {show(group | tags)} first."
+                )
 
 
 def _weights_in(source: Tables, group: Key, weight: KeyLike) -> dict[Key, Column]:
-    """A group's weights under their full keys; ones in each part if it has none."""
+    """Return a group's weights under their full keys, or ones for each table if it has none."""
     data, tags = source.data, keyify(() if weight is None else weight)
-    found = {k: weight_column(k, data[k]) for k in selected_keys(data, group) if tags <= k}
-    if found:
-        return found
+    keys = [key for key in selected_keys(data, group) if tags <= key]
+    if weight is None:
+        _refuse_other_than_weights(source, keys)
+    if keys:
+        return {key: weight_column(key, data[key]) for key in keys}
     if is_leaf(data, group):
         raise ValueError(f"{show(group)} is a single array. For a set of weights, omit weight=.")
-    sizes = {key - group: len(column) for key, column in members(data, group).items()}
-    parts = Parts(sizes, source.schema).sizes(sizes)
-    return {group | part | tags: Progression(rows, 1.0) for part, rows in parts.items()}
+    refuse_misnamed_weights(source, weight, [group])
+    tables = Tables(members(data, group), source.schema).row_counts()
+    return {group | table | tags: Progression(rows, 1.0) for table, rows in tables.items()}
+
+
+def _refuse_other_than_weights(source: Tables, keys: list[Key]) -> None:
+    """Refuse to take every entry for weights where some look like the features of a table."""
+    tables: dict[tuple[Key, int], Key] = {}
+    for key in keys:
+        column = as_column(key, source.data[key])
+        first = tables.setdefault((source.group_of(key), len(column)), key)
+        if column.shape[1:] not in ((), (1,)) or (first != key and len(column) > 1):
+            entries = listing(map(show, dict.fromkeys([first, key])))
+            raise ValueError(
+                f"With no weight=, balanced would scale {entries} as weights. Name the weights, as "
+                'in weight="w". If all are weights of different parts, name those with parts=.'
+            )
 
 
 def balance_groups(
     source: Tables, groups: Sequence[KeyLike], weight: KeyLike, balance: Balance, into: KeyLike
-) -> dict[Key, Value]:
+) -> Result:
     def totals_of(group: KeyLike) -> _Totals:
         columns = weights.get(keyify(group)) or _weights_in(source, keyify(group), weight)
         of_block = partial(_sum_of, balance.negative)
@@ -213,49 +270,74 @@ def balance_groups(
         totals.refuse_overflow(factor, weights[group])
         scale = partial(_scaled, factor=factor, negative=balance.negative)
         result |= {key: Computed(scale, column) for key, column in weights[group].items()}
-    if weight is None:
-        if into is not None:
-            raise TypeError("into= needs weight=, the tag of the weights that are to be kept.")
-        return result
-    lacking = [group for group in keys if group | keyify(weight) not in source.data]
-    warn_of_unit_weights(source.data, weight, lacking)
-    return with_weights(source.data, result, weight, into)
+    # A target makes the totals differ on purpose.
+    evened = EVERYTHING if balance.target else tags_of(keys)
+    if weight is not None:
+        return with_weights(source, result, weight, into, evened)
+    if into is not None:
+        raise TypeError("into= needs weight=, the tag of the weights that are to be kept.")
+    return Result(with_weights(source, result, (), None, evened).schema, result)
 
 
 def with_weights(
-    data: SKDict, new: Mapping[Key, Column], weight: KeyLike, into: KeyLike
-) -> dict[Key, Value]:
-    """The set's entries with `new` weights, in place of the old ones or else beside them."""
-    if into is not None and keyify(into) != keyify(weight):
-        new = {key - keyify(weight) | keyify(into): column for key, column in new.items()}
-        refuse_existing(data, new)
-    return {**dict(data.items()), **new}
+    source: Tables, new: Mapping[Key, Column], weight: KeyLike, into: KeyLike, balances: Key
+) -> Result:
+    """Put `new` weights, which even out `balances`, in place of the old ones or beside them."""
+    schema, meanings, entries = source.schema, {}, {}
+    for old, column in new.items():
+        key = old if into is None else old - keyify(weight) | keyify(into)
+        refuse_existing(source.data, [] if key == old else [key])
+        entries[key] = column
+        meanings[key] = Meaning(is_weight=True, balances=schema.meaning(old).balances | balances)
+    return Result(schema.changing(entries).noting(meanings), dict(source.data.items()) | entries)
 
 
-def labelled_weights(
-    source: Tables, by: KeyLike, weight: KeyLike
-) -> dict[Key, tuple[Column, Column]]:
-    """Each weight entry, made of ones where there is none, with the classes of its rows."""
-    data, pairs = source.data, {}
-    for label_key, labels in class_columns(members(data, by)).items():
-        key = label_key - keyify(by) | keyify(weight)
+def labelled_weights(source: Tables, by: Keys, weight: KeyLike) -> dict[Key, tuple[Column, Column]]:
+    """Pair each weight entry, made of ones where there is none, with the classes of its rows."""
+    data, pairs, tags = source.data, {}, keyify("w" if weight is None else weight)
+    for place, labels in _labels(source, by).items():
+        key = place | tags
         weights = (
             weight_column(key, data[key]) if is_leaf(data, key) else Progression(len(labels), 1.0)
         )
-        common_length({key: weights, label_key: labels})
+        common_length({key: weights, place | tags_of(by): labels})
         pairs[key] = weights, labels
-    if stray := [key for key in data if keyify(weight) <= key and key not in pairs]:
+    if stray := [key for key in data if tags <= key and key not in pairs]:
         raise ValueError(
             f"{listing(map(show, stray))} has no {by!r} column beside it, so it would stay "
             "as it is. Add the labels, or drop() it."
         )
-    warn_of_unit_weights(data, weight, [k - keyify(weight) for k in pairs if not is_leaf(data, k)])
+    refuse_misnamed_weights(source, weight, [key - tags for key in pairs if not is_leaf(data, key)])
     return pairs
 
 
+def _label_names(source: Tables, by: Keys) -> list[KeyLike]:
+    """Split a list into the names of several columns, unless it is the key of one."""
+    return by if isinstance(by, list) and by not in source.data else [keyify(by)]
+
+
+def _labels(source: Tables, by: Keys) -> dict[Key, Column]:
+    """Return each group's classes. For a list of columns, each combination of values is one."""
+    names = _label_names(source, by)
+    if len(names) == 1:
+        columns = class_columns(members(source.data, names[0]))
+        return {key - keyify(names[0]): column for key, column in columns.items()}
+    labels: dict[Key, Column] = {}
+    for place, each in source.holding(names):
+        named = [{place | keyify(name): column} for name, column in zip(names, each, strict=True)]
+        labels[place] = Computed(_combined, *(c for n in named for c in class_columns(n).values()))
+    return labels
+
+
+def _combined(*labels: Array) -> Array:
+    return object_array(zip(*(values.tolist() for values in labels), strict=True))
+
+
 def balance_classes(
-    source: Tables, by: KeyLike, weight: KeyLike, balance: Balance, into: KeyLike
-) -> dict[Key, Value]:
+    source: Tables, by: Keys, weight: KeyLike, balance: Balance, into: KeyLike
+) -> Result:
+    names = _label_names(source, by)
+    titles = [source.schema.class_names(keyify(name)) for name in names]
     pairs = labelled_weights(source, by, weight)
     of_block = partial(_sums_by_class, balance.negative)
     found = {key: accumulate(of_block, pair, PerKey[_Sum](())).each for key, pair in pairs.items()}
@@ -266,19 +348,25 @@ def balance_classes(
         for name in dict.fromkeys(chain.from_iterable(found.values()))
     }
 
+    def coded(name: Value) -> Value:
+        if len(names) > 1 and isinstance(name, tuple):
+            return tuple(map(code_of, name, titles))
+        return name if name in each else code_of(name, titles[0])
+
     def totals_of(name: Value) -> _Totals:
-        if name not in each:
+        if (name := coded(name)) not in each:
             raise KeyError(f"kref={name!r} is not a class of {by!r}: {listing(map(repr, each))}.")
         return each[name]
 
     if not each:
         raise ValueError(f"{by!r} has no rows, so there are no classes to balance.")
-    named = [np.array(list(found[k]), labels.dtype) for k, (_, labels) in pairs.items() if found[k]]
+    named = [np.fromiter(found[k], labels.dtype) for k, (_, labels) in pairs.items() if found[k]]
     classes = np.unique(np.concatenate(named))
     ordered = [each[name] for name in classes.tolist()]
-    factors = balance.factors(ordered, balance.ratios(classes.tolist(), _unchanged), totals_of)
+    factors = balance.factors(ordered, balance.ratios(classes.tolist(), coded), totals_of)
     for totals, factor in zip(ordered, factors, strict=True):
         totals.refuse_overflow(factor, {key: weights for key, (weights, _) in pairs.items()})
     scale = partial(_scaled_by_class, classes=classes, factors=factors, negative=balance.negative)
     new = {key: Computed(scale, *pair) for key, pair in pairs.items()}
-    return with_weights(source.data, new, weight, into)
+    evened = EVERYTHING if balance.target else tags_of(names)
+    return with_weights(source, new, "w" if weight is None else weight, into, evened)

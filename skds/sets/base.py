@@ -10,10 +10,10 @@ from skds.columns.base import Column, VirtualColumn, is_scipy
 from skds.columns.convert import as_column, as_columns, is_view, same_rows
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, show
 from skds.ops import joins
-from skds.ops.origins import NUMBERINGS
+from skds.ops.origins import numbered_alike
 from skds.ops.tables import Tables, table_of
 from skds.schema import SchemaDict, schema_of
-from skds.skdict import Entries, SKDict, Value
+from skds.skdict import Entries, Value
 from skds.values import DType
 
 if TYPE_CHECKING:
@@ -36,16 +36,12 @@ class RowSet(SchemaDict):
 
     def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
         """Batches end to end, kept where this kind of set keeps its rows."""
-        return joins.concatenate(list(batches), schema_of(self))
+        return joins.joined_blocks(list(batches))
 
-    def _inherit(self, source: SKDict, under: Key) -> SKDict:
-        for numbering in NUMBERINGS:
-            if numbering.names(self) and numbering.names(source) not in ([], numbering.names(self)):
-                names = numbering.joined(self, source)
-                source = numbering.renumbered(source, names)
-                if numbering.names(source) == names:
-                    self.attrs = self.attrs | {numbering.attr: names}
-        return super()._inherit(source, under)
+    def _merge(self, source: ByKey[Value], under: Key) -> None:
+        super()._merge(
+            numbered_alike(self, source) if isinstance(source, RowSet) else source, under
+        )
 
     def rename(self, names: ByKey[KeyLike]) -> Self:
         """As `SKDict.rename`. A part stays one under its new name.

@@ -18,7 +18,7 @@ from skds.display.overview import overview
 from skds.display.roc import RocCurve, roc_curve
 from skds.display.summary import Summary, describe
 from skds.keys import KeyLike, Keys, key_list, keyify, listing, show
-from skds.ops.hashing import leaks
+from skds.ops.leaks import leaks
 from skds.ops.tables import Tables, common_length, table_of
 from skds.randomness import RngLike, as_rng
 from skds.schema import schema_of

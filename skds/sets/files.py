@@ -31,7 +31,7 @@ from skds.keys import EVERYTHING, ByKey, Key, Keys, key_list, keyify
 from skds.ops.tables import Tables, table_of
 from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
-from skds.skdict import Entries, SKDict
+from skds.skdict import Entries, SKDict, Value
 
 if TYPE_CHECKING:
     import pandas
@@ -53,12 +53,12 @@ class Files(RowSet):
             new._copied_from = source_files(self)
         return new
 
-    def _inherit(self, source: SKDict, under: Key) -> SKDict:
+    def _merge(self, source: ByKey[Value], under: Key) -> None:
         if isinstance(source, Files):
             is_copied = source._keeps_views and not self._keeps_views
             if files := source_files(source) if is_copied else source._copied_from:
                 self._copied_from |= files
-        return super()._inherit(source, under)
+        super()._merge(source, under)
 
     def _read_from(self, place: PathLike | File) -> Self:
         self._copied_from = frozenset({str(place if isinstance(place, File) else as_path(place))})

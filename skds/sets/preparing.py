@@ -9,13 +9,12 @@ from numpy.typing import ArrayLike, DTypeLike
 from skds.arguments import either_name
 from skds.columns.base import Column
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify
+from skds.meaning import NO_MEANING
 from skds.ops import derived, joins
-from skds.ops.derived import mapped_chunks, tables_to_map
-from skds.ops.origins import NUMBERINGS
 from skds.ops.reweighting import Reweighting, reweight
 from skds.ops.tables import Tables
 from skds.ops.weights import Balance, Negative, Reference, balance_classes, balance_groups
-from skds.schema import joined_schema, schema_of
+from skds.schema import schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries, Value
 from skds.steps.pad import Pad, Side, mask_name, padded_set
@@ -63,9 +62,8 @@ class Preparing(RowSet):
         >>> fused["x"], fused["y"]
         (array([1, 2, 7]), array([0, 0, 1]))
         """
-        source = Tables(self, parts)
         classes = joins.named_classes(groups)
-        schema, fused = joins.fuse(source, classes, op, label, origin)
+        schema, fused = joins.fuse(self, classes, op, label, origin, parts)
         if EVERYTHING in fused:  # the rare case, left out of the signature so that chains complete
             return self._stored(keyify(classes[0][0]), fused[EVERYTHING])
         return self._with(schema, fused)
@@ -74,29 +72,25 @@ class Preparing(RowSet):
     def concatenate(cls, *dicts: Entries) -> Self:
         """Join the entries of `dicts` key by key. All must have the same keys.
 
+        Stacked features and classes are matched by their names, and units must agree.
+
         Examples
         --------
         >>> DSS.concatenate(dict(x=[1]), dict(x=[2, 3]))["x"]
         array([1, 2, 3])
         """
         first = next((source for source in dicts if isinstance(source, RowSet)), cls())
-        for numbering in NUMBERINGS:
-            names = numbering.joined(*dicts)
-            dicts = tuple(numbering.renumbered(own, names) for own in dicts)
-        schema = joined_schema({f"argument {i}": schema_of(own) for i, own in enumerate(dicts)})
-        if not all(schema_of(own).recipe for own in dicts):
-            schema = schema.changing()
-        return first._recast(cls, ())._with(schema, joins.concatenate(dicts, schema))
+        return first._recast(cls, ())._with(*joins.concatenate(dicts))
 
     def balanced(
         self,
         *groups: KeyLike,
         kref: Reference = np.sum,
-        iref: Reference = np.sum,
+        iref: Reference = None,
         weight: KeyLike = None,
         target: ByKey[float] | None = None,
         mean: float | None = None,
-        by: KeyLike = None,
+        by: Keys = None,
         negative: Negative = "keep",
         parts: Keys = None,
         into: KeyLike = None,
@@ -113,17 +107,18 @@ class Preparing(RowSet):
             total of this group or class.
         ref, iref : callable or key
             Two names for a group's total: this function of the list of its entries' sums, or the
-            sum under this key. ``ref="train"`` applies the factors of ``train`` to every part.
+            sum under this key. With `weight` or `by`, the default is ``"train"`` if that is a
+            part, whose factors then apply to every part. Otherwise it is ``np.sum``.
         weight : tag, optional
             Scale only the entries with this tag, making them from ones where a group has none,
-            and keep everything else. Without it, every entry of `groups` is a weight and other
+            and keep everything else. Without it, `groups` must hold weights alone, and other
             groups are dropped.
         target : mapping, optional
             From a group or class to the ratio of its total to the reference; 1 by default.
         mean : float, optional
             Rescale so that the rows that `ref` selects have this mean weight.
-        by : key, optional
-            A label column, whose classes are balanced in place of `groups`. `weight` is then
+        by : key or list of keys, optional
+            Label columns, whose classes are balanced in place of `groups`. `weight` is then
             ``"w"`` by default.
         negative : {"keep", "abs", "clip"}
             Keep negative weights, take their absolute values, or set them to zero.
@@ -139,17 +134,16 @@ class Preparing(RowSet):
         >>> DSS(y=[0, 0, 0, 1]).balanced(by="y", weight="w", mean=1.5)["w"]
         array([1., 1., 1., 3.])
         """
-        balance = Balance(kref, either_name(iref, ref, np.sum), target or {}, mean, negative)
-        source = Tables(self, parts)
-        if by is None:
-            changed = None if weight is None else [keyify(weight if into is None else into)]
-            entries = balance_groups(source, groups, weight, balance, into)
-            return self._with(source.schema.changing(changed), entries)
-        if groups:
+        if groups and by is not None:
             raise TypeError("Balance either groups or the classes of by=, one after the other.")
-        weight = "w" if weight is None else weight
-        changed = [keyify(weight if into is None else into)]
-        return self._changed(balance_classes(source, by, weight, balance, into), changed)
+        source, ref = Tables(self, groups=groups, parts=parts), either_name(iref, ref, None)
+        if ref is None:
+            is_bare = weight is None and by is None
+            ref = "train" if "train" in source.part_tags and not is_bare else np.sum
+        balance = Balance(kref, ref, target or {}, mean, negative)
+        if by is None:
+            return self._with(*balance_groups(source, groups, weight, balance, into))
+        return self._with(*balance_classes(source, by, weight, balance, into))
 
     def reweighted(
         self,
@@ -157,15 +151,16 @@ class Preparing(RowSet):
         *,
         by: KeyLike,
         like: Hashable = None,
-        weight: KeyLike = "w",
+        weight: KeyLike = None,
         ref: KeyLike = "train",
         max_ratio: float | None = None,
         into: KeyLike = None,
     ) -> Self:
         """Scale weights so that every class has the same shape in some columns, and its own total.
 
-        Rows outside the edges, and rows in a bin where their class has no positive sum, keep their
-        weights. A bin where the target has none gets the factor 0.
+        Rows below and above the edges are two more bins. Rows with NaN, and rows in a bin where
+        their class has no positive sum, keep their weights. A bin where the target has none gets
+        the factor 0.
 
         Parameters
         ----------
@@ -174,9 +169,9 @@ class Preparing(RowSet):
         by : key
             The column of classes.
         like : optional
-            The class whose shape is the target. By default, that of all rows together.
-        weight : tag
-            It starts from ones if there is no such column. Weights may be negative.
+            The class, by name or code, whose shape is the target. By default, that of all rows.
+        weight : tag, optional
+            By default ``"w"``. With no such column, it starts from ones. Weights may be negative.
         ref : key
             The part that the factors are taken from; ``()`` for all rows.
         max_ratio : float, optional
@@ -191,8 +186,7 @@ class Preparing(RowSet):
         array([1. , 1. , 1. , 1. , 1.5, 0.5])
         """
         rule = Reweighting(bins, by, like, weight, ref, max_ratio)
-        changed = [keyify(weight if into is None else into)]
-        return self._changed(reweight(Tables(self), rule, into), changed)
+        return self._with(*reweight(Tables(self), rule, into))
 
     def define(self, name: KeyLike, func: derived.RowFunction, *columns: KeyLike) -> Self:
         """Add a column that a function makes of others, in every group that has those.
@@ -214,7 +208,7 @@ class Preparing(RowSet):
         >>> DSS(v=[7]).define((), lambda v: {"half": v // 2, "odd": v % 2}, "v")["half"]
         array([3])
         """
-        source, result = Tables(self), dict(self.items())
+        source, result = Tables(self), dict[Key, Column]()
         found = derived.new_columns(source, name, func, columns)
         for key, own in found.items():
             made: Mapping[Key, Column]
@@ -224,7 +218,8 @@ class Preparing(RowSet):
                 made = self._joined(derived.defined_blocks(key, func, own))
             derived.refuse_clashes(source, key - keyify(name), made)
             result |= made
-        return self._changed(result, result.keys() - self.keys())
+        schema = source.schema.changing(result).noting(dict.fromkeys(result, NO_MEANING))
+        return self._with(schema, dict(self.items()) | result)
 
     def stack(
         self,
@@ -255,9 +250,7 @@ class Preparing(RowSet):
         >>> DSS(pt=[1, 2], eta=[3, 4]).stack(["pt", "eta"], "x")["x"].tolist()
         [[1, 3], [2, 4]]
         """
-        schema, entries = stacked_set(Tables(self), names, into, dtype, keep, axis)
-        reused = [keyify(into)]  # a name that the recipe may have used too
-        return self._with(schema.changing(reused), entries.items())
+        return self._with(*stacked_set(Tables(self), names, into, dtype, keep, axis))
 
     def pad(
         self,
@@ -292,7 +285,7 @@ class Preparing(RowSet):
         step = Pad(
             keyify(name), length, fill, side, None if mask is False or mask is None else marks
         )
-        return self._changed(padded_set(Tables(self), step).items())
+        return self._with(*padded_set(Tables(self), step))
 
     def unpad(self, name: KeyLike, mask: KeyLike) -> Self:
         """Turn padded rows into a `Ragged` of the places where the column `mask` is true.
@@ -302,7 +295,7 @@ class Preparing(RowSet):
         >>> DSS(pt=[[5, 0]], valid=[[True, False]]).unpad("pt", "valid")["pt"].tolist()
         [[5]]
         """
-        return self._changed(derived.unpad(Tables(self), name, mask))
+        return self._with(*derived.unpad(Tables(self), name, mask))
 
     @property
     def recipe(self) -> "Recipe | None":
@@ -329,14 +322,13 @@ class Preparing(RowSet):
             From an in-memory `DSS` to a mapping of arrays, with any number of rows. Disk and
             lazy sets write the results to scratch files as they come.
         over : list of keys, optional
-            Groups to go through each on its own; others are dropped. By default, each part of a
-            split. `func` does not see these tags.
+            Groups to go through each on its own; others are dropped. By default, each table.
+            `func` does not see these tags.
 
         Examples
         --------
         >>> DSS(x=np.arange(4)).map_chunks(lambda d: d.take(d["x"] % 2 == 1))["x"]
         array([1, 3])
         """
-        tables = tables_to_map(Tables(self), over)
-        results = (self._joined(mapped_chunks(t, func, self._batch_class())) for t in tables)
-        return self._changed(item for result in results for item in result.items())
+        chunk_class = self._batch_class()
+        return self._with(*derived.map_chunks(Tables(self), func, over, chunk_class, self._joined))

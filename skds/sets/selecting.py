@@ -9,16 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.display.flow import CutFlow
-from skds.errors import warn
 from skds.keys import ByKey, KeyLike, Keys, key_list, keyify
-from skds.ops import derived
+from skds.ops import derived, splits
 from skds.ops import rows as ops
 from skds.ops.cuts import Cut, cut, filtered
+from skds.ops.dealing import SplitOptions
 from skds.ops.patches import Extent, patches
-from skds.ops.splits import SplitOptions
 from skds.ops.tables import Tables
 from skds.ops.times import Duration, Moment
-from skds.ops.windows import WindowOptions, windows
+from skds.ops.windows import Horizon, WindowOptions, windows
 from skds.randomness import RngLike
 from skds.sets.base import RowSet
 
@@ -70,6 +69,9 @@ class Selecting(RowSet):
     ) -> Self | tuple[Self, ...]:
         """Divide the rows into parts. Each part keeps the order of its rows.
 
+        The patches of a picture, and the repeats of a row, stay in one part. Windows that overlap
+        can be split by series or in order, and then those that would share rows are left out.
+
         Parameters
         ----------
         thresh : mapping, float, sequence of float, or int
@@ -80,7 +82,7 @@ class Selecting(RowSet):
             For thresholds, as in ``np.digitize``.
         rng : int, Generator, RandomState or None
         over : list of keys, optional
-            Groups to split each on its own. Other entries are kept as they are.
+            The groups to split; other entries are kept as they are. By default, every table.
         stratify : key or list of keys, optional
             A column whose classes keep their shares in every part.
         group : key or list of keys, optional
@@ -91,7 +93,8 @@ class Selecting(RowSet):
         shuffle : bool
             ``False`` gives the first rows to the first part, and so on.
         salt : int or str, optional
-            Gives `ids` another, independent assignment, as a second split by the same ids needs.
+            Gives `ids` another, independent assignment. Ids that were split by before get one
+            unasked.
         time : key, optional
             A column of numbers or times. The earliest rows go to ``train`` and later ones to the
             other parts in turn, whatever the row order. Equal times stay together.
@@ -116,20 +119,20 @@ class Selecting(RowSet):
                 'Give split either shares, as in {"train": 0.8, "valid": 0.2}, or time= with at=.'
             )
         if thresh is None:
-            return self._with(*ops.split_at(Tables(self), at or {}, over, rule))
+            return self._with(*splits.split_at(self, at or {}, over, rule))
         is_named = isinstance(thresh, Mapping)
         if not isinstance(right, bool | np.bool_) or (is_named and right):
-            warn(
+            raise TypeError(
                 f"The second argument of split is right=, so {right!r} is no seed. Pass it as rng=."
             )
         if isinstance(thresh, Mapping):
-            return self._with(*ops.split(Tables(self), thresh, over, rule, rng))
+            return self._with(*splits.split(self, thresh, over, rule, rng))
         if over is not None or rule != SplitOptions():
             raise TypeError(
                 "over=, stratify=, group=, ids=, time= and shuffle= need named parts: "
                 'split({"train": 0.8, "valid": 0.2}, ...).'
             )
-        return tuple(starmap(self._with, ops.split_by_draws(Tables(self), thresh, right, rng)))
+        return tuple(starmap(self._with, splits.split_by_draws(self, thresh, right, rng)))
 
     def folds(
         self,
@@ -174,7 +177,7 @@ class Selecting(RowSet):
         [array([10, 12]), array([11, 15])]
         """
         rule = SplitOptions(stratify, group, ids, shuffle, modulo, salt, time, gap)
-        return starmap(self._with, ops.folds(Tables(self), k, over, rule, rng, index, test))
+        return starmap(self._with, splits.folds(self, k, over, rule, rng, index, test))
 
     def shuffle(self, rng: RngLike = None, *, over: Keys = None) -> Self:
         """Return the rows of each part in the order of an ``rng.permutation``.
@@ -183,14 +186,14 @@ class Selecting(RowSet):
         ----------
         rng : int, Generator, RandomState or None
         over : list of keys, optional
-            Groups to shuffle each on its own. Other entries are kept as they are.
+            The groups to shuffle; other entries are kept as they are. By default, every table.
 
         Examples
         --------
         >>> DSS(x=np.arange(4)).shuffle(0)["x"]
         array([2, 0, 1, 3])
         """
-        return self._like(ops.shuffle(Tables(self), over, rng))
+        return self._with(*ops.shuffle(Tables(self), over, rng))
 
     def take(self, rows: ArrayLike | slice) -> Self:
         """Return the rows that an index array, a mask or a slice selects, in each part.
@@ -201,7 +204,7 @@ class Selecting(RowSet):
         >>> data.take(data["x"] > 1)["y"].tolist()
         ['c', 'd']
         """
-        return self._like(ops.take(Tables(self), rows, self._keeps_views))
+        return self._with(*ops.take(Tables(self), rows, self._keeps_views))
 
     def filter(
         self,
@@ -218,8 +221,7 @@ class Selecting(RowSet):
             Gets some rows of each column, and returns one boolean for each row.
         *columns : keys
         over : list of keys, optional
-            The groups to cut, each of which must have the columns. Without it, a group that lacks
-            one keeps all its rows, with a warning.
+            The groups to cut; by default all. Each must have the columns.
         executor : concurrent.futures.Executor, optional
             Does the reading and computing, with the same result.
 
@@ -228,7 +230,7 @@ class Selecting(RowSet):
         >>> DSS(pt=[10, 50], y=[0, 1]).filter(lambda pt: pt > 30, "pt")["y"]
         array([1])
         """
-        return self._like(filtered(Tables(self), func, columns, over, executor))
+        return self._with(*filtered(self, func, columns, over, executor))
 
     def cuts(
         self, cuts: Mapping[str, Cut], weight: KeyLike = None, over: Keys = None
@@ -258,8 +260,8 @@ class Selecting(RowSet):
         >>> flow.to_pandas().values.tolist()
         [['sig', 'all', 2, 1.5], ['sig', 'hard', 1, 0.5]]
         """
-        entries, lines = cut(Tables(self), cuts, weight, over)
-        return self._like(entries), CutFlow(lines)
+        kept, lines = cut(self, cuts, weight, over)
+        return self._with(*kept), CutFlow(lines)
 
     def sort(self, by: Keys, descending: bool = False) -> Self:
         """Order the rows by a column or a list of them, in every group that has those.
@@ -272,22 +274,26 @@ class Selecting(RowSet):
         array([10, 20, 30])
         """
         names = key_list(by) if isinstance(by, list) else [keyify(by)]
-        return self._like(derived.sorted_rows(Tables(self), names, descending))
+        return self._with(*ops.sort(Tables(self, names=names), names, descending))
 
     def windows(
         self,
         length: int,
         stride: int = 1,
         dilation: int = 1,
-        series: KeyLike = None,
+        series: Keys = None,
         *,
-        horizon: ByKey[ArrayLike] | None = None,
+        horizon: ByKey[Horizon] | None = None,
+        static: Keys = None,
         over: Keys = None,
         time: KeyLike = None,
         step: Duration = 1,
         context: bool = False,
     ) -> "DSSLazy":
         """Return a lazy set whose rows are windows. No row is copied.
+
+        No window crosses a place where a split or a filter took rows out, or where `fuse` joined
+        groups. Shuffled rows need `time`.
 
         Parameters
         ----------
@@ -297,15 +303,19 @@ class Selecting(RowSet):
             Rows from the start of one window to the start of the next.
         dilation : int
             Rows from one place in a window to the next.
-        series : key, optional
-            A column; no window or target crosses a change of its value.
+        series : key or list of keys, optional
+            No window or target crosses a change in these columns.
         horizon : mapping, optional
             From a column to a number of rows, or a list of such. In place of a window, that
-            column gives the value so many rows after the window's last.
+            column gives the value so many rows after the window's last. ``{"target": ("y", 1)}``
+            makes a new column, and keeps the window of ``y``.
+        static : key or list of keys, optional
+            Columns that give one value for each window, that of its last row.
         over : list of keys, optional
-            Groups to cut each on its own; others are dropped. By default, each part of a split.
+            The groups to cut; others are dropped. By default, every table.
         time : key, optional
-            A column; no window or target crosses a jump in it of more than `step`, or a fall.
+            A column that puts the rows of each series in order. No window or target crosses a
+            jump in it of more than `step`.
         step : number or timedelta
         context : bool
             Let the windows of a later part start in the parts before it. Their targets, or
@@ -322,8 +332,11 @@ class Selecting(RowSet):
         >>> cut["x"].tolist(), cut["y"].tolist()
         ([[0, 1, 2], [1, 2, 3]], [3, 4])
         """
-        cut = WindowOptions(length, stride, dilation, series, horizon or {}, time, step, context)
-        return self._as_views(windows(Tables(self), over, cut))
+        fixed = [] if static is None else key_list(static)
+        cut = WindowOptions(
+            length, stride, dilation, series, horizon or {}, fixed, time, step, context
+        )
+        return self._as_views(())._with(*windows(self, over, cut))
 
     def patches(
         self,
@@ -331,7 +344,7 @@ class Selecting(RowSet):
         size: Extent,
         stride: Extent | None = None,
         *,
-        cover: bool = False,
+        cover: bool = True,
         origin: bool = False,
     ) -> "DSSLazy":
         """Return a lazy set whose rows are crops of images or volumes. Other entries repeat.
@@ -346,7 +359,7 @@ class Selecting(RowSet):
         stride : int or tuple of int, optional
             From one crop to the next; by default `size`.
         cover : bool
-            Add a last crop flush with each edge. Otherwise, what the grid misses there is left out.
+            Add a last crop flush with each edge that the grid misses. ``False`` leaves that out.
         origin : bool
             Add each crop's ``row`` in its table, and the ``corner`` at which it starts there.
 
@@ -359,6 +372,5 @@ class Selecting(RowSet):
         >>> DSS(image=np.zeros((5, 64, 64, 3)), y=np.arange(5)).patches("image", 32)["image"].shape
         (20, 32, 32, 3)
         """
-        return self._as_views(
-            patches(Tables(self), key_list(names), size, stride, bool(cover), origin)
-        )
+        source = Tables(self, names=(chosen := key_list(names)))
+        return self._as_views(())._with(*patches(source, chosen, size, stride, bool(cover), origin))

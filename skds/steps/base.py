@@ -13,6 +13,7 @@ from skds.columns.checks import numeric
 from skds.columns.kinds import items_of
 from skds.columns.lazy import Computed
 from skds.keys import Key, show
+from skds.meaning import Meaning
 from skds.ops.accumulators import Accumulator
 from skds.skdict import Value
 from skds.steps.tensors import TensorColumns
@@ -115,9 +116,13 @@ class Step(ABC):
         """
         return earlier(self.name, values)
 
-    def features(self, known: Mapping[Key, Sequence[str]]) -> list[str] | None:
-        """New names along the result's last axis. `known` has those of the columns so far."""
-        return None
+    def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
+        """Return what the outputs mean, given what the inputs do.
+
+        Unless a step knows better, it keeps the places of the values but not their units or codes.
+        """
+        old = known[self.name]
+        return {self.name: Meaning(features=old.features, mask=old.mask)}
 
     @abstractmethod
     def in_keras(self, columns: TensorColumns) -> TensorColumns:

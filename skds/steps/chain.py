@@ -18,9 +18,9 @@ from skds.columns.ragged import as_ragged, ragged_of
 from skds.errors import warn
 from skds.keys import EVERYTHING, Key, listing, name_of, shared_keys, show, suggestion, tags_in
 from skds.ops.tables import Tables
-from skds.skdict import SKDict, Value
+from skds.skdict import Value
 from skds.steps.base import Step, widest
-from skds.steps.driver import apply_step, working_copy
+from skds.steps.driver import WorkingCopy, apply_step
 from skds.steps.stack import Stack
 from skds.values import (
     OBJECT,
@@ -125,8 +125,8 @@ class Chain:
             else:
                 raise KeyError(f"The recipe needs {listing(map(show, absent & set(step.inputs)))}.")
 
-    def on_set(self, source: Tables) -> SKDict:
-        work, present = working_copy(source), set()
+    def on_set(self, source: Tables) -> WorkingCopy:
+        work, present = WorkingCopy(source), set()
         for name, like in (self.inputs or {}).items():
             for place in source.places(name):
                 present.add(name)
@@ -135,7 +135,7 @@ class Chain:
         is_strict = not any(isinstance(step, Stack) for step in self.steps)
         for step in list(self._possible(present, is_strict, source.data)):
             apply_step(work, step)
-        return work.data
+        return work
 
     def inverse(self, name: Key, values: Array, series: Array | None) -> Array:
         """Take predictions of a column back through the steps that made it."""

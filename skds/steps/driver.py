@@ -11,12 +11,14 @@ from skds.columns.chunking import stored_order
 from skds.columns.convert import as_column
 from skds.columns.kinds import items_of
 from skds.columns.lazy import Selected
-from skds.keys import Key, KeyLike, keyify, listing, show
+from skds.keys import EVERYTHING, Key, KeyLike, keyify, listing, show
+from skds.meaning import NO_MEANING, Meaning
 from skds.ops.accumulators import Accumulator, PerKey, accumulate, features_in_pass
+from skds.ops.drafts import Result
 from skds.ops.tables import Tables, common_length, refuse_existing
 from skds.progress import progress
 from skds.schema import Schema
-from skds.skdict import SKDict, Value, is_leaf, selected_keys
+from skds.skdict import Value, is_leaf, selected_keys
 from skds.steps.base import Step, widest
 
 # The groups that hold a column of some name.
@@ -48,34 +50,46 @@ def groups_for(source: Tables, step: Step, places: GroupFinder) -> dict[Key, dic
     return {place: _columns(source, step, place, step.inputs) for place in found}
 
 
-def apply_step(source: Tables, step: Step, places: GroupFinder = Tables.places) -> None:
-    """Change the entries of `source`, which must be a plain dictionary of the caller's own."""
-    for place, columns in groups_for(source, step, places).items():
-        apply_at(source.data, step, place, columns)
+class WorkingCopy(Tables):
+    """A set's entries and their meanings, which steps change in place."""
+
+    def __init__(self, source: Tables) -> None:
+        super().__init__(dict(source.data.items()), source.schema)
+        self.meanings = dict(source.schema.meanings)
+
+    def result(self, schema: Schema) -> Result:
+        return Result(replace(schema, meanings=self.meanings), dict(self.data.items()))
 
 
-def apply_at(data: SKDict, step: Step, place: Key, columns: Mapping[Key, Column]) -> None:
+def apply_step(work: WorkingCopy, step: Step, places: GroupFinder = Tables.places) -> None:
+    for place, columns in groups_for(work, step, places).items():
+        apply_at(work, step, place, columns)
+
+
+def apply_at(work: WorkingCopy, step: Step, place: Key, columns: Mapping[Key, Column]) -> None:
     made = {
         f.output: step.view(f.func, [columns[name] for name in f.inputs]) for f in step.formulas
     }
     for name in set(step.consumed):
-        del data[place | name]
-    refuse_existing(data, (place | name for name in step.added))
-    data.update({place | name: made[name] for name in step.outputs})
+        del work.data[place | name]
+    refuse_existing(work.data, (place | name for name in step.added))
+    work.data.update({place | name: made[name] for name in step.outputs})
+    _update_meanings(work.meanings, step, place)
 
 
-def working_copy(source: Tables) -> Tables:
-    copy = Tables(SKDict(source.data.items()))
-    copy.schema = source.schema
-    return copy
+def _update_meanings(meanings: dict[Key, Meaning], step: Step, place: Key) -> None:
+    new = step.meanings({name: meanings.get(place | name, NO_MEANING) for name in step.inputs})
+    for name in (*step.consumed, *step.outputs):
+        meanings.pop(place | name, None)
+    meanings |= {place | name: meaning for name, meaning in new.items() if meaning}
 
 
-def with_features(schema: Schema, steps: Sequence[Step]) -> Schema:
-    features = dict(schema.features)
+def meanings_after(steps: Sequence[Step]) -> dict[Key, Meaning]:
+    """Return what fitted steps make of columns about which nothing is known."""
+    meanings: dict[Key, Meaning] = {}
     for step in steps:
-        if (names := step.features(features)) is not None:
-            features[step.name] = names
-    return replace(schema, features={tags: names for tags, names in features.items() if names})
+        _update_meanings(meanings, step, EVERYTHING)
+    return meanings
 
 
 def fit_steps(
@@ -84,7 +98,7 @@ def fit_steps(
     """Each pass fits every step that waits for no other."""
     fitted: dict[int, Step] = {}
     while len(fitted) < len(steps):
-        work, blocked = working_copy(source), set[Key]()
+        work, blocked = WorkingCopy(source), set[Key]()
         due: dict[int, dict[Key, dict[Key, Column]]] = {}
         for i, step in enumerate(steps):
             if blocked & {*step.inputs, *step.fitted_on, *step.outputs}:

@@ -1,5 +1,6 @@
 """The step that replaces labels by codes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, Self
@@ -12,6 +13,7 @@ from skds.columns.checks import refuse_mask, refuse_sparse
 from skds.columns.kinds import items_of, map_items
 from skds.frameworks import keras
 from skds.keys import Key, listing, show
+from skds.meaning import ClassName, Meaning
 from skds.ops.accumulators import Accumulator, Counts
 from skds.skdict import Value
 from skds.steps.base import (
@@ -27,6 +29,12 @@ from skds.values import (
     is_float,
     object_array,
 )
+
+
+def _class_name(value: object) -> ClassName:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return value if isinstance(value, str | int | float) else str(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +71,11 @@ class Encode(Step):
             raise no_values(self)
         common = (value for value, count in accumulator.of.items() if count >= self.min_count)
         return replace(self, classes=sorted_values(self.name, common, empties[0].dtype))
+
+    def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
+        names = map(_class_name, np.asarray(self.classes).tolist())
+        classes = (*[None] * self.reserve, *names, *[None] * (self.unknown == "extra"))
+        return {self.name: replace(super().meanings(known)[self.name], classes=classes)}
 
     def _codes(self, lookup: Lookup, items: Array) -> Array:
         codes, classes = lookup(items), np.asarray(self.classes)

@@ -1,5 +1,6 @@
 """The step that makes ragged rows rectangular."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, Self, TypeAlias
@@ -14,16 +15,18 @@ from skds.columns.items import filled_with
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged, as_ragged
 from skds.frameworks import keras
-from skds.keys import Key, keyify, name_of, show
+from skds.keys import EVERYTHING, Key, keyify, name_of, show
+from skds.meaning import Meaning
 from skds.ops.accumulators import Maximum, accumulate
+from skds.ops.drafts import Result
 from skds.ops.tables import Tables
-from skds.skdict import SKDict, Value
+from skds.skdict import Value
 from skds.steps.base import Formula, Step
 from skds.steps.driver import (
+    WorkingCopy,
     apply_step,
     every_place,
     groups_for,
-    working_copy,
 )
 from skds.steps.tensors import TensorColumn, TensorColumns, cast_to, constant, wide, widened
 from skds.values import Array
@@ -94,6 +97,9 @@ class Pad(Step):
     def fitted(self, accumulator: Value, *empties: Block) -> Self:
         return self if self.length else replace(self, length=accumulator.value)
 
+    def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
+        return {self.name: replace(known[self.name], mask=self.mask or EVERYTHING)}
+
     def _formulas(self) -> list[Formula]:
         form: dict[str, Value] = {"length": self.length, "side": self.side}
         masks = (
@@ -132,10 +138,10 @@ class Pad(Step):
         return replace(self, name=name, mask=mask_name(name))
 
 
-def padded_set(source: Tables, step: Pad) -> SKDict:
-    work = working_copy(source)
+def padded_set(source: Tables, step: Pad) -> Result:
+    work = WorkingCopy(source)
     apply_step(work, _to_longest(source, step) if step.length is None else step, every_place)
-    return work.data
+    return work.result(work.schema.changing())
 
 
 def _to_longest(source: Tables, step: Pad) -> Pad:

@@ -22,17 +22,17 @@ from skds.columns.matrices import side_by_side, stored_matrix
 from skds.columns.ragged import Ragged
 from skds.columns.sparse import SparseRows
 from skds.frameworks import keras
-from skds.keys import Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
+from skds.keys import EVERYTHING, Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
+from skds.meaning import Meaning
+from skds.ops.drafts import Result
 from skds.ops.tables import Tables
-from skds.schema import Schema
-from skds.skdict import SKDict, Value
+from skds.skdict import Value
 from skds.steps.base import Formula, Step, Undo
 from skds.steps.driver import (
+    WorkingCopy,
     apply_at,
     every_place,
     groups_for,
-    with_features,
-    working_copy,
 )
 from skds.steps.tensors import TensorColumn, TensorColumns, cast_to, widened
 from skds.values import (
@@ -95,15 +95,21 @@ class Stack(Step):
         own = self.dtype or (dtype.name if is_float(dtype) else None)
         return replace(self, dtype=own, widths=widths_of(empties))
 
-    def features(self, known: Mapping[Key, Sequence[str]]) -> list[str]:
+    def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
+        masks = {known[name].mask for name in self.names}
+        mask = masks.pop() if len(masks) == 1 and self.axis == -1 else EVERYTHING
+        return {self.name: Meaning(features=tuple(self._features(known)), mask=mask)}
+
+    def _features(self, known: Mapping[Key, Meaning]) -> list[str]:
         if self.axis is not None:
             return list(map(name_of, self.names)) if self.axis == -1 else []
-        found: list[str] = []
+        features: list[str] = []
         for key, width in zip(self.names, self.widths, strict=True):
-            numbered = [f"{name_of(key)}[{i}]" for i in range(width)]
-            own = known[key] if len(known.get(key, ())) == width else numbered
-            found += [name_of(key)] if width == 1 and key not in known else own
-        return found
+            numbered = (
+                [f"{name_of(key)}[{i}]" for i in range(width)] if width != 1 else [name_of(key)]
+            )
+            features += known[key].features if len(known[key].features) == width else numbered
+        return features
 
     def _stacked(self, join: Value, *blocks: Block) -> Block:
         if len(set(map(is_ragged, blocks))) > 1:
@@ -192,17 +198,16 @@ def stacked_set(
     dtype: DTypeLike | None,
     keep: bool,
     axis: int | None,
-) -> tuple[Schema, SKDict]:
+) -> Result:
     """Unlike in a recipe, each group's matrix has the type and width that its own columns give."""
     step = Stack(keyify(into), Stack.names_in(names), axis, keep, is_exact=False)
-    work, widths = working_copy(source), set()
+    work = WorkingCopy(source)
     for place, columns in groups_for(source, step, every_place).items():
         named = {place | name: column for name, column in columns.items()}
         own: Value = matrix_type(place | step.name, named) if dtype is None else np.dtype(dtype)
-        apply_at(work.data, replace(step, dtype=own), place, columns)
-        widths.add(widths_of([no_rows(columns[name]) for name in step.names]))
-    known = [replace(step, widths=widths.pop())] if len(widths) == 1 else []
-    return with_features(source.schema, known), work.data
+        widths = widths_of([no_rows(columns[name]) for name in step.names])
+        apply_at(work, replace(step, dtype=own, widths=widths), place, columns)
+    return work.result(work.schema.changing([step.name]))
 
 
 # Pickles of lazy sets name this function and its arguments.

@@ -12,7 +12,7 @@ import zarr
 from helpers import posix_only
 from writers import each_writer, hdf5, npy, parquet, table, zarr_group
 
-from skds import DSS, Ragged, SkdsWarning
+from skds import DSS, Ragged
 
 
 def write(**files):
@@ -190,8 +190,10 @@ def test_programs_may_still_make_the_columns_of_folders_themselves():
     data = DSS.open({"a": "h/y=7", "b": "h/y=8"})
     assert data.fuse("a", "b", label="y").load() == DSS(id=[0, 1], y=[0, 1])
     assert data.define("y", np.negative, "id")["b", "y"][0] == -1
-    with pytest.warns(SkdsWarning, match="{'y'} is left out"):
-        assert DSS.open({"a": "h", "b": "plain.parquet"}).fuse("a", "b").blen == 3
+    mixed = DSS.open({"a": "h", "b": "plain.parquet"})
+    with pytest.raises(ValueError, match="{'y'} is in other groups but missing from .*drop"):
+        mixed.fuse("a", "b")
+    assert mixed.drop("y").fuse("a", "b").blen == 3
 
 
 @each_writer

@@ -150,6 +150,8 @@ def test_a_column_of_some_friends_has_gaps_in_the_others(write):
 def test_one_group_after_another(write):
     sources(write, ["tt/0", "tt/1", "data/0"])
     data = DSS.open({"tt": "tt", "data": "data"}, origin=True)
+    assert len(data["tt"].take([0]).load().to_friends("f", ["row"])) == 2
+    assert sorted(path.parent.name for path in Path("f").glob("*/*")) == ["tt", "tt"]
     data["tt"].to_friends("f", ["row"])
     data["data"].to_friends("f", ["row"])
     assert_column("f/tt", "row", range(12))

@@ -16,7 +16,7 @@ import zarr
 from helpers import SHARES, assert_aligned, posix_only, run_python
 from writers import each_writer, hdf5, parquet, table
 
-from skds import DSS, DSSLazy, Ragged, SkdsWarning, StorageError
+from skds import DSS, DSSLazy, Ragged, StorageError
 
 
 def write_parquet(path, **columns):
@@ -284,16 +284,13 @@ def test_any_file_system_of_fsspec_serves():
     assert DSS.open("memory://set").load() == DSS(table(5))
 
 
-def test_matrices_that_were_stacked_in_other_orders_are_joined_with_a_warning():
+def test_matrices_that_were_stacked_in_other_orders_are_joined_by_name():
     raw = DSS(pt=[1.0, 3.0], eta=[0.0, 0.5])
     first, second = raw.stack(["pt", "eta"]), raw.stack(["eta", "pt"])
     first.to_parquet("a.parquet")
     second.to_parquet("b.parquet")
-    with pytest.warns(SkdsWarning, match=r"pt, eta in .*a.parquet, but of eta, pt in .*b.parquet"):
-        opened = DSS.open("*.parquet")
-    assert list(opened.describe().to_pandas().index) == ["x"]
-    with pytest.warns(SkdsWarning, match="eta, pt in argument 1"):
-        DSS.concatenate(first, second)
+    for joined in (DSS.open("*.parquet"), DSS.concatenate(first, second)):
+        assert joined["x"][:].tolist() == [[1, 0], [3, 0.5]] * 2
     assert DSS.open(["a.parquet", "a.parquet"]).describe()["eta"]["max"] == 0.5
 
 

@@ -5,7 +5,7 @@ from helpers import SHARES, assert_aligned, each_kind, numbered
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skds import DSS, Proportional, Ragged, SkdsWarning
+from skds import DSS, Proportional, Ragged
 
 JETS = Ragged.from_rows([[50.0, 20.0], [], [70.0], [10.0]])
 
@@ -45,10 +45,9 @@ def test_filter_and_sort_keep_rows_aligned_in_every_group_that_has_the_columns(k
     data = DSS(a=numbered(20), b=numbered(20, 20), other=dict(z=np.arange(20)))
     data = kind(data.split(SHARES, over=["a", "b"], rng=0))
     result = data.filter(lambda y: y > 0, "y", over=["a", "b"])
-    with pytest.warns(SkdsWarning, match="'other'.* lacks {'y'}, and so keeps all its rows"):
-        assert data.filter(lambda y: y > 0, "y") == result
-    with pytest.raises(KeyError, match="'other'.* lacks {'y'}"):
-        data.filter(lambda y: y > 0, "y", over=["a", "other"])
+    for over in (None, ["a", "other"]):
+        with pytest.raises(KeyError, match="'other'.* lacks {'y'}.*over="):
+            data.filter(lambda y: y > 0, "y", over=over)
     result = result.sort(["y", "row"], descending=True).load()
     for group in data.groups("y"):
         rows = data[group].load()["row"].tolist()
@@ -118,9 +117,10 @@ EDGES = {"pt": [0, 0.5, 2, 6], "eta": [-np.inf, 0, np.inf]}
 
 def filled(part, weight, label):
     rows = part["y"] == label
-    return np.histogramdd(
-        [part[name][rows] for name in EDGES], list(EDGES.values()), weights=part[weight][rows]
-    )[0]
+    edges = [[*EDGES["pt"], np.inf], EDGES["eta"]]  # Rows above the last edge are a bin too.
+    return np.histogramdd([part[name][rows] for name in EDGES], edges, weights=part[weight][rows])[
+        0
+    ]
 
 
 @given(st.integers(0, 100), st.sampled_from([None, 1]))
@@ -129,12 +129,13 @@ def test_reweighted_classes_have_the_target_s_shape_and_their_own_totals(seed, l
     train = data["train"]
     target = sum(filled(train, "w", label) for label in ([0, 1, 2] if like is None else [like]))
     for label in range(3):
-        found = filled(train, "flat", label)
-        np.testing.assert_allclose(found, target * filled(train, "w", label).sum() / target.sum())
-    outside = train["pt"] > 6
-    np.testing.assert_array_equal(train["flat"][outside], train["w"][outside])
+        old, new = filled(train, "w", label), filled(train, "flat", label)
+        is_filled = old > 0
+        shape = np.maximum(target[is_filled], 0)
+        np.testing.assert_allclose(new[is_filled], shape * old[is_filled].sum() / shape.sum())
+        np.testing.assert_allclose(new[~is_filled], old[~is_filled])
     factors = [set((data[part, "flat"] / data[part, "w"]).round(9)) for part in SHARES]
-    assert factors[1] <= factors[0]
+    assert factors[1] <= factors[0] | {1}
 
 
 def test_empty_bins_and_a_largest_factor():

@@ -41,7 +41,7 @@ def test_crops_of_images_and_masks_match_slices_in_any_source(format):
 
 
 def test_one_size_stands_for_the_axes_that_are_not_channels():
-    assert DSS(ARRAYS).patches("image", 2)["image"].shape == (36, 2, 2, 2)
+    assert DSS(ARRAYS).patches("image", 2)["image"].shape == (48, 2, 2, 2)
     assert DSS(v=np.zeros((1, 8, 8, 8))).patches("v", 4)["v"].shape == (8, 4, 4, 4)
     with pytest.raises(ValueError, match=r"\(6, 7, 2\) in {'image'}"):
         DSS(ARRAYS).patches("image", 7)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import model_selection
 
-from skds import DSS, SkdsWarning
+from skds import DSS
 
 
 def test_ten_rows_are_always_eight_and_two():
@@ -135,10 +135,14 @@ def test_impossible_requests_say_why(shares, options, message):
         numbered(10).split(shares, **options)
 
 
-def test_a_second_split_by_the_same_ids_needs_a_salt():
+def test_a_second_split_by_the_same_ids_is_salted():
     rest = DSS(id=np.arange(20_000)).split({"rest": 0.85, "test": 0.15}, ids="id")["rest"]
-    with pytest.warns(SkdsWarning, match="salt="):
-        rest.split(SHARES, ids="id")
+    again = rest.split(SHARES, ids="id")
+    assert again["valid"].blen / rest.blen == pytest.approx(0.2, abs=0.01)
+    sizes = [fold["valid"].blen for fold in again["train"].folds(5, ids="id")]
+    assert sizes == pytest.approx([again["train"].blen / 5] * 5, rel=0.06)
+    with pytest.raises(ValueError, match="beyond chance.*salt="):
+        DSS(id=rest["id"]).split(SHARES, ids="id")
     shares = [rest.split(SHARES, ids="id", salt=salt)["valid"] for salt in (1, "other")]
     assert [valid.blen / rest.blen for valid in shares] == pytest.approx([0.2, 0.2], abs=0.01)
     assert np.isin(shares[0]["id"], shares[1]["id"]).mean() == pytest.approx(0.2, abs=0.03)

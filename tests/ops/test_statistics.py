@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
-from skds import DSS, Buckets, Recipe, SkdsWarning, budgets
+from skds import DSS, Buckets, Recipe, budgets
 
 
 def standardised(data):
@@ -58,14 +58,17 @@ def test_samplers_and_plots_see_the_same_classes():
     assert len(data.plot_hist("x", by="y").get_legend().get_texts()) == 3
 
 
-def test_weights_that_seem_to_be_meant_are_pointed_out():
+def test_weights_that_seem_to_be_meant_are_not_taken_for_ones():
     data = DSS(a=dict(y=[0], genWeight=[2.0]), b=dict(y=[1], genWeight=[3.0]))
-    with pytest.warns(SkdsWarning, match="Did you mean 'genWeight'"):
-        assert data.balanced("a", "b", weight="genweight")["genweight"] == DSS(a=[2], b=[2])
-    with pytest.warns(SkdsWarning, match="Did you mean 'genWeight'"):
-        data.balanced(by="y", weight="genweight")
-    with pytest.warns(SkdsWarning, match="{'b'} has no {'genWeight'}"):
-        data.drop(("b", "genWeight")).balanced("a", "b", weight="genWeight")
+    for call in (
+        lambda: data.balanced("a", "b", weight="genweight"),
+        lambda: data.balanced(by="y", weight="genweight"),
+        lambda: data.balanced(by="y"),
+    ):
+        with pytest.raises(KeyError, match="but there is {'a', 'genWeight'}"):
+            call()
+    recorded = data.drop(("b", "genWeight")).balanced("a", "b", weight="genWeight")
+    assert recorded["genWeight"] == DSS(a=[3], b=[3])
 
 
 @each_kind

@@ -5,6 +5,7 @@ import pickle
 import warnings
 
 import numpy as np
+import pyarrow
 import pytest
 from helpers import KINDS, SHARES, each_format, each_kind, numbered, round_trip
 from hypothesis import given, settings
@@ -92,12 +93,12 @@ def test_a_part_that_was_selected_away_leaves_its_name_free():
     assert mixed["a", "valid"].tolist() == mixed["a", "row"].tolist()
 
 
-def test_two_readings_are_refused_or_pointed_out():
+def test_two_readings_are_refused():
     halves = numbered(10).split({"train": 0.5, "valid": 0.5})
     halves["train", "valid"] = np.ones(5)
-    with pytest.raises(ValueError, match="either tag could be the part"):
+    with pytest.raises(ValueError, match="could name a table or a column"):
         halves.shuffle()
-    with pytest.warns(SkdsWarning, match="over="):
+    with pytest.raises(ValueError, match="over="):
         DSS(a=dict(val=[1, 2], test=[3, 4])).map_chunks(lambda chunk: chunk)
 
 
@@ -162,17 +163,18 @@ def test_attrs_that_json_would_change_are_refused(format, value):
         round_trip(data, format)
 
 
-def test_clashing_attrs_are_pointed_out():
+def test_sets_in_other_units_are_not_joined_and_other_clashing_attrs_go():
     first, second = numbered(1), numbered(1)
-    first.attrs, second.attrs = {"unit": "GeV"}, {"unit": "MeV"}
-    with pytest.warns(SkdsWarning, match="'unit'"):
-        assert DSS.concatenate(first, second).attrs == {"unit": "GeV"}
+    first.attrs, second.attrs = {"unit": "GeV", "made": 1}, {"unit": "MeV", "made": 2}
+    for join in (DSS.concatenate, lambda a, b: DSS(a=a, b=b).fuse("a", "b")):
+        with pytest.raises(ValueError, match="GeV in .*MeV in"):
+            join(first, second)
+    second.attrs["unit"] = "GeV"
+    assert DSS.concatenate(first, second, first).attrs == {"unit": "GeV"}
 
 
-def test_a_mismatch_among_many_groups_is_told_in_a_few_lines():
-    data = DSS(
-        ((f"process{p}", f"feature{f}"), np.zeros(p + 1)) for p in range(54) for f in range(30)
-    )
+def test_a_mismatch_among_many_entries_is_told_in_a_few_lines():
+    data = DSS((f"feature{f}", np.zeros(f % 54 + 1)) for f in range(1620))
     with pytest.raises(ValueError, match="and 50 more") as caught:
         data.shuffle()
     assert len(str(caught.value)) < 600
@@ -181,10 +183,8 @@ def test_a_mismatch_among_many_groups_is_told_in_a_few_lines():
 def test_a_warning_points_at_the_callers_line():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        numbered(10).split(SHARES, 0)
-        numbered(10).split(SHARES, rng=0)["train"].windows(2)
-    assert [(w.category, w.filename) for w in caught] == [(SkdsWarning, __file__)] * 2
-    assert "rng=" in str(caught[0].message)
+        DSS.from_arrow(pyarrow.table({"hits": [[1], None]}))
+    assert [(w.category, w.filename) for w in caught] == [(SkdsWarning, __file__)]
 
 
 def test_records_are_not_taken_for_pairs():

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from skds import DSS, SkdsWarning
+from skds import DSS
 
 THREE = {"train": 0.6, "valid": 0.2, "test": 0.2}
 
@@ -82,13 +82,12 @@ def test_context_gives_every_later_row_a_window_and_no_target_lies_before(time):
         np.testing.assert_array_equal(cut[part, "v"], cut[part, "y"][:, None] + np.arange(-4, 0))
 
 
-def test_rows_that_are_not_in_order_of_time_are_pointed_out():
-    with pytest.warns(SkdsWarning, match="not in order of time"):
-        DSS(t=np.arange(200)).shuffle(0).windows(1, time="t")
+def test_rows_that_are_not_in_order_of_time_are_put_in_it():
+    data = DSS(t=np.arange(200))
+    assert data.shuffle(0).windows(3, time="t") == data.windows(3)
 
 
-def test_context_does_not_bridge_a_gap_unnoticed():
+def test_context_does_not_bridge_a_gap():
     data = DSS(t=np.arange(20)).split({"train": 0.5, "valid": 0.5}, time="t", gap=2)
     assert data.windows(3, time="t", context=True)["valid", "t"][0].tolist() == [10, 11, 12]
-    with pytest.warns(SkdsWarning, match="pass time="):
-        data.windows(3, context=True)
+    assert data.windows(3, context=True) == data.windows(3)

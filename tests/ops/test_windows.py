@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from helpers import each_kind, flat
 
-from skds import DSS, SkdsWarning
+from skds import DSS
 
 
 def test_the_last_window_is_kept():
@@ -50,17 +50,12 @@ def test_a_series_that_is_too_short_says_so():
         DSS(x=np.arange(5)).windows(6)
 
 
-def test_windows_across_the_seams_of_a_split_are_pointed_out():
+def test_windows_are_cut_at_the_seams_of_a_split():
     data = DSS(t=np.arange(100), station=np.arange(100) // 10)
     shuffled = data.split({"train": 0.8, "valid": 0.2}, rng=0)
     shuffled.to_npy("set")
-    first, middle, *_ = data.folds(4, shuffle=False)
-    for doubtful in (shuffled, DSS.from_npy("set")["valid"], middle["train"], data.split(0.5)[0]):
-        with pytest.warns(SkdsWarning, match="not neighbours"):
-            doubtful.windows(3)
-    with pytest.warns(SkdsWarning, match="not neighbours"):
-        (middle["train"] | {"late": np.arange(75) > 60}).windows(3, series="late")
-    by_station = data.split({"train": 0.5, "valid": 0.5}, group="station", rng=0)
-    for sound in (first, middle["valid"], by_station):
-        cut = sound.windows(3, series="station").only("t")
-        assert all((np.diff(rows) == 1).all() for rows in cut.values())
+    middle = list(data.folds(4, shuffle=False))[1]
+    for part in (shuffled["train"], DSS.from_npy("set")["train"], middle["train"]):
+        t = part["t"].tolist()
+        expected = [[a, a + 1, a + 2] for a in t if a + 1 in t and a + 2 in t]
+        assert part.windows(3)["t"][:].tolist() == expected

@@ -18,12 +18,17 @@ def unused_name(model):
     return next(name for number in range(99) if (name := f"new{number}") not in model)
 
 
+def forgetting(data):
+    """The same entries with no word of their past. These chains check how rows are read."""
+    return type(data)(dict(data))
+
+
 def split(data, model, rng):
     seed, name = int(rng.integers(99)), str(rng.choice(["train", "train", "valid"]))
     is_valid = np.arange(count(model)) >= int(0.75 * count(model) + 0.5)
     parts = is_valid.astype("uint8")
     np.random.default_rng(seed).shuffle(parts)
-    divided = data.split({"train": 0.75, "valid": 0.25}, rng=seed)
+    divided = forgetting(data).split({"train": 0.75, "valid": 0.25}, rng=seed)
     return divided[name], rows_at(model, parts == (name == "valid"))
 
 
@@ -92,7 +97,7 @@ def windows(data, model, rng):
     length, stride, ahead = rng.integers(1, 4, 3).tolist()
     starts = np.arange(0, count(model) - length - ahead + 1, stride)
     targets = dict.fromkeys(["id", "y", "z"], ahead)
-    cut = data.only("x", *targets).windows(length, stride, horizon=targets)
+    cut = forgetting(data).only("x", *targets).windows(length, stride, horizon=targets)
     later = {name: model[name][starts + length - 1 + ahead] for name in targets}
     return cut, later | {"x": model["x"][starts[:, None] + np.arange(length)]}
 

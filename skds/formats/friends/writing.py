@@ -30,9 +30,9 @@ from skds.formats.friends.files import (
 from skds.formats.friends.index import Index
 from skds.formats.friends.merging import Merging, Others
 from skds.io.paths import naming_full_disk, refuse_in_use, replacing, workspace
-from skds.keys import Key, KeyLike, keyify, shared_keys, show
+from skds.keys import Key, KeyLike, keyify, shared_keys, show, tags_in
 from skds.ops.labels import rows_by_code
-from skds.ops.origins import ENTRY, FILE, FILES
+from skds.ops.origins import ENTRY, FILE, file_names
 from skds.ops.tables import Tables
 from skds.progress import progress
 from skds.schema import SourceFile
@@ -66,8 +66,13 @@ def write_friends(
     if not names:
         raise ValueError("Name at least one entry to write.")
     records, columns = _records(source), _all_rows(source, names)
-    rows = _rows_by_source(columns, FILES.names(source.data), records)
+    rows = _rows_by_source(columns, file_names(source.schema), records)
     columns = {key: c for key, c in columns.items() if any(keyify(name) <= key for name in names)}
+    # A file that was cut whole gets a friend if its group is in the set, by name or by its rows.
+    tags = {"", *map(str, tags_in(source.data))}
+    groups = {records[name].group for name, r in rows.items() if len(r.entries)}
+    groups |= {r.group for r in records.values() if tags.issuperset(r.group.split("/"))}
+    rows = {name: r for name, r in rows.items() if records[name].group in groups}
     usual = {name: "root" if r.format == "root" else "parquet" for name, r in records.items()}
     origins = {n: Origin(n, r.inner, r.rows or 0, None) for n, r in records.items()}
 
@@ -103,14 +108,14 @@ def write_friends(
         refuse_in_use(list(moves))
         index.write()
         _move(moves)
-    return {name: str(folder / place) for name, place in places.items()}
+    return {name: str(folder / place) for name, place in places.items() if name in rows}
 
 
 def _all_rows(source: Tables, names: Sequence[KeyLike]) -> dict[Key, Column]:
     """Return the origins and the named entries of all parts and groups, end to end."""
     pieces: dict[str, dict[Key, Column]] = {}
-    for table, (files, entries) in source.around([FILE, ENTRY]):
-        own = pieces[table.title] = {FILE: files, ENTRY: entries}
+    for table in source.having([FILE, ENTRY], None)[0]:
+        own = pieces[table.title] = {name: table.column(name)[1] for name in (FILE, ENTRY)}
         for name in map(keyify, names):
             keys = [key for key in table.columns if name <= key] or [table.key(name)]
             own |= {key - table.tags: table.columns[key] for key in keys}
@@ -120,7 +125,7 @@ def _all_rows(source: Tables, names: Sequence[KeyLike]) -> dict[Key, Column]:
 
 
 def _records(source: Tables) -> dict[str, SourceFile]:
-    found = {name: source.schema.sources.get(name) for name in FILES.names(source.data)}
+    found = {name: source.schema.sources.get(name) for name in file_names(source.schema)}
     if not found or FILE not in source.data or ENTRY not in source.data:
         raise ValueError(
             "to_friends needs the columns file and entry. Open the set with origin=True, and keep "

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterable, Iterator
 
 from skds.formats.overwriting import RowCounts
 from skds.keys import Key, listing, show
-from skds.ops.tables import Parts
+from skds.ops.tables import Tables
 from skds.schema import Schema
 
 
@@ -32,22 +32,9 @@ def refuse_misaligning(place: object, saved: RowCounts, added: RowCounts, schema
 
 def _table_mates(saved: RowCounts, added: RowCounts, schema: Schema) -> Iterator[tuple[Key, Key]]:
     """Pair each entry that is new, or has a new length, with a kept column of its table."""
-    kept = {key: rows for key, rows in saved.items() if key not in added}
-    parts = Parts({**kept, **added}, schema)
-    for key in (key for key, rows in added.items() if rows != saved.get(key)):
-        part = parts.of(key)
-        # Any tag but the part's may be the column's name, and the others then name its table.
-        for table in (key - {tag} for tag in key - part):
-            beside = [k for k in kept if table < k and len(k) == len(key) and parts.of(k) == part]
-            if key in saved:
-                beside = [k for k in beside if kept[k] == saved[key]]
-            is_table = len({kept[k] for k in beside}) == 1 and (
-                table == part or len(beside) + (key in saved) > 1
+    merged = Tables({key: range(rows) for key, rows in {**saved, **added}.items()}, schema)
+    for keys in merged.aligned.values():
+        if kept := [key for key in keys if key not in added]:
+            yield from (
+                (key, kept[0]) for key in keys if added.get(key) not in (None, saved.get(key))
             )
-            is_whole_group = (
-                table != part
-                and not any(key - table <= k for k in kept)
-                and any(key - table <= other for other in added if other != key)
-            )
-            if is_table and not is_whole_group:
-                yield key, beside[0]

@@ -3,7 +3,7 @@
 import os
 import secrets
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -38,7 +38,10 @@ from skds.io.npy_file import header, raw_bytes
 from skds.io.paths import naming_full_disk, refuse_in_use
 from skds.io.scratch import read_in_lots
 from skds.keys import Key, listing, shared_keys, show
-from skds.ops.tables import Parts, common_length
+from skds.meaning import NO_MEANING
+from skds.ops.conforming import conformed
+from skds.ops.drafts import Result
+from skds.ops.tables import Tables
 from skds.progress import Advance, progress
 from skds.schema import Schema, schema_of
 from skds.skdict import Entries, SKDict, Value
@@ -179,11 +182,12 @@ class _Save:
             replaced = {key: count for key, count in saved.items() if key in rows}
             refuse_less(directory, replaced, rows, "clean=True" if self._clean else "force=True")
 
-    def _merged(self, schema: Schema, keys: Iterable[Key]) -> Schema:
+    def _merged(self, schema: Schema, keys: Collection[Key]) -> Schema:
         """Merge a schema into the saved one. The newer value of an attribute wins."""
         old = self._old.schema
         old = old if schema.recipe else old.changing(self._old.entries.keys() & keys)
-        return replace(old, attrs=old.attrs | schema.attrs).merged(schema)
+        old = replace(old, attrs=old.attrs | schema.attrs).noting(dict.fromkeys(keys, NO_MEANING))
+        return old.merged(schema)
 
     def commit(self, staged: Staged, schema: Schema) -> None:
         entries = ({} if self._clean else self._old.entries) | staged.finished()
@@ -232,12 +236,14 @@ class Appender:
         if not columns:
             raise ValueError("The batch has no entries.")
         with self._lock:
-            saving, schema = self._open(), self._schema.merged(schema_of(batch))
-            parts = Parts({key: len(column) for key, column in columns.items()}, schema)
-            for keys in parts.sorted(columns).values():
-                common_length({key: columns[key] for key in keys})
+            saving, schema = self._open(), schema_of(batch)
+            Tables(columns, schema).row_counts()  # which refuses a table of unequal columns
             if self._staged is not None:
                 shared_keys({"the first batch": self._staged.keys, "this batch": columns})
+                written = Result(self._schema, {k: range(n) for k, n in self._staged.rows.items()})
+                pieces = {"the earlier batches": written, "this batch": Result(schema, columns)}
+                schema, sets = conformed(pieces)
+                columns = sets["this batch"]
             self._saving = None  # a failure from here on leaves the entries out of step
             self._staged = self._staged or saving.begin(columns)
             self._staged.append(

@@ -1,0 +1,299 @@
+"""Where the rows of a table came from, and how that passes through a selection and a join."""
+
+import base64
+import secrets
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from skds import budgets
+from skds.arguments import Json
+from skds.values import Array
+
+Index: TypeAlias = Array | range
+
+# Stands in `Lineage.cut_by` where chance or position, and no column, chose the rows.
+NO_COLUMN = ""
+
+
+class Overlap(NamedTuple):
+    """The source rows that each row is made of, where several rows may be made of the same.
+
+    Row ``i`` covers `span` source rows from ``firsts[i // repeats]`` on. Each source is numbered
+    from a random start, so that tables from different sources join and compare with no more ado.
+    """
+
+    firsts: Index
+    repeats: int = 1
+    span: int = 1  # 0 if it is no longer known which rows overlap
+
+    @classmethod
+    def of_new_source(cls, rows: int) -> "Overlap":
+        start = secrets.randbits(62)
+        return cls(range(start, start + rows))
+
+    def at(self, rows: Index) -> Index:
+        """Return the first source row of each of these rows."""
+        if isinstance(rows, range) and self.repeats == 1 and rows.step > 0:
+            return self.firsts[rows.start : rows.stop : rows.step]
+        places = as_array(rows) // self.repeats
+        if isinstance(self.firsts, range):
+            return self.firsts.start + places * self.firsts.step
+        return self.firsts[places]
+
+    def selected(self, rows: Index) -> "Overlap":
+        return Overlap(self.at(rows), 1, self.span) if self.span else self
+
+
+UNKNOWN_OVERLAP = Overlap(range(0), span=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Lineage:
+    """The facts about one table's rows. They no longer hold once it has another row count."""
+
+    rows: int
+    # The start and stop of each run of rows that lay side by side in the source. It is None for
+    # rows that were shuffled, or that lie in too many runs.
+    runs: Array | None
+    source_rows: int
+    cut_by: frozenset[str] = frozenset()  # the columns that decided which rows in between went
+    overlap: Overlap | None = None
+
+    @classmethod
+    def of_source(cls, rows: int) -> "Lineage":
+        return cls(rows, np.array([[0, rows]]), rows)
+
+    @classmethod
+    def with_seams(cls, rows: int, seams: Array) -> "Lineage":
+        """Number rows anew, of which those at `seams` do not follow the row before."""
+        edges = np.unique(np.concatenate([[0], seams, [rows]]).astype(np.int64))
+        runs = np.column_stack([edges[:-1], edges[1:]]) + np.arange(len(edges) - 1)[:, None]
+        return cls(rows, _merged(runs), rows + max(0, len(runs) - 1))
+
+    @property
+    def seams(self) -> Array:
+        """The rows that did not follow the row before them. The runs must be known."""
+        return np.cumsum(np.diff(np.asarray(self.runs)))[:-1]
+
+    def positions(self, rows: Array) -> Array:
+        """Return where these rows lay in the source. The runs must be known."""
+        firsts = np.append(0, self.seams)
+        run = firsts.searchsorted(rows, "right") - 1
+        return rows + (np.asarray(self.runs)[:, 0] - firsts)[run]
+
+    def selected(self, rows: Index, by: Iterable[str] = (NO_COLUMN,)) -> "Lineage":
+        """Keep some rows, given in rising order, which the columns `by` chose."""
+        overlap = self.overlap and self.overlap.selected(rows)
+        if not len(rows):
+            return replace(self, rows=0, runs=np.zeros((0, 2), np.int64), overlap=overlap)
+        jumps = np.arange(0) if isinstance(rows, range) else _jumps(rows)
+        cut_by = self.cut_by.union(by) if jumps is None or len(jumps) else self.cut_by
+        if self.runs is None or jumps is None:
+            return Lineage(len(rows), None, self.source_rows, cut_by, overlap)
+        firsts = np.append(0, jumps)
+        if len(self.runs) > 1:
+            firsts = np.union1d(firsts, _places_in(rows, self.seams))
+            firsts = firsts[firsts < len(rows)]
+        if isinstance(rows, range) and rows.step > 1:  # Every n-th row makes a coarser series.
+            return replace(self.with_seams(len(rows), firsts), cut_by=cut_by, overlap=overlap)
+        starts = self.positions(rows.start + firsts if isinstance(rows, range) else rows[firsts])
+        runs = np.column_stack([starts, starts + np.diff(firsts, append=len(rows))])
+        return Lineage(len(rows), _merged(runs), self.source_rows, cut_by, overlap)
+
+    def shuffled(self, order: Array) -> "Lineage":
+        return replace(self, runs=None, overlap=self.overlap and self.overlap.selected(order))
+
+    def sorted(self, order: Array, by: Sequence[str]) -> "Lineage":
+        """Put the rows in the order of the columns `by`, which then says who are neighbours."""
+        if self.runs is not None and _rises(order):
+            return self
+        # Rows that were chosen by a leading column left with their whole series.
+        cut_by = self.cut_by.difference(by[:-1])
+        runs = None if cut_by else np.array([[0, self.rows]])
+        return Lineage(self.rows, runs, self.rows, cut_by, self.shuffled(order).overlap)
+
+    def taken(self, rows: Index) -> "Lineage":
+        """Keep any rows in any order, also more than once."""
+        rows = rows if isinstance(rows, range) else _as_range(rows) or rows
+        if isinstance(rows, range) and rows.step < 0 and rows:
+            forward = self.selected(rows[::-1])
+            known = forward.runs is not None and self.with_seams(
+                len(rows), len(rows) - forward.seams
+            )
+            overlap = self.overlap and self.overlap.selected(rows)
+            return replace(known or forward, cut_by=forward.cut_by, overlap=overlap)
+        if isinstance(rows, range) or _rises(rows):
+            return self.selected(rows)
+        is_taken = np.zeros(self.rows, bool)
+        is_taken[rows] = True
+        distinct = np.count_nonzero(is_taken)
+        overlap = self.overlap or (
+            Overlap.of_new_source(self.rows) if distinct < len(rows) else None
+        )
+        cut_by = self.cut_by | {NO_COLUMN} if distinct < self.rows else self.cut_by
+        return Lineage(
+            len(rows), None, self.source_rows, cut_by, overlap and overlap.selected(rows)
+        )
+
+    def repeated(self, times: int) -> "Lineage":
+        """Make several rows of each, such as the patches of a picture."""
+        overlap = self.overlap or Overlap.of_new_source(self.rows)
+        overlap = overlap._replace(repeats=overlap.repeats * times)
+        runs = None if self.runs is None else self.runs * times
+        return Lineage(self.rows * times, runs, self.source_rows * times, self.cut_by, overlap)
+
+    def windowed(self, starts: Index, span: int) -> "Lineage":
+        """Make a row of the `span` rows from each of `starts` on."""
+        overlap = self.overlap or Overlap.of_new_source(self.rows)
+        if self.overlap is None:
+            overlap = overlap.selected(starts)._replace(span=span)
+        elif (
+            overlap.span and (np.diff(firsts := as_array(overlap.at(range(self.rows)))) >= 0).all()
+        ):
+            reach = firsts[as_array(starts) + span - 1] - firsts[starts]
+            overlap = Overlap(firsts[starts], 1, int(reach.max(initial=0)) + overlap.span)
+        else:
+            overlap = UNKNOWN_OVERLAP
+        return replace(self.of_source(len(starts)), overlap=overlap)
+
+    def remade(self, rows: int) -> "Lineage":
+        """Keep what still holds after a user's own code has made so many rows of these."""
+        overlap = self.overlap and UNKNOWN_OVERLAP
+        if rows == self.rows:
+            return replace(self, overlap=overlap)
+        is_one_run = self.runs is not None and len(self.runs) < 2
+        return Lineage(
+            rows, np.array([[0, rows]]) if is_one_run else None, rows, self.cut_by, overlap
+        )
+
+    def to_json(self) -> dict[str, Json]:
+        content: dict[str, Json] = {"rows": self.rows, "source_rows": self.source_rows}
+        content["runs"] = None if self.runs is None else _packed(self.runs.ravel())
+        content["cut_by"] = sorted(self.cut_by)
+        if self.overlap is not None:
+            firsts = _packed(self.overlap.firsts)
+            overlap = UNKNOWN_OVERLAP if firsts is None else self.overlap
+            content["overlap"] = [firsts or _packed(overlap.firsts), *overlap[1:]]
+        return content
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> "Lineage":
+        runs, overlap = content["runs"], content.get("overlap")
+        return cls(
+            int(content["rows"]),
+            None if runs is None else as_array(_unpacked(runs)).reshape(-1, 2),
+            int(content["source_rows"]),
+            frozenset(content["cut_by"]),
+            overlap and Overlap(_unpacked(overlap[0]), int(overlap[1]), int(overlap[2])),
+        )
+
+
+def joined_lineage(pieces: Sequence[Lineage], has_seams: bool) -> Lineage:
+    """Put tables end to end. Unless the join `has_seams`, each source goes on where one ended."""
+    rows, size = sum(piece.rows for piece in pieces), pieces[0].source_rows
+    runs = None
+    if all(piece.runs is not None for piece in pieces):
+        each = [np.asarray(piece.runs) for piece in pieces]
+        runs = np.concatenate(each)
+        ordered = runs[runs[:, 0].argsort()]
+        is_one_source = (
+            not has_seams
+            and all(piece.source_rows == size for piece in pieces)
+            and (ordered[1:, 0] >= ordered[:-1, 1]).all()
+        )
+        if not is_one_source:
+            starts = np.cumsum([0, *(piece.source_rows + has_seams for piece in pieces)])
+            runs = np.concatenate(list(map(np.add, each, starts)))
+            size = int(starts[-1]) - has_seams
+        runs = _merged(runs)
+    cut_by = frozenset[str]().union(*(piece.cut_by for piece in pieces))
+    return Lineage(rows, runs, size, cut_by, _joined_overlap(pieces))
+
+
+def _joined_overlap(pieces: Sequence[Lineage]) -> Overlap | None:
+    spans = [piece.overlap.span for piece in pieces if piece.overlap]
+    if not spans or not all(spans):
+        return UNKNOWN_OVERLAP if spans else None
+    firsts = []
+    for piece in pieces:
+        # Rows that stand alone lie so far apart that no span reaches from one to the next.
+        alone = Overlap(Overlap.of_new_source(piece.rows * max(spans)).firsts[:: max(spans)])
+        firsts.append(as_array((piece.overlap or alone).at(range(piece.rows))))
+    return Overlap(np.concatenate(firsts), 1, max(spans))
+
+
+def overlapping(firsts: Array, others: Array, span: int) -> Array:
+    """Mark the rows that share a source row with any of some others."""
+    others = np.sort(others)
+    return others.searchsorted(firsts + span) > others.searchsorted(firsts - span, "right")
+
+
+def as_array(index: Index) -> Array:
+    if isinstance(index, range):
+        return index.start + np.arange(len(index), dtype=np.int64) * index.step
+    return index
+
+
+def _steps(rows: Array) -> Iterable[tuple[int, Array]]:
+    """Yield the differences between neighbours in pieces, each with its first place."""
+    size = budgets.SEAMS_SEARCHED_AT_ONCE
+    return ((i, np.diff(rows[i : i + size + 1])) for i in range(0, len(rows) - 1, size))
+
+
+def _rises(rows: Array) -> bool:
+    return all((steps > 0).all() for _, steps in _steps(rows))
+
+
+def _as_range(rows: Array) -> range | None:
+    """Return rows that lie evenly apart as a range. Two rows are too few to tell."""
+    step = int(rows[1] - rows[0]) if len(rows) > 2 else 0
+    is_even = step and all((steps == step).all() for _, steps in _steps(rows))
+    return range(int(rows[0]), int(rows[-1]) + step, step) if is_even else None
+
+
+def _jumps(rows: Array) -> Array | None:
+    """Find the places at which rising rows skip some, unless there are too many."""
+    jumps, count = [np.arange(0)], 0
+    for first, steps in _steps(rows):
+        jumps.append(first + 1 + np.flatnonzero(steps > 1))
+        if (count := count + len(jumps[-1])) >= budgets.MOST_RUNS:
+            return None
+    return np.concatenate(jumps)
+
+
+def _places_in(rows: Index, wanted: Array) -> Array:
+    """Find the place of the first of some rising rows that is not before each wanted row."""
+    if isinstance(rows, range):
+        return np.maximum(0, -((rows.start - wanted) // rows.step))
+    return rows.searchsorted(wanted)
+
+
+def _merged(runs: Array) -> Array | None:
+    """Make one run of those that touch, and give up if there are still too many."""
+    runs = runs[runs[:, 1] > runs[:, 0]]
+    if (touches := runs[1:, 0] == runs[:-1, 1]).any():
+        runs = np.column_stack(
+            [runs[np.append(True, ~touches), 0], runs[np.append(~touches, True), 1]]
+        )
+    return runs if len(runs) <= budgets.MOST_RUNS else None
+
+
+def _packed(numbers: Index) -> Json:
+    """Write whole numbers as a range or as compressed differences, unless those are too long."""
+    if isinstance(numbers, range):
+        return [numbers.start, numbers.stop, numbers.step]
+    packed = zlib.compress(np.diff(numbers, prepend=0).astype("<i8").tobytes(), 1)
+    return base64.b64encode(packed).decode() if len(packed) <= budgets.LINEAGE_BYTES else None
+
+
+def _unpacked(content: Any) -> Index:
+    if isinstance(content, list):
+        return range(*content)
+    try:
+        return np.cumsum(np.frombuffer(zlib.decompress(base64.b64decode(content)), "<i8"))
+    except zlib.error as error:
+        raise ValueError(f"the origins of its rows are damaged ({error})") from error

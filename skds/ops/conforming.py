@@ -1,0 +1,88 @@
+"""Bringing sets to one meaning, so that joining them changes that of no value."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from skds.columns.convert import as_column, is_sparse
+from skds.columns.kinds import map_items
+from skds.columns.lazy import Computed
+from skds.keys import Key, listing, show
+from skds.lineage import Lineage, joined_lineage
+from skds.meaning import Meaning, joined_meaning
+from skds.ops.drafts import Result
+from skds.ops.tables import Tables, row_count
+from skds.schema import Schema, unit_in
+from skds.skdict import Value
+from skds.values import Array, converted, is_real
+
+Pieces = Mapping[str, Result]  # by the names that messages give them
+
+
+def conformed(
+    pieces: Pieces, has_seams: bool = False
+) -> tuple[Schema, dict[str, dict[Key, Value]]]:
+    """Return the schema of sets with the same keys end to end, and their entries brought to it."""
+    schemas = {name: piece.schema for name, piece in pieces.items()}
+    if len({unit_in(schema.attrs) for schema in schemas.values()}) > 1:
+        schemas = {n: p.schema.with_units_in_entries(p.entries) for n, p in pieces.items()}
+    entries = {name: dict(piece.entries.items()) for name, piece in pieces.items()}
+    schema, meanings = reduce(Schema.merged, schemas.values()), {}
+    for key in schema.meanings:
+        # A piece with no rows has no values that could mean something else.
+        holders = [name for name in pieces if key in entries[name]]
+        filled = [name for name in holders if row_count(entries[name][key])] or holders
+        each = {name: schemas[name].meaning(key) for name in filled}
+        meanings[key] = joined_meaning(key, each) if each else Meaning()
+        for name, meaning in each.items():
+            entries[name][key] = recoded(key, entries[name][key], meaning, meanings[key])
+    schema = schema.noting(meanings)
+    listed = {m.listed_in: list(m.classes) for m in meanings.values() if m.listed_in and m.classes}
+    if has_seams or schema.lineages:
+        schema = replace(schema, lineages=_joined_lineages(pieces, schema, has_seams))
+    if not all(piece.schema.recipe for piece in pieces.values()):
+        schema = schema.changing()
+    return replace(
+        schema, attrs=schema.attrs | listed, disputed=schema.disputed - {*listed}
+    ), entries
+
+
+def _joined_lineages(pieces: Pieces, schema: Schema, has_seams: bool) -> dict[Key, Lineage]:
+    lineages = {}
+    first = max((piece.entries for piece in pieces.values()), key=len)
+    for table, keys in Tables(first, schema).aligned.items():
+        counts = (row_count(piece.entries.get(keys[0])) or 0 for piece in pieces.values())
+        each = [
+            p.schema.lineage(table, keys, n) for p, n in zip(pieces.values(), counts, strict=True)
+        ]
+        lineages[table] = joined_lineage(each, has_seams)
+    return lineages
+
+
+def recoded(key: Key, value: Value, old: Meaning, new: Meaning) -> Value:
+    """Give an entry the codes and the order of features that another meaning has."""
+    if new.classes and old.classes != new.classes[: len(old.classes)]:
+        codes = {name: code for code, name in enumerate(new.classes)}
+        renumber = partial(_renumbered, key, np.array([codes[name] for name in old.classes]))
+        if is_real((column := as_column(key, value)).dtype):
+            value = Computed(partial(map_items, renumber), column)
+    if new.features and old.features != new.features:
+        if is_sparse(column := as_column(key, value)) or len({*new.features}) < len(new.features):
+            raise ValueError(
+                f"{show(key)} was stacked of {listing(old.features)} in one set, but of "
+                f"{listing(new.features)} in another. Stack its columns in one order."
+            )
+        places = list(map(old.features.index, new.features))
+        value = Computed(partial(map_items, partial(np.take, indices=places, axis=-1)), column)
+    return value
+
+
+def _renumbered(key: Key, new_codes: Array, codes: Array) -> Array:
+    if len(odd := codes[~np.isin(codes, np.arange(len(new_codes)))]):
+        raise ValueError(
+            f"{show(key)} holds {odd[0]}, which is the code of none of its classes, so it cannot "
+            "be numbered as in the other sets. Assign it anew before the join."
+        )
+    return converted(show(key), new_codes[codes.astype(np.intp)], codes.dtype)

@@ -1,0 +1,62 @@
+"""Finding the rows that parts have in common."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+
+from skds.columns.base import Column
+from skds.keys import Key, KeyLike, Keys, key_list, key_order, keyify, shared_keys, show, tags_in
+from skds.lineage import Lineage, as_array, overlapping
+from skds.ops.hashing import hash_together
+from skds.ops.tables import Table, Tables, common_length, members
+from skds.progress import progress
+from skds.skdict import Value
+from skds.values import Array
+
+
+def leaks(
+    source: Tables, names: Sequence[KeyLike], given: Keys
+) -> dict[tuple[Value, Value], Array]:
+    # Equally long arrays named train and valid pass for columns, but can only be meant as parts.
+    known = source.part_tags if len(source.part_tags) > 1 else source.schema.part_names
+    parts = key_list([t for t in tags_in(source.data) if t in known] if given is None else given)
+    if len(parts) < 2:
+        raise ValueError(f"A leak needs two parts, found {list(parts)}. Name them with parts=.")
+    compared = {part: _compared(source, keyify(part), names) for part in parts}
+    keys = shared_keys({f"the part {show(keyify(p))}": each for p, each in compared.items()})
+    hashes, lineages = {}, {}
+    with progress("Hashing", len(parts), "parts") as advance:
+        for part, columns in compared.items():
+            ordered = {key | keyify(part): columns[key] for key in sorted(keys, key=key_order)}
+            table = Table(keyify(part), ordered, common_length(ordered))
+            hashes[part], lineages[part] = hash_together(ordered), source.lineage(table)
+            advance(1)
+    shared = {}
+    for first, second in combinations(parts, 2):
+        is_shared = np.isin(hashes[second], hashes[first])
+        if not names:
+            is_shared |= _shares_sources(lineages[second], lineages[first])
+        if is_shared.any():
+            shared[first, second] = np.flatnonzero(is_shared)
+    return shared
+
+
+def _compared(source: Tables, part: Key, names: Sequence[KeyLike]) -> dict[Key, Column]:
+    """Return the named columns of a part, or else all but those that only tell a row's position."""
+    if names:
+        columns = {k: c for n in names for k, c in members(source.data, part | keyify(n)).items()}
+    else:
+        columns = members(source.data, part)
+        given = (k for k in columns if source.schema.meaning(k).added_from != "position")
+        columns = {key: columns[key] for key in given} or columns
+    return {key - part: column for key, column in columns.items()}
+
+
+def _shares_sources(rows: Lineage, others: Lineage) -> Array | bool:
+    """Mark the patches or windows that were cut from the same rows as any of some others."""
+    if not (rows.overlap and others.overlap and rows.overlap.span and others.overlap.span):
+        return False
+    firsts = as_array(rows.overlap.at(range(rows.rows)))
+    span = max(rows.overlap.span, others.overlap.span)
+    return overlapping(firsts, as_array(others.overlap.at(range(others.rows))), span)

@@ -12,7 +12,6 @@ from skds.engine.collating import Widths
 from skds.engine.orders.samplers import Sampler
 from skds.engine.processing import Process
 from skds.engine.transforms import AnySet, Transform
-from skds.errors import warn
 from skds.keys import ByKey, KeyLike, Keys, suggestion
 from skds.randomness import RngLike
 from skds.skdict import Value
@@ -84,9 +83,9 @@ class Options:
             )
         options = cls(batch_size, rng, **given)
         if options.training and not options.shuffle and hasattr(options.sampler, "_in_lanes"):
-            warn(
-                "The sampler decides the order, so the rows come out of order in spite of "
-                "shuffle=False. To get outputs beside their rows, pass the sampler to predict()."
+            raise ValueError(
+                "The sampler decides the order, so the rows cannot come in theirs. Leave out "
+                "shuffle=False, or pass the sampler to predict() to get outputs beside their rows."
             )
         return options if options.training else options.for_inference()
 

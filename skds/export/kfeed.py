@@ -16,16 +16,14 @@ from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
 from skds.engine.transforms import AnySet
-from skds.errors import warn
 from skds.export.datasets import dataset, elements_of, feed_for
 from skds.export.elements import ElementBuilder, TensorTypes
 from skds.export.epochs import KerasEpochs
 from skds.export.layout import Layout, Nest, nested
-from skds.export.values import PAD_REMEDY, exportable, is_numeric, refuse_off_tensorflow
+from skds.export.values import exportable, is_numeric, refuse_off_tensorflow
 from skds.frameworks import keras, refuse_keras_sharding, tensorflow
 from skds.keys import ByKey, Key, KeyLike, keyify, show, suggestion, tags_in
 from skds.ops.tables import Tables, common_length
-from skds.randomness import RngLike
 from skds.skdict import SKDict, Value, is_leaf
 
 if TYPE_CHECKING:
@@ -86,7 +84,7 @@ def training_groups(
         names["valid"] = valid
     elif valid is not None:
         hint = suggestion(keyify(valid), tags_in(data))
-        warn(f"There is no group {valid!r}, so no validation.{hint}")
+        raise KeyError(f"There is no group {valid!r}.{hint} For no validation, pass valid=None.")
     for role, name in names.items():
         if is_leaf(data, keyify(name)):
             raise TypeError(f"{role}={name!r} must name a group, but is a single array.")
@@ -110,13 +108,9 @@ def _stream_options(given: Arguments) -> list[str]:
     return [name for name in names if name in given] + order
 
 
-def with_arrays(
-    groups: Mapping[str, SKDict], layout: Layout, rng: RngLike, given: Arguments
-) -> Arguments:
+def with_arrays(groups: Mapping[str, SKDict], layout: Layout, given: Arguments) -> Arguments:
     if options := _stream_options(given):
         raise TypeError(f"{options[0]}= works on a stream of batches. Leave stream=False out.")
-    if rng is not None:
-        warn("Keras shuffles arrays itself, so rng= has no effect. Pass stream=True to use it.")
     given = given | ({"shuffle": True} if given.get("shuffle") == "auto" else {})
     # Keras refuses class_weight beside weights.
     class_weight = None if layout.w is None else given.pop("class_weight", None)
@@ -154,17 +148,13 @@ def check_backend(elements: ElementBuilder) -> ElementBuilder:
     backend = keras().backend.backend()
     for codec in elements.codecs if backend != "tensorflow" else ():
         is_ragged = isinstance(codec.spec, tensorflow().RaggedTensorSpec)
-        refuse_off_tensorflow(codec.key, codec.dtype.hasobject, is_ragged and backend != "jax")
-        if is_ragged:
-            name = show(codec.key)
-            warn(f"Keras on jax fills the ragged {name} with zeros, with no mask. {PAD_REMEDY}")
+        refuse_off_tensorflow(codec.key, codec.dtype.hasobject, is_ragged)
     return elements
 
 
 def with_datasets(
     groups: Mapping[str, SKDict],
     layout: Layout,
-    rng: RngLike,
     given: Arguments,
     batch_class: type[SKDict],
     is_native: bool,
@@ -174,7 +164,9 @@ def with_datasets(
     ours = {*Options.names(), "specs", "class_weight", "validation_batch_size"} - {"initial_epoch"}
     result = {name: value for name, value in given.items() if name not in ours}
     chosen = {name: given[name] for name in Options.names() if given.get(name) is not None}
-    options = Options.of(chosen.pop("batch_size", _KERAS_BATCH_SIZE), rng, chosen)
+    options = Options.of(
+        chosen.pop("batch_size", _KERAS_BATCH_SIZE), chosen.pop("rng", None), chosen
+    )
     typing = typing_for_fit(given.get("specs"), options.cast_floats)
     if is_native := is_native and keras().backend.backend() != "tensorflow":
         options = replace(options, cast_floats=options.cast_floats or keras().config.floatx())

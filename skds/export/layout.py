@@ -13,7 +13,7 @@ from skds.columns.sparse import SparseRows
 from skds.engine.pipeline import Batch
 from skds.keys import ByKey, Key, KeyLike, keyify, name_of, show, suggestion
 from skds.ops.labels import classes_of
-from skds.skdict import SKDict
+from skds.skdict import SKDict, selected_keys
 from skds.values import Array, is_real
 
 if TYPE_CHECKING:
@@ -50,6 +50,14 @@ def selected(keys: Iterable[Key], selector: Selector) -> Nest:
         return tuple(selected(keys, item) for item in selector)
     found = SKDict((key, key) for key in keys)[keyify(selector)]
     return found.pretty if isinstance(found, SKDict) else found
+
+
+def present_keys(data: SKDict, selector: Selector) -> list[Key]:
+    """List the entries that a selector names, but for those that only a batch will have."""
+    if isinstance(selector, Mapping | list):
+        items = selector.values() if isinstance(selector, Mapping) else selector
+        return [key for item in items for key in present_keys(data, item)]
+    return selected_keys(data, selector) if selector is not None and selector in data else []
 
 
 def _bare(structure: Nest) -> Nest:

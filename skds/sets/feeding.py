@@ -1,7 +1,9 @@
 """The methods that give batches."""
 
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from itertools import chain
+from types import EllipsisType
 from typing import TYPE_CHECKING, ClassVar, Literal, Self, Unpack
 
 from skds.arguments import MOST_BATCH_ROWS, whole_number
@@ -12,8 +14,7 @@ from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
 from skds.engine.pipeline import reading
 from skds.engine.plans import endless_rows, plans_of
-from skds.errors import warn
-from skds.export import datasets, kfeed
+from skds.export import checks, datasets, kfeed
 from skds.export.elements import TensorTypes
 from skds.export.kfeed import Arguments, FitOptions
 from skds.export.layout import Layout, Nest, Selector, keys_in, nested, selected
@@ -187,7 +188,8 @@ class Feeding(RowSet):
         """Return a ``tf.data.Dataset`` of known length, each pass over which is a new epoch.
 
         Elements are ``(x, y, w)``, ``(x, y)``, ``x``, or with no `x` a dict named as in `pretty`.
-        A list of inputs with no `y` gives ``(x,)``, as Keras's ``predict`` needs.
+        A list of inputs with no `y` gives ``(x,)``, as Keras's ``predict`` needs. Inputs with no
+        `y` need `shuffle`, `training` or `rng`, since predictions from shuffled rows mislead.
 
         Parameters
         ----------
@@ -213,22 +215,18 @@ class Feeding(RowSet):
         (3, TensorShape([None, 3]))
         """
         chosen = Options.of(batch_size, rng, options)
-        has_order = rng is not None or options.keys() & {
-            "shuffle",
-            "training",
-            "sampler",
-            "stratify",
-        }
+        has_order = rng is not None or options.keys() & {"shuffle", "training"}
         if x is not None and y is None and not has_order:
-            warn(
-                "This dataset is shuffled, so predictions from it would not line up with the rows. "
-                "Use data.predict(model, x), or pass shuffle=False, or shuffle=True if it is meant."
+            raise TypeError(
+                "A dataset is shuffled by default, so predictions from it would not line up with "
+                "the rows. Use data.predict(model, x), or pass shuffle=False or shuffle=True."
             )
         return self._dataset(chosen, Layout(x, y, w, model), TensorTypes(specs), repeat)
 
     def _dataset(
         self, options: Options, layout: Layout, typing: TensorTypes, repeat: bool
     ) -> "Dataset":
+        checks.refuse_double_weighting(self, layout, options.sampler)
         feed = datasets.feed_for(self.copy(), options, layout, self._batch_class())
         elements = datasets.elements_of(feed, layout, typing)
         return datasets.dataset(feed, Cursor(feed), elements, repeat)
@@ -275,7 +273,7 @@ class Feeding(RowSet):
         self,
         x: Selector,
         y: Selector,
-        w: Selector = None,
+        w: Selector | EllipsisType = ...,
         *,
         train: KeyLike = "train",
         valid: KeyLike = "valid",
@@ -289,17 +287,19 @@ class Feeding(RowSet):
         Parameters
         ----------
         x, y, w : key, list of keys, or mapping from the model's names to keys
-            Inputs, targets and weights, within `train` and `valid`.
+            Inputs, targets and weights, within `train` and `valid`. If `balanced` or `reweighted`
+            weighted the set, name those weights, or pass ``w=None`` to train without them.
         train, valid : key or None
             The groups to train and to validate on. A set that is not split trains on all rows,
-            and without a part named ``valid``, ``validation`` or ``val`` there is no validation.
+            and without a part named ``valid``, ``validation``, ``val`` or ``dev`` there is no
+            validation.
         stream : bool or "native", optional
             Give datasets rather than arrays. By default, whenever the rows are mapped, lazy,
-            ragged or text, or an option of `loader` is given. On the JAX and PyTorch back ends,
-            ``"native"`` gives the same batches without TensorFlow, and is faster.
+            ragged or text, or `rng` or an option of `loader` is given. On the JAX and PyTorch back
+            ends, ``"native"`` gives the same batches without TensorFlow, and is faster.
         rng : int, Generator, RandomState or None
-            Decides the order of a stream. It has no say over arrays: Keras shuffles those, and on
-            TensorFlow repeats one order in every epoch. Pass ``stream=True`` for fresh ones.
+            Decides the order of every epoch, and so gives a stream. Keras shuffles arrays itself,
+            and on TensorFlow repeats one order in every epoch.
         model : keras.Model, optional
             As for `dataset`. Needed to weight named targets when the outputs are a list.
         **fit_kwargs
@@ -313,17 +313,27 @@ class Feeding(RowSet):
         >>> list(data.kfeed("x", "y", epochs=3))
         ['x', 'y', 'validation_data', 'epochs']
         """
-        layout, given = Layout(x, y, w, model, has_dense_targets=True), dict(fit_kwargs)
+        layout = Layout(x, y, None if w is ... else w, model, has_dense_targets=True)
+        given: Arguments = dict(fit_kwargs) | ({} if rng is None else {"rng": rng})
         groups = kfeed.training_groups(self, layout, train, valid)
+        sampler, weighted = (
+            given.get("sampler"),
+            replace(layout, class_weight=given.get("class_weight")),
+        )
+        if w is ...:
+            checks.refuse_unused_weights(groups["train"], sampler)
+        checks.refuse_double_weighting(groups["train"], weighted, sampler)
+        if "valid" in groups:
+            checks.refuse_other_meanings(groups["train"], groups["valid"], layout)
         if stream is None:
             stream = self._always_streams or kfeed.needs_stream(groups, layout, given)
         if isinstance(stream, str) and stream != "native":
             raise ValueError(f'stream must be True, False or "native", got {stream!r}.')
         if stream:
             return kfeed.with_datasets(
-                groups, layout, rng, given, self._batch_class(), stream == "native"
+                groups, layout, given, self._batch_class(), stream == "native"
             )
-        return kfeed.with_arrays(groups, layout, rng, given)
+        return kfeed.with_arrays(groups, layout, given)
 
     def predict(
         self,

@@ -5,7 +5,7 @@ import tensorflow as tf
 from helpers import SHARES, each_kind, flat, numbered, run_python
 from sklearn.datasets import load_digits
 
-from skds import DSS, Buckets, DSSDisk, SkdsWarning, Stream, training_only
+from skds import DSS, Buckets, DSSDisk, Stream, training_only
 from skds.columns.buffers import aligned_empty
 
 pytestmark = pytest.mark.heavy
@@ -226,8 +226,8 @@ def test_mapped_arrays_stream_even_in_a_plain_set():
 
 def test_mistakes_are_named():
     data = numbered(10).split(SHARES)
-    with pytest.warns(UserWarning, match="Did you mean 'valid'"):
-        assert "validation_data" not in data.kfeed("x", "y", valid="vaild")
+    with pytest.raises(KeyError, match="Did you mean 'valid'"):
+        data.kfeed("x", "y", valid="vaild")
     with pytest.raises(KeyError, match="'train'"):
         data.only("valid").kfeed("x", "y")
     with pytest.raises(TypeError, match="validation_split"):
@@ -244,7 +244,7 @@ def test_a_weight_for_one_output_leaves_the_other_alone(stream, nest, needs_mode
     assert model.fit(**feed, verbose=0).history["loss"] == [31]
 
 
-@pytest.mark.parametrize("name", ["val", "validation"])
+@pytest.mark.parametrize("name", ["val", "validation", "dev"])
 def test_other_usual_names_validate(name):
     assert (
         len(numbered(10).split({"train": 0.7, name: 0.3}).kfeed("x", "y")["validation_data"][1])
@@ -252,9 +252,11 @@ def test_other_usual_names_validate(name):
     )
 
 
-def test_a_seed_for_arrays_is_pointed_out():
-    with pytest.warns(SkdsWarning, match="stream=True"):
-        numbered(10).kfeed("x", "y", rng=0)
+def test_a_seed_gives_a_stream():
+    batches = received(numbered(10).kfeed("x", "y", rng=0, batch_size=4))["train"]
+    assert batches == [batch["row"].tolist() for batch in numbered(10).loader(4, rng=0)]
+    with pytest.raises(TypeError, match="rng= works on a stream"):
+        numbered(10).kfeed("x", "y", rng=0, stream=False)
 
 
 def test_a_feed_with_callbacks_fitted_again_without_them_goes_on():
@@ -276,24 +278,23 @@ def test_the_model_gets_the_same_types_both_ways(stream):
 def test_other_back_ends(backend):
     pytest.importorskip(backend)
     code = """
-        import warnings, keras, numpy as np, skds
+        import keras, numpy as np, skds
         data = skds.DSS(x=np.zeros((12, 1)), y=np.arange(12.0), jets=[[1], []] * 6, text=["a"] * 12)
         for steps in (1, 2):
             model = keras.Sequential([keras.layers.Dense(1, None, True, "zeros")])
             model.compile(keras.optimizers.SGD(0.0), "mae")
             options = dict(shuffle=False, batch_size=1, steps_per_epoch=steps, epochs=3, verbose=0)
             print(model.fit(**data.kfeed("x", "y", stream=True, **options)).history["loss"])
-        warnings.simplefilter("error", skds.SkdsWarning)
         for name in ("jets", "text"):
             try:
                 data.kfeed(name, "y")
-            except (TypeError, skds.SkdsWarning) as error:
+            except TypeError as error:
                 print(type(error).__name__, "pad" in str(error), "encode" in str(error))
     """
     assert run_python(code, KERAS_BACKEND=backend).splitlines() == [
         "[0.0, 1.0, 2.0]",
         "[0.5, 2.5, 4.5]",
-        f"{'SkdsWarning' if backend == 'jax' else 'TypeError'} True False",
+        "TypeError True False",
         "TypeError False True",
     ]
 

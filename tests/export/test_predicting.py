@@ -156,10 +156,3 @@ def test_profile_names_another_order_and_larger_chunks():
     text = " ".join(str(profile(loader)).split())
     assert 'shuffle="lanes"' in text
     assert "larger chunks" in text
-
-
-def test_shuffled_predictions_get_a_warning():
-    with pytest.warns(SkdsWarning, match=r"data.predict\(model, x\)"):
-        numbered(4).dataset(2, x="x")
-    with pytest.warns(SkdsWarning, match="out of order"):
-        numbered(4).loader(2, shuffle=False, sampler=ByLength("y"))

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+from helpers import SHARES, each_kind
+
+from skds import DSS, Buckets, ByLength, Proportional, Quotas, Recipe
+
+
+def rare_positives():
+    rows = np.arange(100)
+    data = DSS(x=rows / 100, y=(rows % 10 == 0).astype(int), region=rows % 3)
+    return data.split(SHARES, stratify="y", rng=0)
+
+
+@each_kind
+@pytest.mark.parametrize(
+    "weigh",
+    [
+        lambda data: data.balanced(by="y"),
+        lambda data: data.reweighted({"x": [0, 0.5, 1]}, by="y"),
+        lambda data: data.balanced(by="y").shuffle(rng=0),
+    ],
+)
+def test_weights_are_not_dropped_unasked(kind, weigh):
+    data = weigh(kind(rare_positives()))
+    with pytest.raises(ValueError, match="Pass w='w', or w=None"):
+        data.kfeed("x", "y")
+    assert "sample_weight" not in data.kfeed("x", "y", None, stream=False)
+    assert "sample_weight" in data.kfeed("x", "y", "w", stream=False)
+
+
+def test_a_plain_column_of_weights_may_go_unused():
+    assert "sample_weight" not in DSS(x=[1.0], y=[0], w=[2.0]).kfeed("x", "y")
+
+
+@pytest.mark.parametrize(
+    ("w", "options"),
+    [
+        ("w", dict(sampler=Buckets("y"))),
+        ("w", dict(sampler=Quotas(["y", "region"], {(0, 0): 16, (1, 0): 16}))),
+        ("w", dict(sampler=Proportional("w"))),
+        ("w", dict(sampler=Proportional("again"))),
+        ("w", dict(class_weight={0: 1, 1: 9})),
+        (None, dict(sampler=Proportional("w"), class_weight={0: 1, 1: 9})),
+    ],
+)
+def test_no_imbalance_is_corrected_twice(w, options):
+    data = rare_positives().balanced(by="y").balanced(by="y", weight="w", into="again")
+    with pytest.raises(ValueError, match=r"twice|do so again"):
+        data.kfeed("x", "y", w, **options)
+    if "class_weight" not in options:
+        with pytest.raises(ValueError, match=r"twice|do so again"):
+            data["train"].dataset(32, x="x", y="y", w=w, **options)
+
+
+def test_groups_that_were_balanced_before_a_fuse_count_as_their_label():
+    data = DSS(sig=dict(x=[1.0], w=[1.0]), bkg=dict(x=[0.0, 2.0], w=[1.0, 1.0]))
+    data = data.balanced("sig", "bkg", weight="w").fuse("bkg", "sig", label="y")
+    with pytest.raises(ValueError, match="already even out {'y'}"):
+        data.kfeed("x", "y", "w", sampler=Buckets("y"))
+
+
+@pytest.mark.heavy
+def test_other_corrections_go_together():
+    data = rare_positives().balanced(by="y")
+    ((_, y),) = data.kfeed("x", "y", sampler=Proportional("w"), batch_size=80, rng=0)["x"]
+    assert 25 < y.numpy().sum() < 55
+    for sampler in (Buckets("region"), ByLength("region")):
+        assert len(data.kfeed("x", "y", "w", sampler=sampler)["x"].element_spec) == 3
+    by_region = rare_positives().balanced(by="region")
+    assert "sample_weight" in by_region.kfeed("x", "y", "w", class_weight={1: 9})
+
+
+def part(order=("age", "pay"), pets=("cat", "dog"), unit="GeV"):
+    data = DSS(age=[1.0, 2.0], pay=[3.0, 4.0], y=list(pets)).stack(list(order), into="x")
+    data = Recipe().encode("y").fit(data, ref=())(data)
+    data.attrs["unit"] = unit
+    return data
+
+
+@pytest.mark.parametrize(
+    ("change", "fact"),
+    [
+        (dict(order=("pay", "age")), "features"),
+        (dict(pets=("dog", "eel")), "classes"),
+        (dict(unit="MeV"), "unit"),
+    ],
+)
+def test_validation_must_mean_what_training_does(change, fact):
+    data = DSS(train=part(), valid=part(**change))
+    with pytest.raises(ValueError, match=f"has the {fact} .* in training, but .* in validation"):
+        data.kfeed("x", "y")
+    assert "validation_data" not in data.kfeed("x", "y", valid=None)
+    assert "validation_data" in DSS(train=part(), valid=part()).kfeed("x", "y")
+
+
+def test_a_sampler_cannot_keep_the_order():
+    with pytest.raises(ValueError, match="Leave out shuffle=False"):
+        DSS(y=[0, 1]).loader(2, sampler=Buckets("y"), shuffle=False)
+
+
+def test_inputs_alone_need_an_order():
+    with pytest.raises(TypeError, match="would not line up"):
+        DSS(x=[0, 1]).dataset(2, x="x")

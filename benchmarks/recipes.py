@@ -45,7 +45,31 @@ def with_peer(folder):
         return time.perf_counter() - start, peak.megabytes
 
 
+def encoding(count=1_000_000):
+    """Fitting and applying, on strings of which half are distinct."""
+    ids = np.random.default_rng(0).permutation(count) // 2
+    words = np.array([f"user{i}" for i in ids], object)
+    data = DSS(v=words)
+
+    def encoded():
+        return Recipe().encode("v").fit(data, ref=())(data)["v"]
+
+    check(np.array_equal(encoded(), pd.factorize(words, sort=True)[0]), "the codes differ")
+    found = rates(
+        {
+            "skds": lambda: len(encoded()),
+            "sorted": lambda: len(pd.factorize(words, sort=True)[0]),
+            "unsorted": lambda: len(pd.factorize(words)[0]),
+        }
+    )
+    work, times = "encode, a million strings", found["sorted"] / found["skds"]
+    is_met = verdict(np.median(times) <= 1.5, "1.5x")
+    yield work, "time of pandas.factorize, for the same sorted codes", spread(times, "x"), is_met
+    yield work, "and for unsorted codes", spread(found["unsorted"] / found["skds"], "x"), ""
+
+
 def run(folder):
+    yield from encoding()
     small = pd.DataFrame(columns(1000, 0))
     recipe, peer = RECIPE.fit(small, ref=()), transformer().fit(small)
     check(np.allclose(recipe(small)["x"], peer.transform(small)), "the numbers differ")

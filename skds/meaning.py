@@ -21,6 +21,7 @@ class Meaning:
     unit: str = ""
     zone: str = ""  # in which the times, which are kept in UTC, were given
     mask: Key = EVERYTHING  # the name of the column that marks the places which hold an item
+    feature_masks: tuple[Key, ...] = ()  # in its place, where each feature has a mask of its own
     is_weight: bool = False  # that `balanced` or `reweighted` made
     balances: Key = EVERYTHING  # the tags of the labels or groups whose totals that evens out
     # For each split that hashed this column, its place among the ids and their number, as "0/2".
@@ -31,10 +32,20 @@ class Meaning:
         return self != NO_MEANING
 
     def renaming(self, names: ByKey[KeyLike]) -> "Meaning":
-        return replace(self, mask=renamed(self.mask, names), balances=renamed(self.balances, names))
+        return replace(
+            self,
+            mask=renamed(self.mask, names),
+            feature_masks=tuple(renamed(mask, names) for mask in self.feature_masks),
+            balances=renamed(self.balances, names),
+        )
+
+    def of_places(self) -> "Meaning":
+        """Keep the facts that still hold when other values take these places."""
+        return Meaning(features=self.features, mask=self.mask, feature_masks=self.feature_masks)
 
     def to_json(self) -> dict[str, Json]:
         facts = {field.name: getattr(self, field.name) for field in fields(self)}
+        facts["feature_masks"] = list(map(plain_tags, self.feature_masks))
         return {
             name: plain_tags(fact) if isinstance(fact, frozenset) else fact
             for name, fact in facts.items()
@@ -43,7 +54,8 @@ class Meaning:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Meaning":
-        return cls(**{name: type(getattr(cls, name))(fact) for name, fact in content.items()})
+        meaning = cls(**{name: type(getattr(cls, name))(fact) for name, fact in content.items()})
+        return replace(meaning, feature_masks=tuple(map(frozenset, meaning.feature_masks)))
 
 
 NO_MEANING = Meaning()

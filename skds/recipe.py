@@ -1,19 +1,19 @@
 """Preparation that is fitted once and replayed anywhere."""
 
 import json
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from skds.arguments import PathLike, library_of
-from skds.columns.base import Column, read
 from skds.columns.convert import as_column
 from skds.display.steps import steps_grid
-from skds.errors import StorageError, warn
+from skds.errors import StorageError
 from skds.export import serving
 from skds.io.paths import as_path, replacing
 from skds.keys import ByKey, Key, KeyLike, Keys, key_list, keyify, listing, name_of, show
@@ -31,7 +31,7 @@ from skds.steps.driver import fit_steps, meanings_after
 from skds.steps.encode import Encode
 from skds.steps.impute import Impute
 from skds.steps.log import Log
-from skds.steps.pad import Pad, Side, mask_name
+from skds.steps.pad import Keep, Pad, Side, mask_for
 from skds.steps.stack import Stack
 from skds.steps.standardize import Standardize
 from skds.values import Array
@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     import pandas
     from keras import Model
 
-_LISTS_LOOKED_AT = 1000
 _Set = TypeVar("_Set", bound=DSS)
 
 
@@ -70,11 +69,7 @@ class Recipe:
         return recipe
 
     def _each(self, names: Keys, make: Callable[[Key], Step]) -> "Recipe":
-        keys = list(map(keyify, key_list(names)))
-        if not keys or len(set(keys)) < len(keys):
-            raise ValueError(f"Name at least one column, and each once; got {names!r}.")
-        ordered = sorted(keys, key=name_of) if isinstance(names, set | frozenset) else keys
-        return self._then(list(map(make, ordered)), names)
+        return self._then(list(map(make, _distinct_keys(names))), names)
 
     def _then(self, added: list[Step], names: Keys) -> "Recipe":
         steps, tuples = self._chain.steps, self._chain.tuples
@@ -106,6 +101,8 @@ class Recipe:
         min_count: int = 1,
         *,
         reserve: int = 0,
+        shared: bool = False,
+        classes: Iterable[object] | None = None,
     ) -> "Recipe":
         """Replace labels by codes from 0, in the sorted order of the training values.
 
@@ -118,13 +115,22 @@ class Recipe:
             A value that occurs less often in training is rare.
         reserve : int
             The first code. With 1, the code 0 is free to mean padding.
+        shared : bool
+            Give all these columns one list of classes, so that they can share an embedding.
+        classes : list, optional
+            The classes in the order of their codes, in place of the training values.
 
         Examples
         --------
         >>> Recipe().encode("v", "extra").fit(DSS(v=["b", "a"]), ref=())({"v": "new"})["v"].item()
         2
         """
-        return self._each(names, lambda name: Encode(name, unknown, min_count, reserve=reserve))
+        keys = tuple(_distinct_keys(names))
+        step = Encode(
+            keys[0], unknown, min_count, None, reserve, keys if shared and keys[1:] else ()
+        )
+        step = step if classes is None else step.with_classes(classes)
+        return self._each(names, lambda name: replace(step, name=name))
 
     def clip(self, names: Keys, quantiles: tuple[float, float] = (0.001, 0.999)) -> "Recipe":
         """Limit values to those at two quantiles of the training rows.
@@ -155,6 +161,7 @@ class Recipe:
         by: KeyLike = None,
         *,
         unknown: Literal["error", "overall"] = "error",
+        axis: int | Sequence[int] | None = -1,
     ) -> "Recipe":
         """Bring each feature to mean 0 and standard deviation 1. NaN stays NaN, and does not count.
 
@@ -163,24 +170,29 @@ class Recipe:
         names : key or list of keys
         weight : key, optional
             The column that weights the statistics. Only fitting needs it.
-        mask : key, optional
-            A column that is true where there is a value. Other places neither count nor change.
+        mask : key or False, optional
+            A column that is true where there is a value. By default it is the one that `pad`
+            made, if any. Other places neither count nor change, but a NaN there becomes 0.
         robust : bool
             Use the median and the interquartile range.
         by : key, optional
             A column, each value of which is a series with statistics of its own.
         unknown : {"error", "overall"}
             With ``"overall"``, a series that `fit` did not see gets the statistics of all rows.
+        axis : int, tuple of int or None
+            The axes that the features lie along, where the rows are axis 0. So 1 suits pictures
+            whose channels come first. ``None`` gives one set of statistics for all values.
 
         Examples
         --------
         >>> Recipe().standardize("v").fit(DSS(v=[1.0, 3.0]), ref=())({"v": 5.0})
         {'v': array([3.])}
         """
-        weights, marks, series = (None if k is None else keyify(k) for k in (weight, mask, by))
+        weights, series = (None if key is None else keyify(key) for key in (weight, by))
+        marks: Value = mask if mask is None or mask is False else keyify(mask)
+        options: dict[str, Value] = {"unknown": unknown, "axis": axis}
         return self._each(
-            names,
-            lambda name: Standardize(name, weights, marks, bool(robust), series, unknown=unknown),
+            names, lambda name: Standardize(name, weights, marks, bool(robust), series, **options)
         )
 
     def datetime(self, name: Keys, fields: Sequence[str], tz: str | None = None) -> "Recipe":
@@ -189,13 +201,14 @@ class Recipe:
         Parameters
         ----------
         name : key
-            A column of times in UTC. A record may give a ``datetime`` or ISO 8601 text, and the
-            Keras model takes int64 seconds since 1970.
+            A column of times or dates. A record may give a ``datetime`` or ISO 8601 text, which
+            is in UTC unless it states a zone.
         fields : list of str
             Of ``"year"``, ``"month"``, ``"day"``, ``"weekday"`` (Monday is 0), ``"dayofyear"``,
             ``"hour"`` and ``"minute"``.
         tz : str, optional
-            The zone to read them in, for the years 1900 to 2100. By default, UTC.
+            The zone to read them in, for the years 1900 to 2100. By default it is the column's
+            own, or else UTC. A plain date is never shifted.
 
         Examples
         --------
@@ -206,7 +219,15 @@ class Recipe:
         """
         return self._each(name, lambda key: Calendar.of(key, fields, tz))
 
-    def stack(self, names: Keys, into: KeyLike = "x", axis: int | None = None) -> "Recipe":
+    def stack(
+        self,
+        names: Keys,
+        into: KeyLike = "x",
+        axis: int | None = None,
+        *,
+        dtype: DTypeLike | None = None,
+        keep: bool = False,
+    ) -> "Recipe":
         """Make one matrix of some columns, as `DSS.stack` does.
 
         Examples
@@ -214,19 +235,30 @@ class Recipe:
         >>> Recipe().stack(["a", "b"], "x").fit(DSS(a=[1], b=[2]), ref=())({"b": 4, "a": 3})
         {'x': array([[3, 4]])}
         """
-        return self._then([Stack(keyify(into), Stack.names_in(names), axis)], names)
+        stated = None if dtype is None else np.dtype(dtype).name
+        step = Stack(keyify(into), Stack.names_in(names), axis, bool(keep), stated, (), not stated)
+        return self._then([step], names)
 
     def pad(
-        self, name: Keys, length: int | None = None, fill: object = 0, side: Side = "right"
+        self,
+        name: Keys,
+        length: int | None = None,
+        fill: object = 0,
+        side: Side = "right",
+        *,
+        keep: Keep = "first",
+        mask: KeyLike = True,
     ) -> "Recipe":
-        """Pad ragged rows and add their mask, as `DSS.pad` does, to the longest row in training.
+        """Pad ragged rows and add their mask, as `DSS.pad` does.
+
+        With no `length`, it pads to the longest row in training, and refuses a longer one.
 
         Examples
         --------
         >>> Recipe().pad("v", side="left").fit(DSS(v=[[1, 2], [3]]), ref=())({"v": [7]})["v"]
         array([[0, 7]])
         """
-        return self._each(name, lambda key: Pad(key, length, fill, side, mask_name(key)))
+        return self._each(name, lambda key: Pad(key, length, fill, side, mask_for(key, mask), keep))
 
     def fit(
         self,
@@ -234,6 +266,7 @@ class Recipe:
         ref: KeyLike = "train",
         *,
         executor: Executor | None = None,
+        extend: "Recipe | None" = None,
     ) -> "Recipe":
         """Return a fitted recipe. It reads the columns in chunks, and leaves this one as it is.
 
@@ -244,6 +277,9 @@ class Recipe:
             The only part that is learnt from; ``()`` for all rows.
         executor : concurrent.futures.Executor, optional
             Does the reading and computing, with the same result.
+        extend : Recipe, optional
+            A fitted recipe whose classes keep their codes, as does its unknown one. New classes
+            get the codes after those, so the rows of an embedding keep their meaning.
 
         Examples
         --------
@@ -252,7 +288,8 @@ class Recipe:
         array([98.])
         """
         source = Tables(_as_set(data))
-        steps = fit_steps(source, self._chain.resolved(source), ref, executor)
+        steps = _starting_from(self._chain.resolved(source), extend)
+        steps = fit_steps(source, steps, ref, executor)
         inputs = {}
         for name in raw_names(steps):
             keys = [place | name for place in source.places(name)]
@@ -262,10 +299,7 @@ class Recipe:
             inputs[name] = Input.of(columns)
             if isinstance(first, Calendar):  # Serving may give finer times than training had.
                 inputs[name] = inputs[name]._replace(dtype=np.dtype("M8[us]"))
-            if any(isinstance(s, Standardize | Clip) and s.name == name for s in steps):
-                _warn_of_even_lists(name, columns[0])
-        # Through its stored form, so that a loaded recipe is the same in every way.
-        return self._of(stored.from_json(stored.to_json(Chain(tuple(steps), inputs))))
+        return self._of(stored.as_loaded(Chain(tuple(steps), inputs)))
 
     @property
     def _fitted(self) -> Chain:
@@ -306,15 +340,21 @@ class Recipe:
         whole = chain if earlier is None else earlier._fitted.then(chain)
         return with_schema(data, *work.result(replace(source.schema, recipe=stored.to_json(whole))))
 
+    def _as_transform(self) -> Callable[[DSS, np.random.Generator], DSS]:
+        """Return the function that a loader calls for ``transform=recipe``."""
+        return partial(_prepared_batch, self._of(self._fitted))
+
     def classes(self, name: KeyLike) -> Array:
         """Return the values of an encoded column, in the order of their codes.
+
+        Where `fit` has added classes behind the code of unknown values, ``None`` holds its place.
 
         Examples
         --------
         >>> Recipe().encode("y").fit(DSS(y=["dog", "cat"]), ref=()).classes("y").tolist()
         ['cat', 'dog']
         """
-        found = {s.name: s.classes for s in self._fitted.steps if isinstance(s, Encode)}
+        found = {s.name: s.labels for s in self._fitted.steps if isinstance(s, Encode)}
         return np.array(_among(found, name, "encoded"))
 
     def features(self, name: KeyLike) -> list[str]:
@@ -338,7 +378,8 @@ class Recipe:
             For an encoded column: codes, a score for each class, or the probability of the second
             of two classes. The extra code and reserved ones give ``None``.
         by : array, optional
-            The series of each row, if the column was standardised by series.
+            The series of each row as the recipe gives them, if the column was standardised by
+            series.
 
         Examples
         --------
@@ -424,17 +465,26 @@ def recipe_in(schema: Schema) -> Recipe | None:
         raise StorageError(f"Cannot load the recipe of this set: {error}.") from error
 
 
-def _warn_of_even_lists(name: Key, column: Column) -> None:
-    """pandas writes a matrix to Parquet as lists of no fixed size."""
-    if column.shape[1:] != (None,) or len(column) < 2:
-        return
-    lengths = read(column, slice(0, _LISTS_LOOKED_AT)).lengths
-    if lengths.min() == lengths.max() > 1:
-        warn(
-            f"{show(name)} is ragged, so all its items share their statistics, yet its first rows "
-            f"all have {lengths[0]}. If those are features, first make it a matrix with "
-            f"data.pad({name_of(name)!r}, mask=False)."
-        )
+def _prepared_batch(recipe: Recipe, batch: DSS, rng: np.random.Generator) -> DSS:
+    return recipe(batch)
+
+
+def _distinct_keys(names: Keys) -> list[Key]:
+    keys = list(map(keyify, key_list(names)))
+    if not keys or len(set(keys)) < len(keys):
+        raise ValueError(f"Name at least one column, and each once; got {names!r}.")
+    return sorted(keys, key=name_of) if isinstance(names, set | frozenset) else keys
+
+
+def _starting_from(steps: Sequence[Step], old: Recipe | None) -> list[Step]:
+    """Let the steps that encode start from the classes of `old`, or else from none."""
+    if not isinstance(old, Recipe | None):
+        raise TypeError(f"extend must be a fitted Recipe, got a {type(old).__name__}.")
+    earlier = () if old is None else old._fitted.steps
+    now, before = ({s.name for s in own if isinstance(s, Encode)} for own in (steps, earlier))
+    if old is not None and now.isdisjoint(before):
+        raise ValueError("The recipe to extend encodes none of the columns that this one encodes.")
+    return [step.starting_from(earlier) if isinstance(step, Encode) else step for step in steps]
 
 
 def _as_set(data: Value) -> DSS:

@@ -154,7 +154,9 @@ def as_times(what: str, items: Array) -> Array:
             return np.datetime64("NaT", "us")
         if isinstance(item, str) and re.search(r"[T ].*[-+Z]|^\d{8}", item):  # which numpy misreads
             item = datetime.datetime.fromisoformat(item)
-        if not isinstance(item, str | datetime.date | np.datetime64):
+        # numpy would take "202405" for a year, and "now" for the present.
+        is_iso = isinstance(item, str) and re.match(r"\s*\d{4}(-|$)", item)
+        if not (is_iso or isinstance(item, datetime.date | np.datetime64)):
             raise ValueError(f"it holds {item!r:.40}")
         return in_utc(item) if isinstance(item, datetime.datetime) else np.datetime64(item)
 
@@ -165,6 +167,21 @@ def as_times(what: str, items: Array) -> Array:
     except ValueError as error:
         raise ValueError(f"{what} must hold times or ISO 8601 text, but {error}.") from error
     return np.array(times, "M8[us]").reshape(items.shape)
+
+
+def is_plain_date(items: Array) -> Array:
+    """Tell which of the values that `as_times` takes name a day, and no time within it."""
+
+    def one(item: object) -> bool:
+        if isinstance(item, np.datetime64):
+            return np.datetime_data(item.dtype)[0] in ("Y", "M", "W", "D")
+        if isinstance(item, str):
+            return not re.search("[T :]", item.strip())
+        return type(item) is datetime.date
+
+    if items.dtype.kind == "M":
+        return np.full(items.shape, one(np.zeros((), items.dtype)[()]))
+    return np.fromiter(map(one, items.ravel().tolist()), bool).reshape(items.shape)
 
 
 def _from_decimals(decimals: Sequence[Decimal]) -> Array:

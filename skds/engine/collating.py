@@ -18,13 +18,15 @@ from skds.columns.items import stacked
 from skds.columns.kinds import map_items
 from skds.columns.ragged import Ragged
 from skds.engine.pipeline import Batch
-from skds.keys import ByKey, Key, keyify, show
+from skds.keys import ByKey, Key, keyify, listing, show
 from skds.ops.tables import refuse_existing
-from skds.skdict import SKDict, selected_keys
-from skds.steps.pad import mask_name, uneven
-from skds.values import Array, DType, is_float, may_be_text, rounded
+from skds.skdict import SKDict, Value, selected_keys
+from skds.steps.pad import Pad, mask_name, pad_mask, uneven
+from skds.values import Array, DType, is_float, rounded
 
-Widths: TypeAlias = bool | int | Sequence[int]
+# How to pad one entry: its length, or a mapping of that and the other options of `DSS.pad`.
+Widths: TypeAlias = bool | int | Sequence[int] | Mapping[str, Value]
+_PAD_OPTIONS = {"length": None, "fill": 0, "side": "right", "keep": "first"}
 
 
 class Unstacked(list[Block]):
@@ -91,26 +93,60 @@ def with_floats(values: Block, key: Key, dtype: DType) -> Block:
     return map_items(partial(rounded, show(key), dtype=dtype), values)
 
 
-def widths_by_key(data: SKDict, pad: ByKey[Widths] | None) -> dict[Key, list[int]]:
-    """The option `pad`, checked. No widths stand for the longest row of each batch."""
+@dataclass(frozen=True)
+class Padding:
+    """The step `pad`, with a length that is stated or chosen for each batch."""
+
+    step: Pad
+    widths: list[int]  # to choose from
+
+    @classmethod
+    def of(cls, key: Key, given: Widths) -> "Padding":
+        options: dict[str, Value] = dict(given) if isinstance(given, Mapping) else {"length": given}
+        if others := [name for name in options if name not in _PAD_OPTIONS]:
+            raise TypeError(
+                f"pad takes {listing(_PAD_OPTIONS)}, but {show(key)} has {others[0]!r}."
+            )
+        length, fill, side, keep = (_PAD_OPTIONS | options).values()
+        if length is True or not np.ndim(length):
+            stated = None if length is True else length
+            return cls(Pad(key, stated, fill, side, mask_name(key), keep), [])
+        widths = [whole_number(f"A width of {show(key)}", w, 1, MOST_PLACES) for w in length]
+        if not widths or any(a >= b for a, b in pairwise(widths)):
+            raise ValueError(f"The widths of {show(key)} must be one or more that rise: {length}.")
+        return cls(Pad(key, None, fill, side, mask_name(key), keep), widths)
+
+    def _width(self, longest: int) -> int:
+        """Choose the first width that fits, or else a multiple of the last, to keep shapes few."""
+        last = self.widths[-1] if self.widths else 1
+        return next((w for w in self.widths if w >= longest), -(-longest // last) * last)
+
+    def __call__(self, values: Block) -> Batch:
+        step = self.step
+        rows = values if type(values) is Ragged else read(uneven(step.name, values))
+        width = step.length or self._width(int(rows.lengths.max(initial=1)))
+        return {
+            step.name: step.values_of(rows, width),
+            mask_name(step.name): pad_mask(rows, width, step.side),
+        }
+
+
+def widths_by_key(data: SKDict, pad: ByKey[Widths] | None) -> dict[Key, Padding]:
+    """Check the option `pad`, and return how each entry is padded."""
     if pad is not None and not isinstance(pad, Mapping):
         raise TypeError(f'pad must map keys to True or to widths, as {{"ids": True}}; got {pad!r}.')
-    found: dict[Key, list[int]] = {}
-    for name, given in (pad or {}).items():
-        listed = [] if isinstance(given, bool) else np.atleast_1d(given).tolist()
-        widths = [whole_number(f"A width of {name!r}", w, 1, MOST_PLACES) for w in listed]
-        if any(a >= b for a, b in pairwise(widths)) or not (widths or isinstance(given, bool)):
-            raise ValueError(f"The widths of {name!r} must be one or more that rise, got {given}.")
-        if given is not False:
-            keys = selected_keys(data, name) if name in data else [keyify(name)]
-            found |= dict.fromkeys(keys, widths)
-    return found
+    return {
+        key: Padding.of(key, given)
+        for name, given in (pad or {}).items()
+        if given is not False
+        for key in (selected_keys(data, name) if name in data else [keyify(name)])
+    }
 
 
 @dataclass(frozen=True)
 class Collation:
     floats: DType | None
-    widths: Mapping[Key, list[int]]
+    widths: Mapping[Key, Padding]
 
     @property
     def has_work(self) -> bool:
@@ -121,16 +157,11 @@ class Collation:
         return [*self.widths, *map(mask_name, self.widths)]
 
     def __call__(self, batch: Batch) -> Batch:
-        for key, widths in self.widths.items():
+        for key, padding in self.widths.items():
             if key not in batch:
                 raise KeyError(f"pad names {show(key)}, which is not in the batch.")
             refuse_existing(batch, [mask_name(key)])
-            values = batch[key]
-            rows = values if type(values) is Ragged else read(uneven(key, values))
-            longest = int(rows.lengths.max(initial=1))
-            width = next((w for w in widths if w >= longest), widths[-1]) if widths else longest
-            fill = "" if may_be_text(rows.dtype) else 0
-            batch = batch | {key: rows.padded(width, fill), mask_name(key): rows.mask(width)}
+            batch = batch | padding(batch[key])
         if self.floats is None:
             return batch
         return {key: with_floats(values, key, self.floats) for key, values in batch.items()}

@@ -13,7 +13,7 @@ from skds import budgets
 from skds.columns.base import Column
 from skds.columns.passes import map_blocks
 from skds.progress import Advance
-from skds.values import Array, is_missing
+from skds.values import Array, is_missing, object_array
 
 _EPSILON = np.finfo(np.float64).eps
 _MOST_ROUNDINGS = 4096  # sums about a nearby origin do not grow worse with more rows
@@ -115,21 +115,29 @@ class Counts:
     """How often each value that is not missing occurs."""
 
     def __init__(self, values: Array) -> None:
-        values = values.ravel()
-        if values.dtype.kind in "OT":
-            counted = Counter(values.tolist())
-            missing = is_missing(np.fromiter(counted, object))
-            pairs = [
-                pair for pair, is_gap in zip(counted.items(), missing, strict=True) if not is_gap
-            ]
+        self._counts = Counter[Hashable]()
+        # Objects wait to be counted into the total, since merging two counters is far slower.
+        self._waiting: list[Hashable] = []
+        if values.dtype.kind in "OTUS":
+            self._waiting = values.ravel().tolist()
         else:
             distinct, counts = np.unique(values[~is_missing(values)], return_counts=True)
             names = list(distinct) if values.dtype.kind in "mM" else distinct.tolist()
-            pairs = list(zip(names, counts.tolist(), strict=True))
-        self.of: Counter[Hashable] = Counter(dict(pairs))
+            self._counts.update(dict(zip(names, counts.tolist(), strict=True)))
 
     def merge(self, other: Self) -> None:
-        self.of.update(other.of)
+        self._counts.update(other._counts)
+        self._counts.update(other._waiting)
+
+    @property
+    def of(self) -> Counter[Hashable]:
+        self._counts.update(self._waiting)
+        self._waiting = []
+        if not set(map(type, self._counts)) <= {str, bytes, int}:
+            values = object_array(self._counts)
+            for gap in values[is_missing(values)]:
+                del self._counts[gap]
+        return self._counts
 
 
 class PerKey(Generic[T]):

@@ -17,7 +17,7 @@ from skds.ops.weights import Balance, Negative, Reference, balance_classes, bala
 from skds.schema import schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries, Value
-from skds.steps.pad import Pad, Side, mask_name, padded_set
+from skds.steps.pad import Keep, Pad, Side, mask_for, padded_set
 from skds.steps.stack import stacked_set
 
 if TYPE_CHECKING:
@@ -260,6 +260,7 @@ class Preparing(RowSet):
         fill: object = 0,
         mask: KeyLike = True,
         side: Side = "right",
+        keep: Keep = "first",
     ) -> Self:
         """Make the ragged entries tagged `name` rectangular, and add their masks.
 
@@ -269,11 +270,14 @@ class Preparing(RowSet):
         length : int, optional
             Longer rows are cut. By default, the longest row of any group.
         fill : scalar
+            For text, 0 stands for ``""``.
         mask : tag or bool
             The tag of the mask, which is true where there is an item. ``True`` means
             ``name + "_mask"``, and ``False`` no mask.
         side : {"right", "left"}
-            Where the empty places go. Either way, a row that is too long keeps its first items.
+            Where the empty places go.
+        keep : {"first", "last"}
+            The items that are left of a row that is longer than `length`.
 
         Examples
         --------
@@ -281,10 +285,7 @@ class Preparing(RowSet):
         >>> padded["jets"].tolist(), padded["jets_mask"].tolist()
         ([[1, 2], [3, 0]], [[True, True], [True, False]])
         """
-        marks = mask_name(keyify(name)) if mask is True else keyify(mask)
-        step = Pad(
-            keyify(name), length, fill, side, None if mask is False or mask is None else marks
-        )
+        step = Pad(keyify(name), length, fill, side, mask_for(keyify(name), mask), keep)
         return self._with(*padded_set(Tables(self), step))
 
     def unpad(self, name: KeyLike, mask: KeyLike) -> Self:

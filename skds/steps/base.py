@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, NamedTuple, Self, TypeAlias
@@ -9,8 +10,6 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from skds.columns.base import Block, Column
-from skds.columns.checks import numeric
-from skds.columns.kinds import items_of
 from skds.columns.lazy import Computed
 from skds.keys import Key, show
 from skds.meaning import Meaning
@@ -30,6 +29,15 @@ class Formula(NamedTuple):
     output: Key
     func: Callable[..., Block]
     inputs: tuple[Key, ...]
+
+
+class Training(NamedTuple):
+    """What is known of a step's column before its values are read, for each training group."""
+
+    columns: Sequence[Column]
+    meanings: Sequence[Meaning]
+    masks: tuple[Key, ...]  # the names of those that padding gave it, where they are still there
+    executor: Executor | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +90,15 @@ class Step(ABC):
         """The inputs that it only compares, so that a model can take integers as they are."""
         return ()
 
+    @property
+    def fitted_with(self) -> int:
+        """How many steps in a row, this one among them, learn from all of their columns."""
+        return 1
+
+    def informed(self, training: Training) -> Self:
+        """Take on what the set knows of the column, before fitting."""
+        return self
+
     def on_entry(self, name: Key) -> Self:
         """The same step on another column."""
         return replace(self, name=name)
@@ -121,8 +138,7 @@ class Step(ABC):
 
         Unless a step knows better, it keeps the places of the values but not their units or codes.
         """
-        old = known[self.name]
-        return {self.name: Meaning(features=old.features, mask=old.mask)}
+        return {self.name: known[self.name].of_places()}
 
     @abstractmethod
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
@@ -130,24 +146,6 @@ class Step(ABC):
 
     def __getstate__(self) -> dict[str, object]:
         return {name: v for name, v in vars(self).items() if name in self.__dataclass_fields__}
-
-
-def by_feature(block: Block) -> Array:
-    """The items of a block, flat or as a matrix whose columns are the last axis."""
-    items = items_of(block)
-    return items.reshape(-1, items.shape[-1]) if items.ndim > 2 else items
-
-
-def each_feature(values: Array) -> Sequence[Array]:
-    return [values] if values.ndim == 1 else list(values.T)
-
-
-def refuse_other_width(name: Key, items: Array, fitted: Array) -> None:
-    if items.shape[1:][-1:] != fitted.shape:
-        raise ValueError(
-            f"Expected {fitted.size} features in {show(name)}, as in training, but its shape is "
-            f"{items.shape}."
-        )
 
 
 def widest(columns: Iterable[Column]) -> Column:
@@ -164,9 +162,3 @@ def no_values(step: Step) -> ValueError:
         f"{show(step.name)} has a feature with no values in the training rows, so {step.verb} "
         "has nothing to go by. Leave it out."
     )
-
-
-@dataclass(frozen=True, eq=False)
-class NumericStep(Step):
-    def checked(self, key: Key, column: Column) -> Column:
-        return numeric(key, column)

@@ -1,9 +1,10 @@
 """The step that reads the fields of the calendar and the clock from times."""
 
 import datetime
+import re
 import zoneinfo
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Self
@@ -12,14 +13,15 @@ import numpy as np
 
 from skds.columns.base import Block, Column
 from skds.columns.checks import refuse_mask
-from skds.columns.items import as_times
+from skds.columns.items import as_times, is_plain_date
 from skds.columns.kinds import items_of, map_items
 from skds.errors import warn
 from skds.frameworks import keras
-from skds.keys import Key, keyify, name_of, show, suggestion
+from skds.keys import Key, keyify, listing, name_of, show, suggestion
+from skds.meaning import Meaning
 from skds.ops.accumulators import Maximum
 from skds.skdict import Value
-from skds.steps.base import Formula, Step
+from skds.steps.base import Formula, Step, Training
 from skds.steps.tensors import (
     TensorColumn,
     TensorColumns,
@@ -39,10 +41,20 @@ _THURSDAY = 3  # 1 January 1970
 _ZONED_YEARS = np.array(["1900", "2101"], "M8[s]")
 
 
+def _zone(name: str) -> datetime.tzinfo:
+    """Look a zone up by its name, or by a fixed offset such as "+02:00"."""
+    try:
+        if offset := re.fullmatch(r"(?:UTC)?([-+]\d\d:?\d\d)", name):
+            return datetime.timezone(datetime.datetime.strptime(offset[1], "%z").utcoffset())  # type: ignore[arg-type]
+        return zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'tz must name a zone, such as "Europe/Paris"; got {name!r}.') from None
+
+
 @cache
 def _clock_changes(name: str) -> tuple[Array, Array]:
     """The seconds from which each offset of a zone from UTC holds, and those offsets."""
-    zone = zoneinfo.ZoneInfo(name)
+    zone = _zone(name)
     epoch = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
     def offset(second: int) -> int:
@@ -68,6 +80,7 @@ class Calendar(Step):
     starts: Array = field(default_factory=partial(np.zeros, 0))
     offsets: Array = field(default_factory=partial(np.zeros, 0))
     fits_int32: bool = True  # whether the seconds of all training times do
+    is_column_zone: bool = False  # whether the zone came with the column, and not from the user
 
     verb = "datetime"
     shown_options = ("parts", "zone")
@@ -79,10 +92,9 @@ class Calendar(Step):
         if not parts or (unknown := [part for part in parts if part not in FIELDS]):
             hint = suggestion(unknown, FIELDS) if parts else ""
             raise ValueError(f"fields must be some of {', '.join(FIELDS)}; got {fields!r}.{hint}")
-        try:
-            return cls(name, parts, None if tz is None else zoneinfo.ZoneInfo(str(tz)).key)
-        except (KeyError, ValueError, OSError):
-            raise ValueError(f'tz must name a zone, such as "Europe/Paris"; got {tz!r}.') from None
+        if tz is not None:
+            _zone(str(tz))
+        return cls(name, parts, None if tz is None else str(tz))
 
     @property
     def outputs(self) -> tuple[Key, ...]:
@@ -95,6 +107,17 @@ class Calendar(Step):
     @property
     def exact_inputs(self) -> tuple[Key, ...]:
         return self.inputs
+
+    def informed(self, training: Training) -> Self:
+        if self.zone is not None and not self.is_column_zone:
+            return self
+        zones = sorted({meaning.zone for meaning in training.meanings if meaning.zone})
+        if len(zones) > 1:
+            raise ValueError(f"{show(self.name)} is in the zones {listing(zones)}. Pass tz=.")
+        return replace(self, zone=next(iter(zones), None), is_column_zone=bool(zones))
+
+    def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
+        return dict.fromkeys(self.outputs, known[self.name].of_places())
 
     def checked(self, key: Key, column: Column) -> Column:
         refuse_mask(key, column)
@@ -116,19 +139,24 @@ class Calendar(Step):
         starts, offsets = _clock_changes(self.zone) if self.zone else (self.starts, self.offsets)
         return replace(self, starts=starts, offsets=offsets, fits_int32=not accumulator.value)
 
-    def _local(self, times: Array) -> Array:
+    def _local(self, items: Array) -> Array:
+        """Read times off the zone's clocks. A plain date is the same day everywhere."""
+        times = self._seconds(items)
         if self.zone is None:
             return times
-        if len(outside := times[(times < _ZONED_YEARS[0]) | (times >= _ZONED_YEARS[1])]):
+        is_date = is_plain_date(items)
+        is_outside = ((times < _ZONED_YEARS[0]) | (times >= _ZONED_YEARS[1])) & ~is_date
+        if len(self.offsets) > 1 and is_outside.any():
             raise ValueError(
-                f"{show(self.name)} holds {outside[0]}, but zones are known from 1900 to 2100. "
-                "Make such times missing, or leave tz= out."
+                f"{show(self.name)} holds {times[is_outside][0]}, but zones are known from 1900 "
+                'to 2100. Make such times missing, or pass tz="UTC".'
             )
-        return times + self.offsets[self.starts.searchsorted(times.view(np.int64), "right") - 1]
+        offsets = self.offsets[self.starts.searchsorted(times.view(np.int64), "right") - 1]
+        return times + np.where(is_date, 0, offsets)
 
     def _part(self, part: str, items: Array) -> Array:
-        """As floats, since a missing time gives NaN."""
-        times = self._local(self._seconds(items))
+        """Read one field as floats, since a missing time gives NaN."""
+        times = self._local(items)
 
         def since(unit: str, start: str | None = None) -> Array:
             whole = times.astype(f"M8[{unit}]")

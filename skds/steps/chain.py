@@ -15,13 +15,15 @@ from skds.columns.joining import joined
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed
 from skds.columns.ragged import as_ragged, ragged_of
-from skds.errors import warn
 from skds.keys import EVERYTHING, Key, listing, name_of, shared_keys, show, suggestion, tags_in
 from skds.ops.tables import Tables
 from skds.skdict import Value
 from skds.steps.base import Step, widest
+from skds.steps.calendar import Calendar
+from skds.steps.classes import Lookup
 from skds.steps.driver import WorkingCopy, apply_step
 from skds.steps.stack import Stack
+from skds.steps.standardize import Standardize
 from skds.values import (
     OBJECT,
     Array,
@@ -67,6 +69,13 @@ class Input(NamedTuple):
         return items if items.size else items.astype(self.dtype)
 
 
+class TimeInput(Input):
+    """Times that keep the form they come in, since only that tells a plain date from midnight."""
+
+    def conformed(self, what: str, items: Array) -> Array:
+        return items if items.dtype.kind in "MOTU" else super().conformed(what, items)
+
+
 def raw_names(steps: Sequence[Step]) -> list[Key]:
     """The columns that the steps need and do not make."""
     made, needed = set[Key](), dict[Key, None]()
@@ -100,7 +109,16 @@ class Chain:
     @cached_property
     def _needed(self) -> set[Key]:
         """The columns that go into a column of another name."""
-        return {name for step in self.steps for name in step.inputs if name not in step.outputs}
+        return {name for step in self.steps for name in step.subjects if name not in step.outputs}
+
+    @cached_property
+    def _likes(self) -> dict[Key, Input]:
+        """The form that each raw column is brought to."""
+        first = {name: step for step in reversed(self.steps) for name in step.inputs}
+        return {
+            name: TimeInput(*like) if isinstance(first.get(name), Calendar) else like
+            for name, like in (self.inputs or {}).items()
+        }
 
     def _possible(
         self, present: Collection[Key], is_strict: bool, offered: Collection[Key]
@@ -108,26 +126,26 @@ class Chain:
         """The steps that are left once those on an absent label are left out."""
         absent = {name for name in self.inputs or () if name not in present}
         if absent:
-            lacking = absent if is_strict or not present else absent & self._needed
-            if lacking:
-                hint = suggestion(tags_in(lacking), tags_in(offered))
-                names = listing(sorted(map(show, lacking)))
-                raise KeyError(f"The recipe needs {names}, which the data lack.{hint}")
+            if lacking := absent if is_strict or not present else absent & self._needed:
+                raise _lack_of(lacking, offered)
             others = tuple(key for key in offered if not any(key >= name for name in present))
             for name in absent if others else ():
-                if hint := _misspelling(name, others):
-                    warn(f"The data lack {show(name)}, so it is not prepared. {hint}")
+                if alike := _spelt_alike(name, others):
+                    raise KeyError(
+                        f"The data lack {show(name)}, but have {show(alike)}. Rename that if it "
+                        "is meant, and otherwise leave it out."
+                    )
         for step in self.steps:
             if not absent or absent.isdisjoint(step.inputs):
                 yield step
             elif step.subjects == (step.name,) and step.name in absent:
                 absent.update(step.outputs)
             else:
-                raise KeyError(f"The recipe needs {listing(map(show, absent & set(step.inputs)))}.")
+                raise _lack_of(absent & set(step.inputs), offered)
 
     def on_set(self, source: Tables) -> WorkingCopy:
         work, present = WorkingCopy(source), set()
-        for name, like in (self.inputs or {}).items():
+        for name, like in self._likes.items():
             for place in source.places(name):
                 present.add(name)
                 work.data[place | name] = _conformed(place | name, source.data[place | name], like)
@@ -137,14 +155,53 @@ class Chain:
             apply_step(work, step)
         return work
 
-    def inverse(self, name: Key, values: Array, series: Array | None) -> Array:
-        """Take predictions of a column back through the steps that made it."""
-        for i, step in reversed(list(enumerate(self.steps))):
+    def inverse(
+        self, name: Key, values: Array, series: Array | None, stop: int | None = None
+    ) -> Array:
+        """Take predictions of a column back through the steps that made it, up to `stop`."""
+        for i, step in reversed(list(enumerate(self.steps[:stop]))):
             if step.name == name:
-                return step.inverse(
-                    values, series, partial(Chain(self.steps[:i]).inverse, series=series)
-                )
+                earlier = partial(self.inverse, series=series, stop=i)
+                return step.inverse(values, self._series_at(i, series), earlier)
         return values
+
+    def _forward(self, name: Key, values: Array, steps: Sequence[Step]) -> Array:
+        """Take a column through those of `steps` that change it."""
+        for formula in (f for step in steps for f in step.formulas if f.output == name):
+            if formula.inputs != (name,):
+                raise ValueError(
+                    f"{show(name)} is changed with the help of other columns, so its values do "
+                    "not tell the series. Name the series by a column of its own."
+                )
+            values = formula.func(values)
+        return values
+
+    def _series_at(self, i: int, given: Array | None) -> Array | None:
+        """Turn series as the recipe gives them, or their raw text, into what step `i` saw."""
+        step = self.steps[i]
+        if given is None or not isinstance(step, Standardize) or step.by is None:
+            return given
+        if may_be_text(given.dtype):
+            return self._forward(step.by, given, self.steps[:i])
+        later, seen = self.steps[i + 1 :], np.asarray(step.series)
+        if not any(step.by in own.outputs for own in later):
+            return given
+        results = self._forward(step.by, seen, later)
+        distinct, first, counts = np.unique(results, return_index=True, return_counts=True)
+        # The code of rare values is also that of series which were never seen.
+        is_shared = (counts > 1) | is_missing(Chain(later).inverse(step.by, distinct, None))
+        places = Lookup(distinct)(given)
+        if len(shared := given[(places >= 0) & is_shared[places]]):
+            raise ValueError(
+                f"{shared[0]} stands for several series of {show(step.by)}, which have scales of "
+                f"their own. Put the steps on {show(step.by)} before standardize."
+            )
+        if step.unknown == "error" and (places < 0).any():
+            raise ValueError(
+                f"The recipe gives no series of {show(step.by)} as {given[places < 0][0]}. Pass "
+                "the prepared column as by=."
+            )
+        return object_array([*seen[first].tolist(), None])[places]
 
     def is_record(self, values: Mapping[Key, Value]) -> bool:
         """Whether these are the values of one row, and not columns."""
@@ -154,7 +211,7 @@ class Chain:
         return all(_depth(value) == 0 for value in values.values())
 
     def on_records(self, records: Sequence[Mapping[Key, Value]]) -> dict[Key, Block]:
-        inputs = self.inputs or {}
+        inputs = self._likes
         each = [{k: _one_row(k, v, inputs.get(k)) for k, v in own.items()} for own in records]
         row = each[0]
         if len(each) > 1:
@@ -171,11 +228,18 @@ class Chain:
         return row
 
 
+def _lack_of(names: Collection[Key], offered: Collection[Key]) -> KeyError:
+    hint = suggestion(tags_in(names), tags_in(offered))
+    return KeyError(
+        f"The recipe needs {listing(sorted(map(show, names)))}, which the data lack.{hint}"
+    )
+
+
 @lru_cache(256)
-def _misspelling(name: Key, others: tuple[Key, ...]) -> str:
+def _spelt_alike(name: Key, others: tuple[Key, ...]) -> Key | None:
     names = {name_of(key).casefold(): key for key in others}
     close = difflib.get_close_matches(name_of(name).casefold(), names, 1, cutoff=0.8)
-    return f"They have {show(names[close[0]])}: rename that if it is meant." if close else ""
+    return names[close[0]] if close else None
 
 
 def _joined_rows(key: Key, records: Mapping[str, Mapping[Key, Block]]) -> Block:
@@ -193,6 +257,7 @@ def _conformed(key: Key, value: Value, like: Input) -> Column:
         column.dtype == like.dtype
         or column.dtype.kind == like.dtype.kind == "M"
         or (like.dtype.hasobject and column.dtype.kind in "STU")
+        or (isinstance(like, TimeInput) and column.dtype.kind in "OTU")
     )
     if is_same or (is_real(column.dtype) and is_real(like.dtype) and not is_float(like.dtype)):
         return column

@@ -1,31 +1,27 @@
 """The step that limits values to two quantiles."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
 import numpy as np
 
-from skds.columns.base import Block
-from skds.columns.kinds import map_items
+from skds.columns.base import Block, Column
+from skds.columns.checks import numeric
 from skds.frameworks import keras
+from skds.keys import Key
+from skds.meaning import Meaning
 from skds.ops.accumulators import Accumulator, PerKey, Quantiles
 from skds.skdict import Value
-from skds.steps.base import (
-    Formula,
-    NumericStep,
-    by_feature,
-    each_feature,
-    float_for,
-    no_values,
-    refuse_other_width,
-)
+from skds.steps.base import Formula, float_for, no_values
+from skds.steps.features import FeatureStep, each_feature, refuse_other_width
 from skds.steps.tensors import TensorColumns, constant, wide, with_values
 from skds.values import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Clip(NumericStep):
+class Clip(FeatureStep):
     quantiles: tuple[float, float]
     low: Array = field(default_factory=partial(np.zeros, 0))
     high: Array = field(default_factory=partial(np.zeros, 0))
@@ -39,24 +35,33 @@ class Clip(NumericStep):
                 f"quantiles must be two rising shares in 0 to 1, got {self.quantiles}."
             )
 
+    def checked(self, key: Key, column: Column) -> Column:
+        return numeric(key, column)
+
     def accumulate(self, *blocks: Block) -> Accumulator:
-        return PerKey(enumerate(map(Quantiles, each_feature(by_feature(blocks[0])))))
+        return PerKey(
+            enumerate(map(Quantiles, each_feature(self.by_feature(blocks[0], blocks[1:]))))
+        )
 
     def fitted(self, accumulator: Value, *empties: Block) -> Self:
         found = np.array([own.at(self.quantiles) for own in accumulator.each.values()])
         if np.isnan(found).any():
             raise no_values(self)
-        low, high = (own.reshape(by_feature(empties[0]).shape[1:]) for own in found.T)
+        low, high = (own.reshape(self.feature_shape(empties[0])) for own in found.T)
         return replace(self, low=low, high=high)
 
+    def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
+        return {self.name: replace(known[self.name], classes=(), listed_in="")}
+
     def _clipped(self, items: Array) -> Array:
-        refuse_other_width(self.name, items, self.low)
+        refuse_other_width(self.name, items.shape[1:][-1:], self.low)
         return np.minimum(np.maximum(items, self.low), self.high).astype(float_for(items.dtype))
 
     def _formulas(self) -> list[Formula]:
-        return [Formula(self.name, partial(map_items, self._clipped), self.inputs)]
+        return [self.valuewise(self._clipped)]
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         ops, values = keras().ops, wide(columns[self.name].tensor)
         clipped = ops.minimum(ops.maximum(values, constant(self.low)), constant(self.high))
+        clipped = self.masked_tensor(columns, clipped, values)
         return {self.name: with_values(self.name, columns[self.name], clipped, self.low, self.high)}

@@ -1,6 +1,6 @@
 """Fitting steps in as few passes as they allow, and applying them to a set."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from skds.ops.tables import Tables, common_length, refuse_existing
 from skds.progress import progress
 from skds.schema import Schema
 from skds.skdict import Value, is_leaf, selected_keys
-from skds.steps.base import Step, widest
+from skds.steps.base import Step, Training, widest
 
 # The groups that hold a column of some name.
 GroupFinder: TypeAlias = Callable[[Tables, Key], list[Key]]
@@ -93,28 +93,76 @@ def meanings_after(steps: Sequence[Step]) -> dict[Key, Meaning]:
 
 
 def fit_steps(
-    source: Tables, steps: Sequence[Step], ref: KeyLike, executor: Executor | None = None
+    source: Tables, given: Sequence[Step], ref: KeyLike, executor: Executor | None = None
 ) -> list[Step]:
-    """Each pass fits every step that waits for no other."""
-    fitted: dict[int, Step] = {}
+    """Fit the steps in passes. Each pass takes every step that waits for no other."""
+    steps, tags = list(given), keyify(ref)
+    informed, fitted = set[int](), set[int]()
     while len(fitted) < len(steps):
         work, blocked = WorkingCopy(source), set[Key]()
         due: dict[int, dict[Key, dict[Key, Column]]] = {}
-        for i, step in enumerate(steps):
-            if blocked & {*step.inputs, *step.fitted_on, *step.outputs}:
-                blocked |= {*step.outputs, *step.consumed}
-            elif i not in fitted and step.fitted_on:
-                due[i] = _training(work, step, step.fitted_on, keyify(ref))
-                blocked.update(step.outputs)
-            else:
-                if i not in fitted:
-                    groups = _training(work, step, step.inputs, keyify(ref))
-                    fitted[i] = step.fitted(None, *_empties(step, groups))
-                apply_step(work, fitted[i])
+        for team in _teams(steps):
+            for i in team:
+                if i not in informed and blocked.isdisjoint(_touched(steps[i])):
+                    steps[i] = _informed(work, steps[i], tags, executor)
+                    informed.add(i)
+            must_wait = any(blocked & _touched(steps[i]) for i in team)
+            for i in team:
+                step = steps[i]
+                if must_wait:
+                    blocked |= {*step.outputs, *step.consumed}
+                elif i not in fitted and step.fitted_on:
+                    due[i] = _training(work, step, step.fitted_on, tags)
+                    blocked.update(step.outputs)
+                else:
+                    if i not in fitted:
+                        groups = _training(work, step, step.inputs, tags)
+                        steps[i] = step.fitted(None, *_empties(step, groups))
+                        fitted.add(i)
+                    apply_step(work, steps[i])
         accumulators = _accumulated({i: steps[i] for i in due}, due, executor)
-        for i, groups in due.items():
-            fitted[i] = steps[i].fitted(accumulators.pop(i), *_empties(steps[i], groups))
-    return [fitted[i] for i in range(len(steps))]
+        for team in (team for team in _teams(steps) if team[0] in due):
+            total = accumulators.pop(team[0])
+            for i in team[1:]:
+                total.merge(accumulators.pop(i))
+            empties = [empty for i in team for empty in _empties(steps[i], due[i])]
+            for i in team:
+                steps[i] = steps[i].fitted(total, *empties)
+            fitted.update(team)
+    return steps
+
+
+def _teams(steps: Sequence[Step]) -> Iterator[range]:
+    """Yield the numbers of each step, or of each run of steps that are fitted together."""
+    start = 0
+    while start < len(steps):
+        yield (team := range(start, start + steps[start].fitted_with))
+        start = team.stop
+
+
+def _touched(step: Step) -> set[Key]:
+    return {*step.inputs, *step.fitted_on, *step.outputs}
+
+
+def _informed(work: WorkingCopy, step: Step, ref: Key, executor: Executor | None) -> Step:
+    name = step.subjects[0]
+    groups = _training(work, step, [name], ref)
+    meanings = [work.meanings.get(place | name, NO_MEANING) for place in groups]
+    masks = {_masks(work, place, name, own) for place, own in zip(groups, meanings, strict=True)}
+    columns = [named[name] for named in groups.values()]
+    return step.informed(Training(columns, meanings, max(masks, key=len), executor))
+
+
+def _masks(work: Tables, place: Key, name: Key, meaning: Meaning) -> tuple[Key, ...]:
+    """Name the masks of a padded column within its group. Each field of a record has its own."""
+    names = []
+    for mask in meaning.feature_masks or filter(None, [meaning.mask]):
+        keys = selected_keys(work.data, mask) if mask in work.data else []
+        beside = [key for key in keys if key - mask <= place | name]
+        if not beside:
+            return ()
+        names.append(max(beside, key=len) - place)
+    return tuple(names)
 
 
 def _training(

@@ -13,10 +13,12 @@ from skds.columns.kinds import map_items
 from skds.errors import warn
 from skds.frameworks import keras
 from skds.keys import Key, keyify, name_of, show
+from skds.meaning import Meaning
 from skds.ops.accumulators import Accumulator, Counts, Moments, PerKey, Quantiles
 from skds.skdict import Value
-from skds.steps.base import Formula, Step, by_feature, each_feature, no_values, refuse_other_width
+from skds.steps.base import Formula, no_values
 from skds.steps.classes import sorted_values
+from skds.steps.features import FeatureStep, each_feature, refuse_other_width, with_items
 from skds.steps.tensors import (
     TensorColumn,
     TensorColumns,
@@ -45,7 +47,9 @@ def _most_common(counts: Mapping[Hashable, int]) -> list[Hashable]:
 
 
 @dataclass(frozen=True, eq=False)
-class Impute(Step):
+class Impute(FeatureStep):
+    """Empty places stay out of its statistics. If they hold gaps, those are filled too."""
+
     statistic: str | None
     flag: bool
     value: Array  # one for each feature, once fitted
@@ -77,7 +81,11 @@ class Impute(Step):
 
     @property
     def fitted_on(self) -> tuple[Key, ...]:
-        return self.inputs if self.statistic else ()
+        return (self.name, *self.masks) if self.statistic else ()
+
+    @property
+    def inputs(self) -> tuple[Key, ...]:
+        return (self.name,)
 
     def checked(self, key: Key, column: Column) -> Column:
         refuse_mask(key, column)
@@ -90,14 +98,14 @@ class Impute(Step):
         return column
 
     def accumulate(self, *blocks: Block) -> Accumulator:
-        values = by_feature(blocks[0])
+        values = self.by_feature(blocks[0], blocks[1:])
         if self.statistic == "mean":
             return Moments.of(values)
         kind: Value = Quantiles if self.statistic == "median" else Counts
         return PerKey(enumerate(map(kind, each_feature(values))))
 
     def fitted(self, accumulator: Value, *empties: Block) -> Self:
-        like = by_feature(empties[0])
+        like = self.by_feature(empties[0])
         value = (
             self._found(accumulator, like.dtype).reshape(like.shape[1:])
             if self.statistic
@@ -131,8 +139,12 @@ class Impute(Step):
             )
         return np.asarray(value)
 
+    def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
+        flag = {self.flag_name: super().meanings(known)[self.name]} if self.flag else {}
+        return {self.name: known[self.name], **flag}
+
     def _filled(self, items: Array) -> Array:
-        refuse_other_width(self.name, items, self.value)
+        refuse_other_width(self.name, items.shape[1:][-1:], self.value)
         if is_real(self.value.dtype):
             numeric(self.name, items)
         missing = is_missing(items)
@@ -142,8 +154,11 @@ class Impute(Step):
             return np.where(missing, rounded("fill", self.value, items.dtype), items)
         return np.where(missing, self.value, items)
 
+    def _filled_block(self, block: Block) -> Block:
+        return with_items(block, self._filled(self.items(block)))
+
     def _formulas(self) -> list[Formula]:
-        filled = Formula(self.name, partial(map_items, self._filled), self.inputs)
+        filled = Formula(self.name, self._filled_block, self.inputs)
         flag = Formula(self.flag_name, partial(map_items, is_missing), self.inputs)
         return [flag, filled] if self.flag else [filled]
 

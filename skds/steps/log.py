@@ -1,22 +1,17 @@
 """The step that takes logarithms."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Self
 
 import numpy as np
 
-from skds.columns.base import Block
-from skds.columns.kinds import map_items
+from skds.columns.base import Block, Column
+from skds.columns.checks import numeric
 from skds.frameworks import keras
 from skds.keys import Key, show
 from skds.skdict import Value
-from skds.steps.base import (
-    Formula,
-    NumericStep,
-    Undo,
-    float_for,
-)
+from skds.steps.base import Formula, Undo, float_for
+from skds.steps.features import FeatureStep
 from skds.steps.tensors import (
     EXACT_IN_FLOAT32,
     LARGEST_OFFSET,
@@ -30,7 +25,7 @@ from skds.values import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Log(NumericStep):
+class Log(FeatureStep):
     offset: float
     verb = "log"
     shown_options = ("offset",)
@@ -38,6 +33,9 @@ class Log(NumericStep):
     @property
     def fitted_on(self) -> tuple[Key, ...]:
         return ()
+
+    def checked(self, key: Key, column: Column) -> Column:
+        return numeric(key, column)
 
     def fitted(self, accumulator: Value, *empties: Block) -> Self:
         return self
@@ -52,7 +50,7 @@ class Log(NumericStep):
         return np.log(shifted).astype(float_for(items.dtype))
 
     def _formulas(self) -> list[Formula]:
-        return [Formula(self.name, partial(map_items, self._logged), self.inputs)]
+        return [self.valuewise(self._logged)]
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         return earlier(self.name, np.exp(values.astype(np.float64)) - self.offset)
@@ -64,5 +62,6 @@ class Log(NumericStep):
         ):
             warn_of_float32(self.name, "has a large offset", "Subtract that before the recipe.")
         logged = keras().ops.log(minus(wide(column.tensor), np.array(-self.offset)))
+        logged = self.masked_tensor(columns, logged, wide(column.tensor))
         result = with_values(self.name, column, logged)
         return {self.name: replace(result, is_rounded=True, is_computed=True)}

@@ -8,14 +8,14 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 
 from skds.arguments import MOST_PLACES, whole_number
-from skds.columns.base import Block, Column, is_ragged
+from skds.columns.base import Block, Column, is_ragged, read, spans
 from skds.columns.checks import refuse_mask, refuse_sparse
 from skds.columns.convert import as_column
 from skds.columns.items import filled_with
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged, as_ragged
 from skds.frameworks import keras
-from skds.keys import EVERYTHING, Key, keyify, name_of, show
+from skds.keys import EVERYTHING, Key, KeyLike, keyify, name_of, show
 from skds.meaning import Meaning
 from skds.ops.accumulators import Maximum, accumulate
 from skds.ops.drafts import Result
@@ -29,9 +29,10 @@ from skds.steps.driver import (
     groups_for,
 )
 from skds.steps.tensors import TensorColumn, TensorColumns, cast_to, constant, wide, widened
-from skds.values import Array
+from skds.values import Array, may_be_text
 
 Side: TypeAlias = Literal["left", "right"]
+Keep: TypeAlias = Literal["first", "last"]
 
 
 def uneven(key: Key, value: Value) -> Column:
@@ -46,13 +47,15 @@ def uneven(key: Key, value: Value) -> Column:
     return column if is_ragged(column) else Computed(as_ragged, column)
 
 
-def padded(block: Block, length: int, fill: object, side: Side) -> Array:
-    values = as_ragged(block).padded(length, fill)
-    if side == "right":
-        return values
-    moved = filled_with(fill, values.shape, values.dtype)
-    moved[pad_mask(block, length, side)] = values[pad_mask(block, length, "right")]
-    return moved
+def padded(block: Block, length: int, fill: object, side: Side, keep: Keep = "first") -> Array:
+    rows = as_ragged(block)
+    if side == "right" and keep == "first":
+        return rows.padded(length, fill)
+    counts = np.minimum(rows.lengths, length)
+    starts = rows.offsets[:-1] if keep == "first" else rows.offsets[1:] - counts
+    values = filled_with(fill, (len(rows), length, *rows.shape[2:]), rows.dtype)
+    values[pad_mask(rows, length, side)] = read(rows.values, spans(starts, counts))
+    return values
 
 
 def pad_mask(block: Block, length: int, side: Side) -> Array:
@@ -64,19 +67,31 @@ def mask_name(name: Key) -> Key:
     return keyify(f"{name_of(name)}_mask")
 
 
+def mask_for(name: Key, mask: KeyLike) -> Key | None:
+    """Return the name of the mask that the option `mask` asks for."""
+    if mask is None or mask is False:
+        return None
+    return mask_name(name) if mask is True else keyify(mask)
+
+
 @dataclass(frozen=True, eq=False)
 class Pad(Step):
     length: int | None
     fill: Value
     side: Side
     mask: Key | None
+    keep: Keep = "first"
+    is_longest: bool = False  # whether the length is that of the longest row, and so cuts none
     verb = "pad"
-    shown_options = ("fill", "side", "mask")
+    shown_options = ("fill", "side", "keep", "mask")
+    quiet_defaults = ("keep",)
     shown_values = ("length",)
 
     def __post_init__(self) -> None:
         if self.side not in ("left", "right"):
             raise ValueError(f'side must be "left" or "right", got {self.side!r}.')
+        if self.keep not in ("first", "last"):
+            raise ValueError(f'keep must be "first" or "last", got {self.keep!r}.')
         if self.length is not None:
             object.__setattr__(self, "length", whole_number("length", self.length, 1, MOST_PLACES))
 
@@ -86,7 +101,7 @@ class Pad(Step):
 
     @property
     def fitted_on(self) -> tuple[Key, ...]:
-        return self.inputs if self.length is None else ()
+        return self.inputs if self.length is None or self.is_longest else ()
 
     def checked(self, key: Key, column: Column) -> Column:
         return uneven(key, column)
@@ -95,19 +110,28 @@ class Pad(Step):
         return Maximum(int(blocks[0].lengths.max(initial=1)))
 
     def fitted(self, accumulator: Value, *empties: Block) -> Self:
-        return self if self.length else replace(self, length=accumulator.value)
+        return replace(self, length=accumulator.value, is_longest=True) if self.fitted_on else self
 
     def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
         return {self.name: replace(known[self.name], mask=self.mask or EVERYTHING)}
 
+    def values_of(self, block: Block, length: int) -> Array:
+        rows = as_ragged(block)
+        if self.is_longest and (longest := rows.lengths.max(initial=0)) > length:
+            raise ValueError(
+                f"{show(self.name)} has a row of {longest} items, but the longest that pad() was "
+                f"fitted on had {length}. State length=, which cuts the rows that are longer."
+            )
+        is_blank = may_be_text(rows.dtype) and isinstance(self.fill, int) and self.fill == 0
+        return padded(rows, length, "" if is_blank else self.fill, self.side, self.keep)
+
     def _formulas(self) -> list[Formula]:
-        form: dict[str, Value] = {"length": self.length, "side": self.side}
-        masks = (
-            []
-            if self.mask is None
-            else [Formula(self.mask, partial(pad_mask, **form), self.inputs)]
-        )
-        return [*masks, Formula(self.name, partial(padded, fill=self.fill, **form), self.inputs)]
+        length = self.length or 1
+        values = Formula(self.name, partial(self.values_of, length=length), self.inputs)
+        if self.mask is None:
+            return [values]
+        marks = partial(pad_mask, length=length, side=self.side)
+        return [Formula(self.mask, marks, self.inputs), values]
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         ops = keras().ops
@@ -119,9 +143,11 @@ class Pad(Step):
         present = ops.ones_like(values[(slice(None), slice(None), *[0] * (ndim - 2))])
         present = present if column.present is None else wide(column.present)
         places = np.arange(length, dtype=np.int32)
-        counts = ops.cast(ops.minimum(ops.sum(present, axis=1, keepdims=True), length), "int32")
+        lengths = ops.cast(ops.sum(present, axis=1, keepdims=True), "int32")
+        counts = ops.minimum(lengths, length)
         sources = ops.add((counts - length) * int(self.side == "left"), places)
         mask = ops.logical_and(ops.greater_equal(sources, 0), ops.less(sources, counts))
+        sources += (lengths - counts) * int(self.keep == "last")
         # The fill is taken from a place of its own, since ONNX would multiply a NaN by zero.
         widths = [(0, 0), (1, 0), *[(0, 0)] * (ndim - 2)]
         values = ops.pad(values, widths, constant_values=constant(np.array(self.fill)))
@@ -135,7 +161,8 @@ class Pad(Step):
         }
 
     def on_entry(self, name: Key) -> Self:
-        return replace(self, name=name, mask=mask_name(name))
+        is_default = self.mask == mask_name(self.name)
+        return replace(self, name=name, mask=mask_name(name) if is_default else self.mask)
 
 
 def padded_set(source: Tables, step: Pad) -> Result:

@@ -58,7 +58,7 @@ class Stack(Step):
     widths: tuple[int, ...] = ()  # how many features each column gave
     is_exact: bool = True  # whether integers must not be rounded
     verb = "stack"
-    shown_options = ("names", "axis")
+    shown_options = ("names", "axis", "keep")
 
     @staticmethod
     def names_in(names: Keys) -> tuple[Key, ...]:
@@ -96,9 +96,17 @@ class Stack(Step):
         return replace(self, dtype=own, widths=widths_of(empties))
 
     def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
-        masks = {known[name].mask for name in self.names}
-        mask = masks.pop() if len(masks) == 1 and self.axis == -1 else EVERYTHING
-        return {self.name: Meaning(features=tuple(self._features(known)), mask=mask)}
+        each = [known[name] for name in self.names]
+        masks = tuple(meaning.mask for meaning in each)
+        is_masked = self.axis == -1 and all(masks)
+        units = {meaning.unit for meaning in each}
+        meaning = Meaning(
+            features=tuple(self._features(known)),
+            unit=units.pop() if len(units) == 1 else "",
+            mask=masks[0] if is_masked and len(set(masks)) == 1 else EVERYTHING,
+            feature_masks=masks if is_masked and len(set(masks)) > 1 else (),
+        )
+        return {self.name: meaning}
 
     def _features(self, known: Mapping[Key, Meaning]) -> list[str]:
         if self.axis is not None:

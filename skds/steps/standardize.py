@@ -7,25 +7,17 @@ from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
-from skds.columns.base import Block, cached_runs, is_ragged
+from skds.columns.base import Block, Column, cached_runs, is_ragged
 from skds.columns.buffers import aligned_empty
 from skds.columns.checks import numeric
-from skds.columns.kinds import items_of, kind_of
 from skds.frameworks import keras
 from skds.keys import Key, show
 from skds.ops.accumulators import Accumulator, Moments, PerKey, Quantiles
 from skds.ops.labels import refuse_missing, rows_by_code
 from skds.skdict import Value
-from skds.steps.base import (
-    Formula,
-    NumericStep,
-    Undo,
-    by_feature,
-    each_feature,
-    no_values,
-    refuse_other_width,
-)
+from skds.steps.base import Formula, Training, Undo, no_values
 from skds.steps.classes import Lookup, sorted_values
+from skds.steps.features import Axis, FeatureStep, each_feature, refuse_other_width, with_items
 from skds.steps.tensors import (
     EXACT_IN_FLOAT32,
     LARGEST_OFFSET,
@@ -38,9 +30,8 @@ from skds.steps.tensors import (
     minus,
     warn_of_float32,
     wide,
-    widened,
 )
-from skds.values import Array, DType, converted, is_float, plain_type, rounded
+from skds.values import Array, DType, is_float, plain_type, rounded
 
 if TYPE_CHECKING:
     from keras import KerasTensor
@@ -49,9 +40,9 @@ _FEW_VALUES = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class Standardize(NumericStep):
+class Standardize(FeatureStep):
     weight: Key | None = None
-    mask: Key | None = None
+    mask: Key | Literal[False] | None = None  # With None, any padding gives it.
     robust: bool = False
     by: Key | None = None
     # With `by`, the first axis of the two statistics runs over the series.
@@ -61,9 +52,10 @@ class Standardize(NumericStep):
     dtype: str = "float32"
     # With "overall", the statistics of all rows follow those of the series.
     unknown: Literal["error", "overall"] = "error"
+    axis: Axis = -1
     verb = "standardize"
-    shown_options = ("weight", "mask", "robust", "by", "unknown")
-    quiet_defaults = ("unknown",)
+    shown_options = ("weight", "masks", "robust", "by", "unknown", "axis")
+    quiet_defaults = ("unknown", "axis")
     shown_values = ("series", "center", "spread")
 
     def __post_init__(self) -> None:
@@ -71,6 +63,19 @@ class Standardize(NumericStep):
             raise ValueError(f'unknown must be "error" or "overall", got {self.unknown!r}.')
         if self.unknown == "overall" and self.by is None:
             raise ValueError('unknown="overall" is for series that fit did not see. Pass by= too.')
+        if self.axis is not None:
+            axes = np.asarray(self.axis)
+            if axes.dtype.kind != "i" or axes.ndim > 1:
+                raise TypeError(f"axis must be an int, several ints or None, got {self.axis!r}.")
+            object.__setattr__(self, "axis", tuple(axes.tolist()) if axes.ndim else int(axes))
+
+    @property
+    def masks(self) -> tuple[Key, ...]:
+        return self.padding if self.mask is None else () if self.mask is False else (self.mask,)
+
+    @property
+    def feature_axis(self) -> Axis:
+        return self.axis
 
     @property
     def exact_inputs(self) -> tuple[Key, ...]:
@@ -78,7 +83,7 @@ class Standardize(NumericStep):
 
     @property
     def inputs(self) -> tuple[Key, ...]:
-        return tuple(key for key in (self.name, self.mask, self.by) if key is not None)
+        return super().inputs if self.by is None else (*super().inputs, self.by)
 
     @property
     def fitted_on(self) -> tuple[Key, ...]:
@@ -88,33 +93,23 @@ class Standardize(NumericStep):
     def scale(self) -> Array:
         return np.where(self.spread > 0, self.spread, 1)
 
-    def _mask_of(self, block: Block, mask: Block) -> Array:
-        """Whether each value of the block's items counts."""
-        marks, items = items_of(mask), items_of(block)
-        if is_ragged(mask) != is_ragged(block) or marks.shape != items.shape[: marks.ndim]:
-            raise ValueError(
-                f"The mask has shape {mask.shape}, which is not the start of the shape of "
-                f"{show(self.name)}, {block.shape}."
-            )
-        marks = converted("The mask", marks, np.dtype(bool))
-        return np.broadcast_to(
-            marks.reshape(marks.shape + (1,) * (items.ndim - marks.ndim)), items.shape
-        )
+    def informed(self, training: Training) -> Self:
+        return super().informed(training if self.mask is None else training._replace(masks=()))
+
+    def checked(self, key: Key, column: Column) -> Column:
+        return numeric(key, column)
 
     def _for_items(self, key: Key, block: Block, each_row: Block) -> Array:
-        """One value a row, repeated for each row of `by_feature`."""
+        """Repeat one value a row for each row of `by_feature`."""
         if each_row.ndim != 1:
             raise ValueError(f"{show(key)} has shape {each_row.shape}; give one value a row.")
-        within = int(np.prod(items_of(block).shape[1:-1]))
-        return each_row.repeat(within * block.lengths if is_ragged(block) else within)
+        within = math.prod(self.items(block).shape[1:]) // math.prod(self.feature_shape(block))
+        is_uneven = is_ragged(block) and not self.places
+        return each_row.repeat(within * block.lengths if is_uneven else within)
 
     def accumulate(self, *blocks: Block) -> Accumulator:
-        block, *rest = blocks
-        values, weights = by_feature(block), None
-        if self.mask is not None:
-            values = np.where(
-                self._mask_of(block, rest.pop(0)).reshape(values.shape), values, np.nan
-            )
+        block, rest = blocks[0], list(blocks[1 + len(self.masks) :])
+        values, weights = self.by_feature(block, blocks[1 : 1 + len(self.masks)]), None
         if np.isinf(values).any():
             raise ValueError(f"{show(self.name)} holds infinity. Fill, clip or drop those rows.")
         if self.weight is not None:
@@ -157,19 +152,19 @@ class Standardize(NumericStep):
                 found = np.array(
                     [np.broadcast_to(own, shape) for own in (accumulator.mean, accumulator.std)]
                 )
-            is_unfilled = self.mask is not None and not np.all(accumulator.weight)
+            is_unfilled = bool(self.masks) and not np.all(accumulator.weight)
             if not accumulator.is_defined and not (is_unfilled and np.min(accumulator.weight) == 0):
                 raise ValueError(
                     f"{show(self.name)} has no standard deviation: the total weight of its values "
                     f"is {np.min(accumulator.weight):g}, negative weights outweigh the rest, or "
                     "the values are too large to square. Leave weight= out, or rescale the values."
                 )
-        if np.isnan(found).all() or (self.mask is None and np.isnan(found).any()):
+        if np.isnan(found).all() or (not self.masks and np.isnan(found).any()):
             raise no_values(self)
         return np.nan_to_num(found)
 
     def fitted(self, accumulator: Value, *empties: Block) -> Self:
-        like, series = by_feature(empties[0]), None
+        like, series = self.by_feature(empties[0]), None
         if self.by is None:
             found = self._statistics(accumulator, like.shape[1:])
         else:
@@ -178,7 +173,8 @@ class Standardize(NumericStep):
             each = [accumulator.each[name] for name in sorted(accumulator.each)] + overall
             found = np.stack([self._statistics(own, like.shape[1:]) for own in each], axis=1)
         dtype = like.dtype.name if is_float(like.dtype) else "float32"
-        center, spread = np.array(found[0]), np.array(found[1])
+        shape = (*([] if series is None else [-1]), *self.feature_shape(empties[0]))
+        center, spread = np.array(found[0]).reshape(shape), np.array(found[1]).reshape(shape)
         return replace(self, series=series, center=center, spread=spread, dtype=dtype)
 
     def series_of(self, labels: Array, lookup: Lookup | None = None) -> Array:
@@ -194,18 +190,31 @@ class Standardize(NumericStep):
     def _applied(
         self, scale: Array, dtype: DType, lookup: Lookup, block: Block, *rest: Block
     ) -> Block:
-        items = items_of(block)
-        refuse_other_width(self.name, items, self.center if self.by is None else self.center[0])
-        mask = None if self.mask is None else self._mask_of(block, rest[0])
+        items, axes = self.items(block), self.item_axes(block)
+        last = range(-len(axes), 0)
+        moved = items if self.axis == -1 else np.moveaxis(items, axes, last)
+        shape = moved.shape[moved.ndim - len(axes) :]
+        refuse_other_width(self.name, shape, self.center if self.by is None else self.center[0])
         if self.by is None:
-            result = _scaled(items, self.center, scale, dtype)
+            result = _scaled(moved, self.center, scale, dtype)
         else:
             places = self._for_items(self.by, block, self.series_of(rest[-1], lookup))
-            wide = (by_feature(block) - self.center[places]) / scale[places]
-            result = rounded("A standardised feature", wide, dtype).reshape(items.shape)
-        if mask is not None:
-            result[~mask] = items[~mask]
-        return kind_of(block).with_items(block, result)
+            wide = (moved.reshape(-1, *shape) - self.center[places]) / scale[places]
+            result = rounded("A standardised feature", wide, dtype).reshape(moved.shape)
+        if self.axis != -1:
+            result = np.ascontiguousarray(np.moveaxis(result, last, axes))
+        if self.masks:
+            is_empty = ~self.marks(block, rest[: len(self.masks)])
+            fill = items[is_empty]
+            result[is_empty] = np.where(np.isnan(fill), 0, fill)
+        return with_items(block, result)
+
+    def _laid_out(self, statistic: Array, ndim: int) -> Array:
+        """Give a statistic the axes of a column. The first is that of the series, if any."""
+        each = statistic[None] if self.by is None else statistic
+        shape = np.ones(max(ndim, each.ndim), int)
+        shape[[0, *(self.axes(len(shape)) if each.ndim > 1 else [])]] = each.shape
+        return each.reshape(shape)
 
     def _formulas(self) -> list[Formula]:
         lookup = Lookup(np.asarray(self.series))
@@ -227,19 +236,21 @@ class Standardize(NumericStep):
         return rows[:, 0]
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
-        center, scale = self.center, self.scale
-        if self.by is not None:
-            if series is None:
-                raise ValueError(f"{show(self.name)} was scaled by series. Pass each row's as by=.")
+        center, scale = (self._laid_out(own, values.ndim) for own in (self.center, self.scale))
+        if self.by is None:
+            center, scale = center[0], scale[0]
+        elif series is None:
+            raise ValueError(f"{show(self.name)} was scaled by series. Pass each row's as by=.")
+        else:
             places = self.series_of(self._one_for_each_row(series, values))
-            shape = (len(places), *[1] * (values.ndim - center.ndim), *center.shape[1:])
-            center, scale = center[places].reshape(shape), scale[places].reshape(shape)
+            center, scale = center[places], scale[places]
         return earlier(self.name, values * scale + center)
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         ops, column = keras().ops, columns[self.name]
         values = wide(column.tensor)
-        center, scale, places = self.center, self.scale, None
+        center, scale = (self._laid_out(a, len(values.shape)) for a in (self.center, self.scale))
+        places = None
         self._check_precision(column)
         if self.by is not None:
             is_strict = self.unknown == "error"
@@ -248,14 +259,10 @@ class Standardize(NumericStep):
                 center, scale = (np.concatenate([a, np.nan * a[:1]]) for a in (center, scale))
 
         def of_rows(own: Array) -> "KerasTensor":
-            if places is None:
-                return own
-            return widened(ops.take(own, places, axis=0), len(values.shape), 1)
+            return own if places is None else ops.take(own, places, axis=0)
 
         result = ops.divide(minus(values, center, of_rows), of_rows(constant(scale)))
-        if self.mask is not None:
-            mask = widened(ops.cast(columns[self.mask].tensor, "bool"), len(values.shape), -1)
-            result = ops.where(mask, result, values)
+        result = self.masked_tensor(columns, result, ops.where(ops.isnan(values), 0.0, values))
         result = cast_to(result, self.dtype)
         return {
             self.name: TensorColumn(

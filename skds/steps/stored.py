@@ -3,20 +3,27 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from skds.arguments import Json
 from skds.keys import sorted_tags
-from skds.migrations.recipes import upgraded_step
+from skds.migrations.recipes import upgraded_steps
 from skds.skdict import Value
 from skds.steps.base import STEPS
 from skds.steps.chain import Chain, Input
 from skds.values import OBJECT, object_array
 
 FORMAT = 3
+# Each prepared set and batch holds its recipe in this form, which a large vocabulary makes slow.
+_stored_forms: "WeakKeyDictionary[Chain, dict[str, Json]]" = WeakKeyDictionary()
+
+
+def _is_text(items: Sequence[object]) -> bool:
+    return set(map(type, items)) == {str}
 
 
 def _written(value: Value) -> Json:
@@ -26,7 +33,11 @@ def _written(value: Value) -> Json:
     if isinstance(value, np.ndarray):
         items = value.view(np.int64) if value.dtype.kind in "mM" else value
         dtype = value.dtype.name
-        return {"array": _written(items.ravel().tolist()), "dtype": dtype, "shape": value.shape}
+        return {
+            "array": _written(items.ravel().tolist()),
+            "dtype": dtype,
+            "shape": list(value.shape),
+        }
     if isinstance(value, np.generic):
         return _written(value.item())
     if isinstance(value, bytes):
@@ -34,7 +45,7 @@ def _written(value: Value) -> Json:
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}
     if isinstance(value, list | tuple):
-        return list(map(_written, value))
+        return list(value if _is_text(value) else map(_written, value))
     if not isinstance(value, str | int | float | None):
         raise TypeError(f"A recipe is JSON, which cannot hold {value!r:.60}. Use numbers or text.")
     return value
@@ -42,7 +53,7 @@ def _written(value: Value) -> Json:
 
 def _read(content: Value) -> Value:
     if isinstance(content, list):
-        return tuple(map(_read, content))
+        return tuple(content if _is_text(content) else map(_read, content))
     if not isinstance(content, dict):
         return content
     if "array" in content:
@@ -54,21 +65,42 @@ def _read(content: Value) -> Value:
     return bytes.fromhex(content["bytes"]) if "bytes" in content else float(content["float"])
 
 
-def _checksum(content: Mapping[str, Json]) -> str:
-    """Of the values and not of the text, which an editor or a tool may lay out anew."""
-    plain = json.loads(json.dumps([content["inputs"], content["steps"]]), parse_int=float)
-    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:16]
+def _rounded(content: Value, large: list[int]) -> Value:
+    """Copy JSON with its integers as floats, and add those that this rounds to `large`."""
+    if isinstance(content, dict):
+        return {name: _rounded(content[name], large) for name in sorted(content)}
+    if isinstance(content, list):
+        return content if _is_text(content) else [_rounded(item, large) for item in content]
+    if type(content) is not int:
+        return content
+    if abs(content) >= 2**53:
+        large.append(content)
+    return float(content)
 
 
-def _large_integers(content: Mapping[str, Json]) -> str:
-    """A checksum of those whose last digits the first one misses, if there are any."""
-    found: list[str] = []
-    json.loads(json.dumps(content["steps"], sort_keys=True), parse_int=found.append)
-    large = " ".join(text for text in found if abs(int(text)) >= 2**53)
-    return large and hashlib.sha256(large.encode()).hexdigest()[:16]
+def _checksums(content: Mapping[str, Json]) -> dict[str, str]:
+    """Sum up the values and not the text, which an editor or a tool may lay out anew."""
+    large: list[int] = []
+    plain = json.dumps([_rounded(content["inputs"], []), _rounded(content["steps"], large)])
+    texts = {"checksum": plain, "large_integers": " ".join(map(str, large))}
+    return {n: hashlib.sha256(text.encode()).hexdigest()[:16] for n, text in texts.items() if text}
 
 
 def to_json(chain: Chain) -> dict[str, Json]:
+    """Return the stored form, which is shared and must not be changed."""
+    if chain not in _stored_forms:
+        _stored_forms[chain] = _stored_form(chain)
+    return _stored_forms[chain]
+
+
+def as_loaded(chain: Chain) -> Chain:
+    """Pass a chain through its stored form, so that a loaded one is the same in every way."""
+    loaded = _chain_of(to_json(chain))
+    _stored_forms[loaded] = to_json(chain)
+    return loaded
+
+
+def _stored_form(chain: Chain) -> dict[str, Json]:
     inputs = [(name, like.dtype.name, like.shape) for name, like in (chain.inputs or {}).items()]
     content: dict[str, Json] = {
         "format": FORMAT,
@@ -78,9 +110,19 @@ def to_json(chain: Chain) -> dict[str, Json]:
             for step in chain.steps
         ],
     }
-    more: dict[str, Json] = {"large_integers": _large_integers(content), "tuples": chain.tuples}
-    content |= {"checksum": _checksum(content)} | {n: value for n, value in more.items() if value}
-    return json.loads(json.dumps(content))
+    return (
+        content | _checksums(content) | ({"tuples": _written(chain.tuples)} if chain.tuples else {})
+    )
+
+
+def _chain_of(content: Value) -> Chain:
+    steps = tuple(
+        STEPS[own["step"]](**{name: _read(v) for name, v in own.items() if name != "step"})
+        for own in upgraded_steps(content)
+    )
+    if content["inputs"] is None:
+        return Chain(steps, None, _read(content.get("tuples", [])))
+    return Chain(steps, {n: Input(np.dtype(t), shape) for n, t, shape in _read(content["inputs"])})
 
 
 def from_json(content: Value) -> Chain:
@@ -91,21 +133,10 @@ def from_json(content: Value) -> Chain:
                 f"it has format version {content['format']!r}, but this skds reads up to version "
                 f"{FORMAT}. Upgrade skds"
             )
-        exact = _large_integers(content)
-        if (
-            content["checksum"] != _checksum(content)
-            or content.get("large_integers", exact) != exact
-        ):
+        stated = {name: content[name] for name in ("checksum", "large_integers") if name in content}
+        if "checksum" not in stated or not stated.items() <= _checksums(content).items():
             raise ValueError("it does not match its checksum. Restore a copy, or fit it again")
-        steps = tuple(
-            STEPS[own["step"]](**{name: _read(v) for name, v in own.items() if name != "step"})
-            for own in (upgraded_step(step, content["format"]) for step in content["steps"])
-        )
-        if content["inputs"] is None:
-            return Chain(steps, None, _read(content.get("tuples", [])))
-        return Chain(
-            steps, {n: Input(np.dtype(t), shape) for n, t, shape in _read(content["inputs"])}
-        )
+        return _chain_of(content)
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(
             f"it is no recipe, or a damaged one ({error!r}). Restore a copy"

@@ -35,10 +35,10 @@ def test_it_shards_and_resumes():
 
 
 @pytest.mark.parametrize("process", [None, {"ids": np.asarray}])
-def test_a_batch_takes_the_first_width_that_fits_and_longer_rows_are_cut(process):
+def test_a_batch_takes_the_first_width_that_fits_and_grows_past_the_last(process):
     data = DSS(ids=[[1], [], [1, 2, 3], [4, 5, 6], [1] * 9, [2]])
     options = dict(training=False, pad={"ids": [2, 4]}, process=process)
-    expected = [[[1, 0], [0, 0]], [[1, 2, 3, 0], [4, 5, 6, 0]], [[1] * 4, [2, 0, 0, 0]]]
+    expected = [[[1, 0], [0, 0]], [[1, 2, 3, 0], [4, 5, 6, 0]], [[1] * 9 + [0] * 3, [2] + [0] * 11]]
     assert rows_of(data.loader(2, **options), "ids") == expected
     masks = [mask.numpy().tolist() for mask in data.dataset(2, x="ids_mask", **options)]
     assert masks == [(np.array(batch) > 0).tolist() for batch in expected]
@@ -51,6 +51,8 @@ def test_a_batch_takes_the_first_width_that_fits_and_longer_rows_are_cut(process
         ({"ids": [8, 4]}, ValueError),
         ({"row": True}, TypeError),
         ("ids", TypeError),
+        ({"ids": {"value": 0}}, TypeError),
+        ({"ids": {"keep": "middle"}}, ValueError),
     ],
 )
 def test_wrong_padding_is_refused(pad, error):

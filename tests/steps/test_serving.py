@@ -154,7 +154,7 @@ def test_a_record_gives_a_time_in_any_usual_form(training):
     ):
         assert recipe({"t": time})["t_hour"] == [19], time
     assert np.isnan(recipe({"t": None})["t_hour"])
-    for time, message in [("July", "{'t'} must hold times"), ("2200-01-01", "1900 to 2100")]:
+    for time, message in [("July", "{'t'} must hold times"), ("2200-01-01T10", "1900 to 2100")]:
         with pytest.raises(ValueError, match=message):
             recipe({"t": time})
     with pytest.raises(KeyError, match="needs {'t'}"):
@@ -228,19 +228,11 @@ def test_a_set_keeps_no_recipe_that_would_give_other_values(change):
 
 
 @pytest.mark.parametrize("given", ["User", "usr"])
-def test_a_misspelt_feature_is_noticed(given):
+def test_a_misspelt_feature_is_refused(given):
     recipe = fitted(Recipe().encode(["user", "y"]).log("a"), user=[5], y=[6], a=[1])
-    with pytest.warns(SkdsWarning, match=f"{{'user'}}.*{{'{given}'}}"):
+    with pytest.raises(KeyError, match=f"{{'user'}}.*{{'{given}'}}"):
         recipe({given: 5, "a": 1})
     assert recipe({"user": 5, "note": "x"})["user"] == [0]
-
-
-def test_lists_that_are_a_matrix_get_a_warning():
-    pd.DataFrame({"e": list(np.eye(3))}).to_parquet("a.parquet")
-    data = DSS.open("a.parquet")
-    with pytest.warns(SkdsWarning, match=r"data.pad\('e', mask=False\)"):
-        Recipe().standardize("e").fit(data, ref=())
-    assert data.pad("e", mask=False).load() == DSS(e=np.eye(3))
 
 
 def test_every_digit_of_a_stored_recipe_counts():

@@ -26,7 +26,7 @@ from skds.values import Array, DType, is_float, rounded
 
 # How to pad one entry: its length, or a mapping of that and the other options of `DSS.pad`.
 Widths: TypeAlias = bool | int | Sequence[int] | Mapping[str, Value]
-_PAD_OPTIONS = {"length": None, "fill": 0, "side": "right", "keep": "first"}
+_PAD_OPTIONS: dict[str, Value] = {"length": None, "fill": 0, "side": "right", "keep": "first"}
 
 
 class Unstacked(list[Block]):

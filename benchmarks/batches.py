@@ -1,12 +1,10 @@
 """Shuffled batches in a plain Python loop."""
 
-from itertools import islice
-
 import numpy as np
 import torch
 from tensordict import TensorDict
 
-from benchmarks.harness import SLOW_PEERS_BATCHES, compared, rates, rows_in
+from benchmarks.harness import compared, rates, rows_in
 from benchmarks.peers import Rows, with_grain, with_torch
 from benchmarks.workloads import IMAGES, TABLE, check_pass
 
@@ -32,7 +30,7 @@ def routes(data, size, folder):
         "a `take` loop": lambda: take_loop(data, size),
         "tensordict": lambda: (mapped[i] for i in torch.randperm(data.blen).split(size)),
         "torch's DataLoader": lambda: with_torch(rows, size),
-        "grain": lambda: islice(with_grain(rows, size), SLOW_PEERS_BATCHES),
+        "grain": lambda: with_grain(rows, size),
     }
 
 

@@ -31,9 +31,11 @@ def tables(folder):
         yield from compared(f"`predict`, {work}", rates(routes, 3), dict.fromkeys(routes, 0.9))
         routes = {
             "skds": lambda data=data: data.predict(model, "x").blen,
+            "`model.predict`, batches of 8,192": lambda: len(model.predict(x, 8192, verbose=0)),
             "Keras's default call": lambda: len(model.predict(x[:50_000], verbose=0)),
         }
-        yield from compared("the same, default batch", rates(routes, 3), dict.fromkeys(routes, 5))
+        targets = {"`model.predict`, batches of 8,192": 0.9, "Keras's default call": 5}
+        yield from compared("the same, default batch", rates(routes, 3), targets)
 
 
 def texts(folder, rows=10_000, size=64):

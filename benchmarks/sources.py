@@ -1,5 +1,6 @@
 """Shuffled numpy batches from compressed files, beside decoding them in order and other loaders."""
 
+from functools import cache
 from importlib.util import find_spec
 from itertools import islice
 
@@ -43,22 +44,41 @@ def hugging_face(path):
     import datasets
 
     stream = datasets.IterableDataset.from_parquet(str(path), cache_dir=str(path.parent / "cache"))
-    stream = stream.shuffle(seed=0, buffer_size=10_000).with_format("numpy")
+    stream = stream.reshard().shuffle(seed=0, buffer_size=10_000).with_format("numpy")
     return lambda: islice(stream.iter(SIZE), SLOW_PEERS_BATCHES)
 
 
-def lance_take(path):
+@cache
+def as_lance(path):
     import lance
 
     file = pq.ParquetFile(path)
-    stored = lance.write_dataset(file.iter_batches(), path.with_suffix(".lance"), file.schema_arrow)
+    return lance.write_dataset(file.iter_batches(), path.with_suffix(".lance"), file.schema_arrow)
 
-    def batch(rows):
-        taken = stored.take(rows).combine_chunks()
-        return {"x": taken["x"].chunk(0).values.to_numpy(), "y": taken["y"].to_numpy()}
 
-    rng = np.random.default_rng(0)
-    return lambda: map(batch, rng.choice(ROWS, (SLOW_PEERS_BATCHES, SIZE), replace=False))
+def from_record_batch(batch):
+    return {"x": batch["x"].flatten().to_numpy().reshape(-1, 32), "y": batch["y"].to_numpy()}
+
+
+def lance_take(path):
+    """Take the rows of many batches in each call, which Lance reads faster than few."""
+    stored, rng = as_lance(path), np.random.default_rng(0)
+
+    def batches():
+        for rows in rng.choice(ROWS, (4, SLOW_PEERS_BATCHES * SIZE), replace=False):
+            yield from map(from_record_batch, stored.take(rows).combine_chunks().to_batches(SIZE))
+
+    return batches
+
+
+def lance_sampler(path):
+    """Use its sampler for training, which shuffles whole batches of neighbouring rows."""
+    from lance.sampler import ShardedBatchSampler
+
+    stored, sampler = as_lance(path), ShardedBatchSampler(0, 1, randomize=True)
+    return lambda: map(
+        from_record_batch, islice(sampler(stored, batch_size=SIZE), 10 * SLOW_PEERS_BATCHES)
+    )
 
 
 def sc_dataset(path):
@@ -108,7 +128,7 @@ FORMATS = {
     "Zarr": ("a.zarr", compressed.write_zarr, lambda path: arrays_in_order(zarr.open_group(path))),
 }
 PEERS = {
-    "Parquet": {"datasets": hugging_face, "lance": lance_take},
+    "Parquet": {"datasets": hugging_face, "lance": lance_take, "lance.sampler": lance_sampler},
     "HDF5": {"scdataset": sc_dataset},
     "Zarr": {"annbatch": ann_batch},
 }
@@ -140,7 +160,11 @@ def run(folder):
             work,
         )
         loops = {"skds": lambda loader=loader: loader}
-        loops |= {peer: make(path) for peer, make in PEERS[work].items() if find_spec(peer)}
+        loops |= {
+            peer: make(path)
+            for peer, make in PEERS[work].items()
+            if find_spec(peer.partition(".")[0])
+        }
         routes = {name: lambda loop=loop: rows_in(loop()) for name, loop in loops.items()}
         routes["decoding in order"] = lambda path=path, in_order=in_order: rows_in(in_order(path))
         targets = {"decoding in order": 0.6} | dict.fromkeys(PEERS[work], 1)

@@ -9,14 +9,13 @@ import subprocess
 import time
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
-from itertools import islice
 
 import fsspec
 import numpy as np
 
 from benchmarks import compressed
 from benchmarks.compressed import SIZE, unevenness
-from benchmarks.harness import SLOW_PEERS_BATCHES, compared, rates, rows_in, verdict
+from benchmarks.harness import compared, rates, rows_in, verdict
 from skds import DSS
 
 ROWS, FILES, DELAY = 4_000_000, 4, 0.02
@@ -71,7 +70,7 @@ def slow_store(folder):
 
 
 def lit_data(folder, fs, options, rows=500_000):
-    """On its own format, with a sample for each row. Its cache is emptied for each pass.
+    """On its own format, with a worker for each core. Its cache is emptied for each pass.
 
     Install it with boto3 and without obstore, which refuses plain HTTP.
     """
@@ -90,7 +89,7 @@ def lit_data(folder, fs, options, rows=500_000):
         shutil.rmtree(folder / "lit-cache", ignore_errors=True)
         own = dict(shuffle=True, cache_dir=str(folder / "lit-cache"), storage_options=options)
         rows = litdata.StreamingDataset("s3://bucket/lit", **own)
-        return islice(litdata.StreamingDataLoader(rows, batch_size=SIZE), SLOW_PEERS_BATCHES)
+        return litdata.StreamingDataLoader(rows, batch_size=SIZE, num_workers=os.cpu_count())
 
     return batches
 

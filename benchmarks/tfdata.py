@@ -43,20 +43,21 @@ def from_generator(data, size, folder):
 
     def batches():
         for rows in np.split(np.random.permutation(count), range(size, count, size)):
-            yield {name: array[rows] for name, array in arrays.items()}
+            yield {name: array.take(rows, axis=0) for name, array in arrays.items()}
 
     specs = {name: tf.TensorSpec((None, *a.shape[1:]), a.dtype) for name, a in arrays.items()}
     return Dataset.from_generator(batches, output_signature=specs).prefetch(tf.data.AUTOTUNE)
 
 
 def tensor_slices(data, size, folder):
-    return Dataset.from_tensor_slices(data.pretty).shuffle(data.blen).batch(size)
+    rows = Dataset.from_tensor_slices(data.pretty).shuffle(data.blen)
+    return rows.batch(size).prefetch(tf.data.AUTOTUNE)
 
 
 def hugging_face(data, size, folder):
     datasets.disable_progress_bars()
     path = folder / f"arrow-{data.blen}"
-    datasets.Dataset.from_dict(data.load().pretty).save_to_disk(path)
+    datasets.Dataset(data.to_arrow()).save_to_disk(path)  # Lists of a fixed size read fastest.
     mapped = datasets.load_from_disk(path).with_format("numpy")
     return mapped.to_tf_dataset(size, shuffle=True).take(SLOW_PEERS_BATCHES)
 

@@ -8,7 +8,7 @@ from itertools import islice
 import torch
 
 from benchmarks.harness import compared, rates, rows_in
-from benchmarks.peers import Rows, with_grain
+from benchmarks.peers import Rows, with_grain_workers
 from benchmarks.workloads import IMAGES
 
 ROWS, SIZE = 4096, 32
@@ -38,7 +38,7 @@ def run(folder):
         return rows_in(islice(started.pop(), ROWS // SIZE))
 
     def start_grain():
-        started.append(iter(with_grain(rows, SIZE, workers=2)))
+        started.append(iter(with_grain_workers(rows, SIZE, workers=2)))
         next(started[-1])
 
     started = []

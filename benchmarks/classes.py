@@ -2,12 +2,13 @@
 
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.columns import NAMES, SIZE, features, write_parquet
-from benchmarks.harness import PeakMemory, compared, in_fresh_process, rates, rows_in, verdict
+from benchmarks.harness import compared, rates, rows_in
 from skds import DSS, Proportional, Quotas
 
 ROWS = 2_000_000
@@ -24,7 +25,8 @@ def trained_loss(train, valid):
     return model.evaluate(valid["x"], valid["y"], batch_size=8192, verbose=0)
 
 
-def small_class(folder, background, share):
+def small_class(share, folder):
+    background = write_parquet(folder / "background.parquet", features(ROWS, 0, 0), 10_000)
     signal = write_parquet(folder / f"{share}.parquet", features(int(ROWS * share), 1, 1), 10_000)
     fused = (
         DSS.open({"b": background, "s": signal})
@@ -45,30 +47,23 @@ def small_class(folder, background, share):
         yield work, name, f"{empty:.0%} of batches lack it; validation loss {loss:.3f}", ""
 
 
-def peak_of_an_epoch(pattern, sampler):
-    with PeakMemory() as peak:
-        rows_in(
-            DSS.open(pattern).stack(NAMES).loader(SIZE, rng=0, sampler=sampler, shuffle="lanes")
-        )
-    return peak.megabytes
+def write_mixed(path):
+    """Write 200 MB of rows, of which 1% are signal."""
+    y = np.random.default_rng(0).random(ROWS) < 0.01
+    return write_parquet(
+        path, features(ROWS, 0, y) | {"w": np.where(y, 33, 1).astype("f4")}, 10_000
+    )
 
 
 def samplers(folder):
-    y = np.random.default_rng(0).random(ROWS) < 0.01
-    columns = features(ROWS, 0, y) | {"w": np.where(y, 33, 1).astype("f4")}
-    data = DSS.open(first := write_parquet(folder / "mixed.parquet", columns, 10_000)).stack(NAMES)
+    data = DSS.open(write_mixed(folder / "mixed.parquet")).stack(NAMES)
     plain = data.loader(SIZE, rng=0)
-    for i in range(50):
-        (folder / f"{'few' if i < 5 else 'more'}-{i:02}.pq").hardlink_to(first)
     for name, sampler in SAMPLERS.items():
         loader = data.loader(SIZE, rng=0, sampler=sampler, shuffle="lanes")
         found = rates(
             {"skds": lambda own=loader: rows_in(own), "no sampler": lambda: rows_in(plain)}, 5
         )
         yield from compared(f"{name} on Parquet", found, {"no sampler": 0.5})
-        for size, pattern in (("1 GB", "few-*.pq"), ("10 GB", "*.pq")):
-            peak = in_fresh_process(peak_of_an_epoch, folder / pattern, sampler)
-            yield f"{name}, {size}", "memory", f"{peak:.0f} MB", verdict(peak < 512, "512 MB")
 
 
 def second_call(folder):
@@ -90,9 +85,9 @@ def second_call(folder):
         )
 
 
-def run(folder):
-    background = write_parquet(folder / "background.parquet", features(ROWS, 0, 0), 10_000)
-    for share in (0.01, 0.001):
-        yield from small_class(folder, background, share)
-    yield from samplers(folder)
-    yield from second_call(folder)
+COMPARISONS = {
+    "small": partial(small_class, 0.01),
+    "tiny": partial(small_class, 0.001),
+    "samplers": samplers,
+    "cached": second_call,
+}

@@ -1,21 +1,22 @@
-"""Files with a column for each feature, and selections, beside the plain code for each."""
+"""Files with a column for each feature, beside the plain code for the same work."""
 
 import os
-import subprocess
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
-import awkward as ak
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import uproot
 
-from benchmarks.harness import check, compared, rates, rows_in
-from skds import DSS
+from benchmarks.harness import check, compared, peer_in, rates, rows_in
+from benchmarks.lock import share_under_the_lock
+from skds import DSS, Recipe
 
 NAMES = [f"f{i}" for i in range(24)]
+WITH_GAPS = NAMES[:8]
 SIZE, ROWS = 1024, 2_000_000
-JETS = ["Jet_pt", "Jet_eta", "Jet_phi"]
+PLAIN = "plain code in order"
 
 
 def features(rows, seed=0, label=None):
@@ -26,8 +27,8 @@ def features(rows, seed=0, label=None):
     }
 
 
-def write_parquet(path, columns, group):
-    pq.write_table(pa.table(columns), path, row_group_size=group, compression="zstd")
+def write_parquet(path, columns, group, compression="zstd"):
+    pq.write_table(pa.table(columns), path, row_group_size=group, compression=compression)
     return path
 
 
@@ -45,7 +46,7 @@ def stacked(columns):
 
 def parquet_in_order(path):
     file = pq.ParquetFile(path)
-    return map(stacked, map(file.read_row_group, range(file.num_row_groups)))
+    return (stacked(file.read_row_group(i, [*NAMES, "y"])) for i in range(file.num_row_groups))
 
 
 def root_in_order(path):
@@ -59,103 +60,125 @@ loader = ROOT.Experimental.ML.RDataLoader(frame, int(sys.argv[2]), target="y", d
 for _ in sys.stdin:
     print(sum(len(y) for _, y in loader.as_numpy()), flush=True)
 """
+JOLLYJACK = """
+import os, sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import jollyjack, numpy as np, pyarrow.parquet as pq
+source, dtype, width = sys.argv[1], sys.argv[2], int(sys.argv[3])
+# It cannot read dictionaries, so it gets a copy without them.
+path, first = source + ".plain", pq.read_metadata(source).row_group(0)
+pq.write_table(
+    pq.read_table(source), path, row_group_size=first.num_rows, use_dictionary=False,
+    compression=first.column(0).compression,
+)
+metadata, buffers = pq.read_metadata(path), threading.local()
 
-
-@contextmanager
-def root_loader(path):
-    """As a route, in the Python that ROOT_PYTHON names, since pip does not install ROOT."""
-    if path.suffix != ".root" or "ROOT_PYTHON" not in os.environ:
-        yield {}
-        return
-    command = [os.environ["ROOT_PYTHON"], "-c", ROOT_LOADER, path, str(SIZE)]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as peer:
-
-        def epoch():
-            print(file=peer.stdin, flush=True)
-            return int(peer.stdout.readline())
-
-        yield {"`RDataLoader`": epoch}
-
-
-def shuffled(work, path, in_order):
-    loader = DSS.open(path).stack(NAMES).loader(SIZE, rng=0)
-    peer = "decoding and stacking in order"
-    routes = {"skds": lambda: rows_in(loader), peer: lambda: rows_in(in_order(path))}
-    with root_loader(path) as others:
-        yield from compared(work, rates(routes | others, 5), {peer: 0.7, "`RDataLoader`": 2})
-
-
-def write_events(path, rows, seed):
-    rng = np.random.default_rng(seed)
-    with uproot.recreate(path) as file:
-        for start in range(0, rows, 10_000):
-            counts = rng.poisson(4, 10_000)
-            items = rng.exponential(25, counts.sum()) + 20, *rng.normal(size=(2, counts.sum()))
-            fields = {
-                n[4:]: ak.unflatten(v.astype("f4"), counts)
-                for n, v in zip(JETS, items, strict=True)
-            }
-            events = {"Jet": ak.zip(fields), "HLT": rng.random(10_000) < 0.3, "y": counts}
-            if not start:
-                file.mktree("Events", {"Jet": events["Jet"].type.content, "HLT": bool, "y": "i8"})
-            file["Events"].extend(events)
-
-
-def kinematics(pt, eta, phi):
-    return {
-        "ht": pt.sum(axis=1),
-        "lead": pt[:, 0],
-        "ratio": pt[:, 1] / pt[:, 0],
-        "deta": eta[:, 0] - eta[:, 1],
-        "dphi": phi[:, 0] - phi[:, 1],
-    }
-
-
-def select_with_skds(pattern):
-    data = DSS.open(pattern, columns=["HLT", *JETS]).filter(lambda passed: passed, "HLT")
-    data = data.filter(lambda pt: (pt > 40).sum(axis=1) >= 3, "Jet_pt")
-    return data.define((), kinematics, *JETS).drop("HLT", *JETS).load()
-
-
-def select_by_hand(pattern):
-    pieces = []
-    for events in uproot.iterate(
-        dict.fromkeys(sorted(pattern.parent.glob(pattern.name)), "Events"), ["HLT", *JETS]
-    ):
-        events = events[events.HLT]
-        pt, eta, phi = ak.unzip(events[ak.sum(events.Jet_pt > 40, axis=1) >= 3][JETS])
-        found = ak.sum(pt, axis=1), pt[:, 0], pt[:, 1] / pt[:, 0]
-        pieces.append(np.array([*found, eta[:, 0] - eta[:, 1], phi[:, 0] - phi[:, 1]]))
-    return np.concatenate(pieces, axis=1)
-
-
-def selection(folder):
-    for i in range(30):
-        write_events(folder / f"events-{i:02}.root", 60_000, i)
-    pattern = folder / "events-*.root"
-    check(np.allclose(select_with_skds(pattern)["deta"], select_by_hand(pattern)[3]), "rows differ")
-    routes = {
-        "skds": lambda: select_with_skds(pattern) and 1_800_000,
-        "uproot and Awkward": lambda: len(select_by_hand(pattern)) and 1_800_000,
-    }
-    yield from compared(
-        "a selection over 30 ROOT files", rates(routes, 3), {"uproot and Awkward": 0.67}
+def decode(group):
+    rows = metadata.row_group(group).num_rows
+    if len(getattr(buffers, "x", ())) != rows:
+        buffers.x = np.empty((rows, width), dtype, order="F")
+    jollyjack.read_into_numpy(
+        source=path, metadata=metadata, np_array=buffers.x, row_group_indices=[group],
+        column_indices=range(width), pre_buffer=False, use_threads=False,
     )
+    return rows
+
+with ThreadPoolExecutor(os.cpu_count()) as threads:
+    for _ in sys.stdin:
+        print(sum(threads.map(decode, range(metadata.num_row_groups))), flush=True)
+"""
 
 
-def run(folder):
-    columns = features(ROWS)
-    for group in (10_000, 122_880):
-        path = write_parquet(folder / f"{group}.parquet", columns, group)
-        yield from shuffled(f"24 Parquet columns, row groups of {group:,}", path, parquet_in_order)
-    half = {name: values[: ROWS // 2] for name, values in columns.items()}
-    for name, codec, basket in [
-        ("zlib", uproot.ZLIB(1), 10_000),
-        ("zstd", uproot.ZSTD(1), 10_000),
-        ("LZ4", uproot.LZ4(1), 20_000),
-    ]:
-        path = write_root(folder / f"{name}.root", half, basket, codec)
-        yield from shuffled(f"24 ROOT branches, {name}", path, root_in_order)
-    yield from selection(folder)
+@cache
+def table_with_gaps():
+    columns, rng = features(ROWS), np.random.default_rng(1)
+    for name in WITH_GAPS:
+        columns[name][rng.random(ROWS, "f4") < 0.05] = np.nan
+    return columns | {"id": np.arange(ROWS)}
+
+
+def write_job(folder, group, dtype):
+    """Write float32 with zstd, and float64 with snappy as pandas would."""
+    columns = table_with_gaps()
+    if dtype == "float64":
+        columns = columns | {name: columns[name].astype(dtype).round(2) for name in NAMES}
+    compression = "zstd" if dtype == "float32" else "snappy"
+    return write_parquet(folder / "table.parquet", columns, group, compression)
+
+
+def prepared_parts(path):
+    parts = DSS.open(path).split({"train": 0.8, "valid": 0.2}, ids="id")
+    recipe = Recipe().impute(WITH_GAPS, "mean").standardize(NAMES).stack(NAMES)
+    return recipe.fit(parts)(parts)
+
+
+def prepared_in_order(path, mean, scale):
+    for batch in parquet_in_order(path):
+        x = np.where(np.isnan(batch["x"]), mean, batch["x"])
+        x -= mean
+        x /= scale
+        yield batch | {"x": x}
+
+
+def decode_alone(path):
+    """Decode each row group on one of as many threads as there are cores, and drop it."""
+    metadata = pq.read_metadata(path)
+
+    def decode(group):
+        file = pq.ParquetFile(path, metadata=metadata, pre_buffer=False)
+        return len(file.read_row_group(group, [*NAMES, "y"], use_threads=False))
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return sum(threads.map(decode, range(metadata.num_row_groups)))
+
+
+def job(group, dtype, folder):
+    """Split, impute, scale, stack and shuffle. Rates count the stored rows, as all are decoded."""
+    path = write_job(folder, group, dtype)
+    loader = prepared_parts(path)["train"].only("x", "y").loader(SIZE, rng=0)
+    first = next(parquet_in_order(path))["x"]
+    mean, scale = np.nanmean(first, axis=0), np.nanstd(first, axis=0)
+    x = next(iter(loader))["x"]
+    check(abs(x.mean()) < 0.1 and abs(x.std() - 1) < 0.1, "the batch is not standardised")
+    check(abs(rows_in(loader) / ROWS - 0.8) < 0.01, "rows are missing")
+    work = f"Parquet, {dtype}, row groups of {group:,}"
+    routes = {
+        "skds": lambda: rows_in(loader) and ROWS,
+        PLAIN: lambda: rows_in(prepared_in_order(path, mean, scale)),
+        "decoding alone": partial(decode_alone, path),
+    }
+    name = "JollyJack, on a copy with no dictionaries"
+    with peer_in("JOLLYJACK_PYTHON", name, JOLLYJACK, path, dtype, len(NAMES)) as peer:
+        yield from compared(f"{work}, the whole job", rates(routes | peer, 5), {PLAIN: 1.3})
+    bare = DSS.open(path).stack(NAMES).only("x", "y").loader(SIZE, rng=0)
+    routes = {"skds": lambda: rows_in(bare), PLAIN: lambda: rows_in(parquet_in_order(path))}
+    yield from compared(f"{work}, a bare stack", rates(routes, 5), {PLAIN: 0.9})
+
+
+def lock(group, most, folder):
+    train = prepared_parts(write_job(folder, group, "float32"))["train"].only("x", "y")
+    work = f"Parquet, float32, row groups of {group:,}, the whole job"
+    yield share_under_the_lock(work, train, SIZE, folder, most)
+
+
+def root(name, codec, basket, folder):
+    path = write_root(folder / "table.root", features(ROWS // 2), basket, codec)
+    loader = DSS.open(path).stack(NAMES).loader(SIZE, rng=0)
+    routes = {"skds": lambda: rows_in(loader), PLAIN: lambda: rows_in(root_in_order(path))}
+    with peer_in("ROOT_PYTHON", "`RDataLoader`", ROOT_LOADER, path, SIZE) as peer:
+        found = rates(routes | peer, 5)
+    yield from compared(f"24 ROOT branches, {name}", found, {PLAIN: 0.7, "`RDataLoader`": 2})
+
+
+COMPARISONS = {
+    **{
+        f"job-{group}-{dtype}": partial(job, group, dtype)
+        for dtype in ("float32", "float64")
+        for group in (10_000, 122_880)
+    },
+    "lock-10000": partial(lock, 10_000, None),
+    "lock-122880": partial(lock, 122_880, 0.1),
+    "root-zlib": partial(root, "zlib", uproot.ZLIB(1), 10_000),
+    "root-zstd": partial(root, "zstd", uproot.ZSTD(1), 10_000),
+    "root-lz4": partial(root, "LZ4", uproot.LZ4(1), 20_000),
+}

@@ -1,13 +1,19 @@
-"""Time and memory at one and at ten times the rows, groups, classes and chained steps."""
+"""Time and memory at one and at ten times the files, columns, rows, groups and chained steps."""
 
+import re
 import tempfile
 import time
 import tracemalloc
 from collections import deque
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from skds import DSS, Buckets, Ragged
+from benchmarks.harness import verdict
+from skds import DSS, Buckets, Ragged, Recipe
 
 SHARES = {"train": 0.8, "valid": 0.2}
 RNG = np.random.default_rng(0)
@@ -79,7 +85,39 @@ def friends_again(count):
     return lambda: data.to_friends(f"{folder.name}/friends", ["x"])
 
 
+def on_parquet(verb, unit):
+    """Make the work of opening Parquet files that grow in `unit`, and applying `verb` to them."""
+
+    def prepare(count):
+        size = {"files": 1, "columns": 10, "rows": 2000} | {unit: count}
+        columns = {f"f{i}": RNG.random(size["rows"], "f4") for i in range(size["columns"])}
+        folder = tempfile.TemporaryDirectory()
+        first = Path(folder.name, "0.parquet")
+        pq.write_table(pa.table(columns), first, row_group_size=10_000, use_dictionary=False)
+        for number in range(1, size["files"]):
+            first.with_stem(str(number)).hardlink_to(first)
+        return lambda: verb(DSS.open(folder.name), list(columns))
+
+    return prepare
+
+
+def whole_job(data, names):
+    parts = data.split(SHARES, rng=0)
+    recipe = Recipe().impute(names).standardize(names).stack(names).fit(parts)
+    consume(recipe(parts)["train"].loader(1024, rng=0))
+
+
+PARQUET_VERBS = {
+    "`load`": lambda data, names: data.load(),
+    "`describe`": lambda data, names: data.describe(),
+    "the whole job": whole_job,
+}
 WORK = [
+    *(
+        (f"Parquet, {name}", count, unit, on_parquet(verb, unit))
+        for name, verb in PARQUET_VERBS.items()
+        for unit, count in [("files", 30), ("columns", 100), ("rows", 100_000)]
+    ),
     ("fuse", 300, "groups", over_groups(lambda d, names: d.fuse(*names, label="y"))),
     ("split", 300, "groups", over_groups(lambda d, names: d.split(SHARES, over=names))),
     ("balanced", 300, "groups", over_groups(lambda d, names: d.balanced(*names, weight="w"))),
@@ -118,12 +156,17 @@ def measured(work):
     )
 
 
-def run(folder):
-    for work, count, unit, prepare in WORK:
-        (few, small), (many, large) = (measured(prepare(n)) for n in (count, 10 * count))
-        yield (
-            work,
-            f"{count:,} and ten times the {unit}",
-            f"{small}; {large}",
-            f"{many / few:.1f}x the time",
-        )
+def growth(work, count, unit, prepare, folder):
+    (few, small), (many, large) = (measured(prepare(n)) for n in (count, 10 * count))
+    yield (
+        work,
+        f"{count:,} and ten times the {unit}",
+        f"{small}; {large}; {many / few:.1f}x the time",
+        verdict(many / few <= 12, "at most 12x"),
+    )
+
+
+COMPARISONS = {
+    "-".join(re.findall(r"\w+", f"{unit} {work}".lower())): partial(growth, work, count, unit, make)
+    for work, count, unit, make in WORK
+}

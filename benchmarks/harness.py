@@ -1,9 +1,12 @@
 """Interleaved timing, and the lines of the table."""
 
 import contextlib
+import fnmatch
 import importlib
 import multiprocessing
 import os
+import subprocess
+import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -15,8 +18,24 @@ import psutil
 SLOW_PEERS_BATCHES = 200
 
 
-def run_suite(suite, folder):
-    return list(importlib.import_module(f"benchmarks.{suite}").run(Path(folder)))
+def run_suite(suite, patterns, parent):
+    """Print the lines of those comparisons of a suite whose names match any of `patterns`.
+
+    A comparison takes an empty folder and yields lines. A suite names several in `COMPARISONS`,
+    or else has the one function `run`.
+    """
+    module = importlib.import_module(f"benchmarks.{suite}")
+    comparisons = getattr(module, "COMPARISONS", None) or {"run": module.run}
+    for pattern in patterns:
+        check(
+            fnmatch.filter(comparisons, pattern),
+            f"{suite} has no comparison {pattern}. It has {', '.join(comparisons)}.",
+        )
+    for name, comparison in comparisons.items():
+        if any(fnmatch.fnmatch(name, pattern) for pattern in patterns):
+            with tempfile.TemporaryDirectory(dir=parent) as folder:
+                for line in comparison(Path(folder)):
+                    print(f"| {' | '.join(line)} |", flush=True)
 
 
 def in_fresh_process(func, *arguments):
@@ -65,6 +84,34 @@ def compared(work, found, targets):
             ratios, target = found["skds"] / found[peer], targets.get(peer)
             aim = "" if target is None else verdict(np.median(ratios) >= target, f"{target}x")
             yield work, f"against {peer}", spread(ratios, "x"), aim
+
+
+def time_against(work, found, peer, most):
+    """Give the time of skds as a multiple of a peer's, which should be at most `most`."""
+    ratios = found[peer] / found["skds"]
+    aim = verdict(np.median(ratios) <= most, f"at most {most}x")
+    return work, f"time against {peer}", spread(ratios, "x"), aim
+
+
+@contextlib.contextmanager
+def peer_in(variable, name, program, *arguments):
+    """Give the route of a peer that runs in the Python that an environment variable names.
+
+    For each line of its input, `program` does a pass and prints the number of rows.
+    """
+    if variable not in os.environ:
+        yield {}
+        return
+    command = [os.environ[variable], "-c", program, *map(str, arguments)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
+
+        def one_pass():
+            print(file=peer.stdin, flush=True)
+            return int(peer.stdout.readline())
+
+        yield {name: one_pass}
 
 
 def check(condition, message):

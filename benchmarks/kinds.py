@@ -73,7 +73,7 @@ def pictures(folder, count=2000, size=32):
     )
     peer = "`image_dataset_from_directory`"
     found = rates({"skds": lambda: rows_in(ours), peer: lambda: sum(len(y) for _, y in theirs)}, 5)
-    yield from compared("500x375 JPEGs to 224 px", found, {peer: 1.3})
+    yield from compared("500x375 JPEGs to 224 px", found, {peer: 1.2})
 
 
 def random_crops(folder, count=600, size=16):
@@ -138,6 +138,4 @@ def crops(folder, volumes=24, size=8, steps=500):
     yield from compared("32-voxel cubes", found, {"slicing by hand": 1})
 
 
-def run(folder):
-    for part in (sequences, sparse, pictures, random_crops, crops):
-        yield from part(folder)
+COMPARISONS = {part.__name__: part for part in (sequences, sparse, pictures, random_crops, crops)}

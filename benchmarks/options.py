@@ -1,5 +1,7 @@
 """The pipelines that people really run, through tf.data, beside the plain one."""
 
+from functools import partial
+
 import numpy as np
 
 from benchmarks.harness import check, compared, rates
@@ -41,18 +43,22 @@ def against(work, ours, peer, theirs, target):
     return compared(f"tf.data, {work}", found, {peer: target})
 
 
-def run(folder):
-    for work, workload, target in [("table", TABLE, 0.4), ("images", IMAGES, 0.5)]:
-        small, size = workload.save(folder / "small", 1500), workload.batch_size
-        check_pass("a transform", small.dataset(size, 0, transform=unchanged), small)
-        check_pass("loader.dataset()", small.loader(size, rng=0).dataset(), small)
-        data = workload.save(folder / work)
-        plain, transformed = data.dataset(size, 0), data.dataset(size, 0, transform=unchanged)
-        yield from against(f"{work}, a transform", transformed, "no transform", plain, target)
-        if workload is TABLE:
-            counted = data.loader(size, rng=0).dataset()
-            yield from against("`loader.dataset()`", counted, "`dataset()`", plain, 0.4)
+def transform(work, workload, target, folder):
+    small, size = workload.save(folder / "small", 1500), workload.batch_size
+    check_pass("a transform", small.dataset(size, 0, transform=unchanged), small)
+    data = workload.save(folder / work)
+    plain, transformed = data.dataset(size, 0), data.dataset(size, 0, transform=unchanged)
+    yield from against(f"{work}, a transform", transformed, "no transform", plain, target)
 
+
+def through_a_loader(folder):
+    small, data = TABLE.save(folder / "small", 1500), TABLE.save(folder / "table")
+    check_pass("loader.dataset()", small.loader(SIZE, rng=0).dataset(), small)
+    counted = data.loader(SIZE, rng=0).dataset()
+    yield from against("`loader.dataset()`", counted, "`dataset()`", data.dataset(SIZE, 0), 0.4)
+
+
+def lazily_prepared(folder):
     lazy = prepared(folder)
     lazy.to_npy(folder / "saved")
     saved = DSSDisk.from_npy(folder / "saved")
@@ -60,11 +66,22 @@ def run(folder):
         next(iter(lazy.loader(SIZE, rng=0))) == next(iter(saved.loader(SIZE, rng=0))), "rows differ"
     )
     yield from against(
-        "prepared", lazy.dataset(SIZE, 0), "the saved set", saved.dataset(SIZE, 0), 0.3
+        "prepared", lazy.dataset(SIZE, 0), "the saved set", saved.dataset(SIZE, 0), 0.5
     )
 
+
+def ragged_rows(folder):
     data = ragged(folder)
     routes = data.dataset(SIZE, 0), hand_tuned(data, SIZE, folder)
     for batch in (next(iter(route)) for route in routes):
         check(batch["jets"].to_list() == data["jets"][batch["y"].numpy()].tolist(), "rows differ")
     yield from against("ragged", routes[0], "hand-tuned", routes[1], 1.5)
+
+
+COMPARISONS = {
+    "transform-table": partial(transform, "table", TABLE, 0.45),
+    "transform-images": partial(transform, "images", IMAGES, 0.5),
+    "loader": through_a_loader,
+    "prepared": lazily_prepared,
+    "ragged": ragged_rows,
+}

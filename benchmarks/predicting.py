@@ -82,6 +82,4 @@ def large(folder):
     )
 
 
-def run(folder):
-    for part in (tables, texts, large):
-        yield from part(folder)
+COMPARISONS = {"tables": tables, "texts": texts, "large": large}

@@ -1,6 +1,6 @@
 """Shuffled numpy batches from compressed files, beside decoding them in order and other loaders."""
 
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from itertools import islice
 
@@ -12,16 +12,13 @@ import zarr
 from sklearn.linear_model import SGDClassifier
 
 from benchmarks import compressed
-from benchmarks.compressed import CLASSES, ROW_BYTES, SIZE, unevenness
+from benchmarks.compressed import CLASSES, SIZE, unevenness
 from benchmarks.harness import (
     SLOW_PEERS_BATCHES,
-    PeakMemory,
     check,
     compared,
-    in_fresh_process,
     rates,
     rows_in,
-    verdict,
 )
 from skds import DSS
 
@@ -145,47 +142,28 @@ def accuracy(batches):
     return model.score(test["x"][:, :1] - 4.5, test["y"])
 
 
-def peak_of_an_epoch(pattern):
-    with PeakMemory() as peak:
-        rows_in(DSS.open(pattern).loader(SIZE, rng=0))
-    return peak.megabytes
+def batches_of(work, folder):
+    name, write, in_order = FORMATS[work]
+    path = write(folder / name, ROWS)
+    loader = DSS.open(path).loader(SIZE, rng=0)
+    counts = np.bincount(np.concatenate([batch["y"] for batch in loader]))
+    check(counts.tolist() == [ROWS // CLASSES] * CLASSES, work)
+    installed = [peer for peer in PEERS[work] if find_spec(peer.partition(".")[0])]
+    loops = {"skds": lambda: loader} | {peer: PEERS[work][peer](path) for peer in installed}
+    routes = {name: lambda loop=loop: rows_in(loop()) for name, loop in loops.items()}
+    routes["decoding in order"] = lambda: rows_in(in_order(path))
+    targets = {"decoding in order": 0.6} | dict.fromkeys(PEERS[work], 1)
+    yield from compared(work, rates(routes, 3), targets)
+    for name, loop in loops.items():
+        yield work, f"unevenness, {name}", f"{unevenness(b['y'] for b in loop()):.3f}", ""
 
 
-def run(folder):
-    for work, (name, write, in_order) in FORMATS.items():
-        path = write(folder / name, ROWS)
-        loader = DSS.open(path).loader(SIZE, rng=0)
-        check(
-            np.bincount(np.concatenate([b["y"] for b in loader])).tolist() == [ROWS // 10] * 10,
-            work,
-        )
-        loops = {"skds": lambda loader=loader: loader}
-        loops |= {
-            peer: make(path)
-            for peer, make in PEERS[work].items()
-            if find_spec(peer.partition(".")[0])
-        }
-        routes = {name: lambda loop=loop: rows_in(loop()) for name, loop in loops.items()}
-        routes["decoding in order"] = lambda path=path, in_order=in_order: rows_in(in_order(path))
-        targets = {"decoding in order": 0.6} | dict.fromkeys(PEERS[work], 1)
-        yield from compared(work, rates(routes, 3), targets)
-        for name, loop in loops.items():
-            yield work, f"unevenness, {name}", f"{unevenness(b['y'] for b in loop()):.3f}", ""
-    data = DSS.open(folder / "a.parquet")
+def learning(folder):
+    data = DSS.open(compressed.write_parquet(folder / "a.parquet", ROWS))
     exact = data.load().loader(SIZE, rng=0)
     yield "the exact shuffle", "unevenness", f"{unevenness(b['y'] for b in exact):.3f}", ""
     for name, loader in (("the exact shuffle", exact), ("lanes", data.loader(SIZE, rng=0))):
         yield name, "accuracy of a linear model", f"{accuracy(loader):.3f}", ""
 
-    rows = 10**9 // ROW_BYTES
-    first = compressed.write_parquet(folder / "big-0.parquet", rows)
-    for i in range(1, 10):
-        (folder / f"big-{i}.parquet").hardlink_to(first)
-    for size, pattern in (("1 GB", first), ("10 GB", folder / "big-*.parquet")):
-        peak = in_fresh_process(peak_of_an_epoch, pattern)
-        yield (
-            f"Parquet, {size}",
-            "memory in an epoch",
-            f"{peak:.0f} MB",
-            verdict(peak < 512, "512 MB"),
-        )
+
+COMPARISONS = {work.lower(): partial(batches_of, work) for work in FORMATS} | {"learning": learning}

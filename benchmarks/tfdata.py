@@ -1,5 +1,7 @@
 """Shuffled batches through tf.data, consumed by Dataset.reduce."""
 
+from functools import partial
+
 import datasets
 import numpy as np
 import tensorflow as tf
@@ -103,21 +105,24 @@ WORK = {
 }
 
 
-def run(folder):
-    for work, (workload, targets) in WORK.items():
-        routes, size = ROUTES | (SLOW_ROUTES if workload is TABLE else {}), workload.batch_size
-        small = workload.save(folder / "small", CHECKED_ROWS)
-        in_fresh_process(check_routes, routes | ROUTES_APART, small, size, folder)
-        data = workload.save(folder / "set")
-        memory = in_fresh_process(memory_of_a_pass, data, size)
-        found = rates_of(routes | {"the ceiling": ceiling}, data, size, folder)
-        yield from compared(f"tf.data, {work}", found, targets)
-        found = in_fresh_process(rates_of, ROUTES_APART, data, size, folder)
-        yield from compared(f"tf.data, {work}, apart", found, targets)
-        stored = sum(array.nbytes for array in data.values()) / 1e6
-        yield (
-            f"tf.data, {work}",
-            f"memory of skds, for {stored:.0f} MB",
-            f"{memory:.0f} MB",
-            "",
-        )
+def feeding(work, folder):
+    workload, targets = WORK[work]
+    routes, size = ROUTES | (SLOW_ROUTES if workload is TABLE else {}), workload.batch_size
+    small = workload.save(folder / "small", CHECKED_ROWS)
+    in_fresh_process(check_routes, routes | ROUTES_APART, small, size, folder)
+    data = workload.save(folder / "set")
+    memory = in_fresh_process(memory_of_a_pass, data, size)
+    found = rates_of(routes | {"the ceiling": ceiling}, data, size, folder)
+    yield from compared(f"tf.data, {work}", found, targets)
+    found = in_fresh_process(rates_of, ROUTES_APART, data, size, folder)
+    yield from compared(f"tf.data, {work}, apart", found, targets)
+    stored = sum(array.nbytes for array in data.values()) / 1e6
+    yield (
+        f"tf.data, {work}",
+        f"memory of skds, for {stored:.0f} MB",
+        f"{memory:.0f} MB",
+        "",
+    )
+
+
+COMPARISONS = {work.replace(" ", "-"): partial(feeding, work) for work in WORK}

@@ -17,6 +17,9 @@ Index: TypeAlias = Array | range
 
 # Stands in `Lineage.cut_by` where chance or position, and no column, chose the rows.
 NO_COLUMN = ""
+# Stands there once `fuse` has joined groups, which a leading column of a sort may tell apart.
+_FUSED = "<fuse>"
+_SOURCES_APART = 1 << 40  # Rows of two sources lie closer than this once in millions of pairs.
 
 
 class Overlap(NamedTuple):
@@ -47,6 +50,18 @@ class Overlap(NamedTuple):
     def selected(self, rows: Index) -> "Overlap":
         return Overlap(self.at(rows), 1, self.span) if self.span else self
 
+    def windowed(self, rows: int, starts: Array, span: int) -> "Overlap":
+        """Find what windows over these rows cover, if each runs forward through one source."""
+        if not self.span:
+            return self
+        firsts, lasts = as_array(self.at(range(rows))), starts + span - 1
+        steps = np.diff(firsts, prepend=firsts[:1])
+        turns = np.cumsum((steps < 0) | (steps > _SOURCES_APART))
+        if (turns[starts] != turns[lasts]).any():
+            return UNKNOWN_OVERLAP
+        reach = int((firsts[lasts] - firsts[starts]).max(initial=0))
+        return Overlap(firsts[starts], 1, reach + self.span)
+
 
 UNKNOWN_OVERLAP = Overlap(range(0), span=0)
 
@@ -60,7 +75,7 @@ class Lineage:
     # rows that were shuffled, or that lie in too many runs.
     runs: Array | None
     source_rows: int
-    cut_by: frozenset[str] = frozenset()  # the columns that decided which rows in between went
+    cut_by: frozenset[str] = frozenset()  # the columns that decided which rows went
     overlap: Overlap | None = None
 
     @classmethod
@@ -68,11 +83,18 @@ class Lineage:
         return cls(rows, np.array([[0, rows]]), rows)
 
     @classmethod
-    def with_seams(cls, rows: int, seams: Array) -> "Lineage":
-        """Number rows anew, of which those at `seams` do not follow the row before."""
+    def with_seams(cls, rows: int, seams: Array, is_detached: bool = False) -> "Lineage":
+        """Number rows anew, of which those at `seams` do not follow the row before.
+
+        If the table `is_detached`, its first row does not follow the last of any other either.
+        """
         edges = np.unique(np.concatenate([[0], seams, [rows]]).astype(np.int64))
         runs = np.column_stack([edges[:-1], edges[1:]]) + np.arange(len(edges) - 1)[:, None]
-        return cls(rows, _merged(runs), rows + max(0, len(runs) - 1))
+        return cls(rows, _merged(runs + is_detached), rows + max(0, len(runs) - 1) + is_detached)
+
+    def _renumbered(self, rows: int, seams: Array, is_detached: bool) -> "Lineage":
+        new = self.with_seams(rows, seams, is_detached)
+        return replace(new, cut_by=self.cut_by, overlap=self.overlap)
 
     @property
     def seams(self) -> Array:
@@ -81,9 +103,11 @@ class Lineage:
 
     def positions(self, rows: Array) -> Array:
         """Return where these rows lay in the source. The runs must be known."""
+        starts = np.asarray(self.runs)[:, 0]
+        if len(starts) == 1:
+            return rows + starts
         firsts = np.append(0, self.seams)
-        run = firsts.searchsorted(rows, "right") - 1
-        return rows + (np.asarray(self.runs)[:, 0] - firsts)[run]
+        return rows + (starts - firsts)[firsts.searchsorted(rows, "right") - 1]
 
     def selected(self, rows: Index, by: Iterable[str] = (NO_COLUMN,)) -> "Lineage":
         """Keep some rows, given in rising order, which the columns `by` chose."""
@@ -91,41 +115,65 @@ class Lineage:
         if not len(rows):
             return replace(self, rows=0, runs=np.zeros((0, 2), np.int64), overlap=overlap)
         jumps = np.arange(0) if isinstance(rows, range) else _jumps(rows)
-        cut_by = self.cut_by.union(by) if jumps is None or len(jumps) else self.cut_by
+        cut_by = self.cut_by.union(by) if len(rows) < self.rows else self.cut_by
         if self.runs is None or jumps is None:
             return Lineage(len(rows), None, self.source_rows, cut_by, overlap)
-        firsts = np.append(0, jumps)
+        firsts = np.concatenate([[0], jumps])
         if len(self.runs) > 1:
             firsts = np.union1d(firsts, _places_in(rows, self.seams))
             firsts = firsts[firsts < len(rows)]
         if isinstance(rows, range) and rows.step > 1:  # Every n-th row makes a coarser series.
-            return replace(self.with_seams(len(rows), firsts), cut_by=cut_by, overlap=overlap)
-        starts = self.positions(rows.start + firsts if isinstance(rows, range) else rows[firsts])
-        runs = np.column_stack([starts, starts + np.diff(firsts, append=len(rows))])
-        return Lineage(len(rows), _merged(runs), self.source_rows, cut_by, overlap)
+            coarser = self.with_seams(len(rows), firsts, self.rows < self.source_rows)
+            return replace(coarser, cut_by=cut_by, overlap=overlap)
+        runs = np.empty((len(firsts), 2), np.int64)
+        runs[:, 0] = self.positions(
+            rows.start + firsts if isinstance(rows, range) else rows[firsts]
+        )
+        runs[:, 1] = runs[:, 0] + np.concatenate([firsts[1:], [len(rows)]]) - firsts
+        known = runs if len(self.runs) < 2 else _merged(runs)
+        return Lineage(len(rows), known, self.source_rows, cut_by, overlap)
 
     def shuffled(self, order: Array) -> "Lineage":
         return replace(self, runs=None, overlap=self.overlap and self.overlap.selected(order))
 
-    def sorted(self, order: Array, by: Sequence[str]) -> "Lineage":
-        """Put the rows in the order of the columns `by`, which then says who are neighbours."""
-        if self.runs is not None and _rises(order):
-            return self
+    def sorted(self, order: Array, by: Sequence[str], was_in_order: bool) -> "Lineage":
+        """Put the rows in the order of the columns `by`, which then says who are neighbours.
+
+        Each series `was_in_order` if the sort only gathers rows that agree in the leading columns.
+        """
+        mixed = self.shuffled(order)
+        if self.runs is not None and (moved := self._moved_runs(order)) is not None:
+            return replace(mixed, runs=moved)
         # Rows that were chosen by a leading column left with their whole series.
-        cut_by = self.cut_by.difference(by[:-1])
-        runs = None if cut_by else np.array([[0, self.rows]])
-        return Lineage(self.rows, runs, self.rows, cut_by, self.shuffled(order).overlap)
+        cut_by = self.cut_by.difference(by[:-1], [_FUSED] * (len(by) > 1))
+        whole = replace(mixed, cut_by=cut_by)
+        if not cut_by:
+            return whole._renumbered(self.rows, np.arange(0), is_detached=False)
+        if self.runs is not None and _rises(order[::-1]):
+            return self.taken(range(self.rows)[::-1])
+        if self.runs is not None and len(self.runs) == 1 and was_in_order:  # It is one period.
+            return whole._renumbered(self.rows, np.arange(0), bool(self.runs[0, 0] == 0))
+        return whole
+
+    def _moved_runs(self, order: Array) -> Array | None:
+        """Return the runs in a new order of the rows, unless that tears one apart."""
+        runs, firsts = np.asarray(self.runs), np.append(0, self.seams)
+        if _rises(order):
+            return runs
+        is_first = np.isin(order, firsts)
+        if not (is_first[0] and (is_first[1:] | (np.diff(order) == 1)).all()):
+            return None
+        return _merged(runs[firsts.searchsorted(order[is_first])])
 
     def taken(self, rows: Index) -> "Lineage":
         """Keep any rows in any order, also more than once."""
         rows = rows if isinstance(rows, range) else _as_range(rows) or rows
         if isinstance(rows, range) and rows.step < 0 and rows:
-            forward = self.selected(rows[::-1])
-            known = forward.runs is not None and self.with_seams(
-                len(rows), len(rows) - forward.seams
-            )
-            overlap = self.overlap and self.overlap.selected(rows)
-            return replace(known or forward, cut_by=forward.cut_by, overlap=overlap)
+            kept = self.selected(rows[::-1])
+            if kept.runs is not None:
+                is_part = kept.rows < kept.source_rows
+                kept = kept._renumbered(len(rows), len(rows) - kept.seams, is_part)
+            return replace(kept, overlap=self.overlap and self.overlap.selected(rows))
         if isinstance(rows, range) or _rises(rows):
             return self.selected(rows)
         is_taken = np.zeros(self.rows, bool)
@@ -148,16 +196,10 @@ class Lineage:
 
     def windowed(self, starts: Index, span: int) -> "Lineage":
         """Make a row of the `span` rows from each of `starts` on."""
-        overlap = self.overlap or Overlap.of_new_source(self.rows)
         if self.overlap is None:
-            overlap = overlap.selected(starts)._replace(span=span)
-        elif (
-            overlap.span and (np.diff(firsts := as_array(overlap.at(range(self.rows)))) >= 0).all()
-        ):
-            reach = firsts[as_array(starts) + span - 1] - firsts[starts]
-            overlap = Overlap(firsts[starts], 1, int(reach.max(initial=0)) + overlap.span)
+            overlap = Overlap.of_new_source(self.rows).selected(starts)._replace(span=span)
         else:
-            overlap = UNKNOWN_OVERLAP
+            overlap = self.overlap.windowed(self.rows, as_array(starts), span)
         return replace(self.of_source(len(starts)), overlap=overlap)
 
     def remade(self, rows: int) -> "Lineage":
@@ -195,7 +237,9 @@ class Lineage:
 def joined_lineage(pieces: Sequence[Lineage], has_seams: bool) -> Lineage:
     """Put tables end to end. Unless the join `has_seams`, each source goes on where one ended."""
     rows, size = sum(piece.rows for piece in pieces), pieces[0].source_rows
-    runs = None
+    runs, cut_by = None, frozenset[str]().union(*(piece.cut_by for piece in pieces))
+    if has_seams and sum(piece.rows > 0 for piece in pieces) > 1:
+        cut_by |= {_FUSED}
     if all(piece.runs is not None for piece in pieces):
         each = [np.asarray(piece.runs) for piece in pieces]
         runs = np.concatenate(each)
@@ -209,8 +253,9 @@ def joined_lineage(pieces: Sequence[Lineage], has_seams: bool) -> Lineage:
             starts = np.cumsum([0, *(piece.source_rows + has_seams for piece in pieces)])
             runs = np.concatenate(list(map(np.add, each, starts)))
             size = int(starts[-1]) - has_seams
+        elif pieces[0].rows < rows == size:  # The pieces make their source whole again.
+            cut_by = frozenset()
         runs = _merged(runs)
-    cut_by = frozenset[str]().union(*(piece.cut_by for piece in pieces))
     return Lineage(rows, runs, size, cut_by, _joined_overlap(pieces))
 
 
@@ -241,7 +286,8 @@ def as_array(index: Index) -> Array:
 def _steps(rows: Array) -> Iterable[tuple[int, Array]]:
     """Yield the differences between neighbours in pieces, each with its first place."""
     size = budgets.SEAMS_SEARCHED_AT_ONCE
-    return ((i, np.diff(rows[i : i + size + 1])) for i in range(0, len(rows) - 1, size))
+    later, earlier = rows[1:], rows[:-1]
+    return ((i, later[i : i + size] - earlier[i : i + size]) for i in range(0, len(later), size))
 
 
 def _rises(rows: Array) -> bool:
@@ -259,7 +305,7 @@ def _jumps(rows: Array) -> Array | None:
     """Find the places at which rising rows skip some, unless there are too many."""
     jumps, count = [np.arange(0)], 0
     for first, steps in _steps(rows):
-        jumps.append(first + 1 + np.flatnonzero(steps > 1))
+        jumps.append(first + 1 + (steps > 1).nonzero()[0])
         if (count := count + len(jumps[-1])) >= budgets.MOST_RUNS:
             return None
     return np.concatenate(jumps)

@@ -2,9 +2,11 @@
 
 import copy
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -72,13 +74,29 @@ class Schema:
             return []  # Numbers that a recipe encoded would pass for codes.
         return [code if name is None else name for code, name in enumerate(names)]
 
+    @cached_property
+    def _tables_by_tag(self) -> dict[Key, list[tuple[int, int, Key]]]:
+        """List each table that has a lineage under its rarest tag, with its size and place."""
+        counts, listed = Counter(chain.from_iterable(self.lineages)), defaultdict(list)
+        for place, table in enumerate(self.lineages):
+            rarest = frozenset(sorted(table, key=counts.__getitem__)[:1])
+            listed[rarest].append((len(table), place, table))
+        return dict(listed)
+
+    def tables_within(self, tags: Key) -> list[Key]:
+        """Return the tables with a lineage that have only these tags, the widest first."""
+        if len(self.lineages) <= len(tags):
+            return sorted(filter(tags.issuperset, self.lineages), key=len)
+        places = (EVERYTHING, *(frozenset({tag}) for tag in tags))
+        listed = chain.from_iterable(filter(None, map(self._tables_by_tag.get, places)))
+        return [table for _, _, table in sorted(listed) if table <= tags]
+
     def lineage(self, table: Key, keys: Collection[Key], rows: int) -> Lineage:
         """Find what is known of a table's rows, also if it was then part of another table."""
         if table in self.lineages:
             known = [self.lineages[table]]
         else:
-            used = EVERYTHING.union(*keys)
-            fitting = sorted((tags for tags in self.lineages if tags <= used), key=len)
+            fitting = self.tables_within(EVERYTHING.union(*keys)) if self.lineages else []
             known = [self.lineages[tags] for tags in fitting if EVERYTHING < tags <= table]
             known += [self.lineages[tags] for tags in fitting if self.lineages[tags].rows == rows]
         lineage = known[-1] if known else Lineage.of_source(rows)
@@ -134,10 +152,10 @@ class Schema:
     def derived(self, keys: Collection[Key], selected: Key = EVERYTHING) -> "Schema":
         """Return the schema of a set with these `keys`, from which the tags `selected` went."""
         used = EVERYTHING.union(*keys)
-        within = used | selected
         # A table's own facts come last, and so replace those of a table that it was part of.
-        tables = sorted(filter(within.issuperset, self.lineages), key=len)
-        meanings = ((key, self.meanings.get(key | selected)) for key in keys if self.meanings)
+        tables = self.tables_within(used | selected)
+        meant = keys if self.meanings else ()
+        meanings = ((key, self.meanings.get(key | selected)) for key in meant)
         return Schema(
             self.declared,
             self.tables & used,
@@ -325,8 +343,7 @@ class SchemaDict(SKDict):
 
     def _merge(self, source: ByKey[Value], under: Key) -> None:
         known = source._known() if isinstance(source, SchemaDict) else None
-        mine = None if known is None else schema_of(self)
-        if mine and known and len({unit_in(mine.attrs), unit_in(known.attrs)}) > 1:
+        if known and unit_in((mine := schema_of(self)).attrs) != unit_in(known.attrs):
             self._schema, known = (
                 mine.with_units_in_entries(self),
                 known.with_units_in_entries(source),
@@ -368,6 +385,16 @@ class SchemaDict(SKDict):
             and (_has_same_values(self[key], new[key]) if keys is None else key not in keys)
         }
         new._schema = schema_of(new).noting(kept)
+        return new
+
+    # The copy module would restore the schema before the entries that it describes.
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Value]) -> Self:
+        new = self._like((key, copy.deepcopy(value, memo)) for key, value in self.items())
+        others = {name: value for name, value in vars(self).items() if name != "_schema"}
+        vars(new).update(copy.deepcopy(others, memo))
         return new
 
     def __getstate__(self) -> dict[str, Value]:

@@ -75,7 +75,10 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         """The same of another class. `selected` are the tags that a group leaves out."""
         new = kind()
         vars(new).update(vars(self))
-        new.update(entries)
+        if selected:  # A group's entries are flat and in their stored form already.
+            dict.update(new, entries)
+        else:
+            new.update(entries)
         return new
 
     def _group(self, tags: Key) -> Self:
@@ -115,7 +118,8 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
 
     def __setitem__(self, key: KeyLike, value: Value) -> None:
         key = keys.keyify(key)
-        if isinstance(value, Mapping) and not hasattr(value, "tocsr"):  # scipy's dok is a dict
+        is_mapping = type(value) is not np.ndarray and isinstance(value, Mapping)
+        if is_mapping and not hasattr(value, "tocsr"):  # scipy's dok is a dict
             self._merge(value, key)
         elif key:
             if dict.get(self, key, value) is not value:

@@ -1,10 +1,13 @@
 import os
+import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -96,3 +99,31 @@ def peak_megabytes(work):
 IS_POSIX = os.name == "posix"
 posix_only = pytest.mark.skipif(not IS_POSIX, reason="of forks, signals, modes or resource limits")
 KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
+
+
+def _saved(method, name):
+    def save(data):
+        path = Path(tempfile.mkdtemp(dir="."), name)
+        getattr(data, method)(path)
+        return DSS.from_npz(path) if method == "to_npz" else DSS.open(path)
+
+    return save
+
+
+def _appended(data):
+    path = tempfile.mkdtemp(dir=".")
+    with DSS.appender(path) as out:
+        out.append(data.take(slice(5)))
+        out.append(data.take(slice(5, None)))
+    return DSS.from_npy(path)
+
+
+# Each gives a set that must know all that the first one knew.
+SAVES = {
+    "npy": _saved("to_npy", "set"),
+    "npz": _saved("to_npz", "set.npz"),
+    "hdf5": _saved("to_hdf5", "set.h5"),
+    "parquet": _saved("to_parquet", "set.parquet"),
+    "appender": _appended,
+    "pickle": lambda data: pickle.loads(pickle.dumps(data)),
+}

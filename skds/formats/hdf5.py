@@ -300,6 +300,13 @@ def read_hdf5(path: Path, is_mapped: bool = False) -> ArchiveContents:
             return _entry(file, datasets[name], index is not None, is_mapped)
 
         schema, entries = read_entries(index or "[]", list(datasets), load, "/", path)
+        if index is None:
+            units = {
+                tuple(filter(None, n.split("/"))): unit_in(d.attrs) for n, d in datasets.items()
+            }
+            schema = of_tree(
+                schema, {p: unit or unit_in(handle.attrs) for p, unit in units.items()}
+            )
         return schema, iter(list(entries))
 
 

@@ -37,12 +37,10 @@ def upgraded_schema(content: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _lineage(rows: int, seams: list[int]) -> Lineage:
-    lineage = replace(Lineage.with_seams(rows, np.array(seams)), cut_by=frozenset({NO_COLUMN}))
-    if len(seams) >= _MOST_SEAMS or lineage.runs is None:
-        return replace(lineage, runs=None)
     # A seam before the first row marked the gap of a split in time.
-    gap = int(0 in seams)
-    return replace(lineage, runs=lineage.runs + gap, source_rows=lineage.source_rows + gap)
+    lineage = Lineage.with_seams(rows, np.array(seams), is_detached=0 in seams)
+    runs = lineage.runs if len(seams) < _MOST_SEAMS else None
+    return replace(lineage, runs=runs, cut_by=frozenset({NO_COLUMN}))
 
 
 def _recipe(stored: Any) -> tuple[Any, dict[frozenset[Any], Meaning]]:

@@ -36,6 +36,7 @@ def conformed(
         filled = [name for name in holders if row_count(entries[name][key])] or holders
         each = {name: schemas[name].meaning(key) for name in filled}
         meanings[key] = joined_meaning(key, each) if each else Meaning()
+        _refuse_unnamed(key, each)
         for name, meaning in each.items():
             entries[name][key] = recoded(key, entries[name][key], meaning, meanings[key])
     schema = schema.noting(meanings)
@@ -47,6 +48,19 @@ def conformed(
     return replace(
         schema, attrs=schema.attrs | listed, disputed=schema.disputed - {*listed}
     ), entries
+
+
+def _refuse_unnamed(key: Key, pieces: Mapping[str, Meaning]) -> None:
+    """Refuse a piece with no names among others whose orders differ, since it could have any."""
+    for fact in ("classes", "features"):
+        lists = {name: getattr(meaning, fact) for name, meaning in pieces.items()}
+        longest = max(lists.values(), key=len, default=())
+        if not all(lists.values()) and any(n != longest[: len(n)] for n in lists.values()):
+            unnamed = listing((name for name, names in lists.items() if not names), 4)
+            raise ValueError(
+                f"The {fact} of {show(key)} come in several orders, and have no names in "
+                f"{unnamed}. Join those that have names first, and give the rest the same order."
+            )
 
 
 def _joined_lineages(pieces: Pieces, schema: Schema, has_seams: bool) -> dict[Key, Lineage]:

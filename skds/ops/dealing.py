@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,6 +73,35 @@ class SplitOptions:
         return [n for n in (self.stratify, self.group, self.ids, self.time) if n is not None]
 
 
+class Sources(NamedTuple):
+    """The source rows of some tables. Rows with the same one stay together."""
+
+    codes: list[Array | None]  # None for a table in which each row has one of its own
+    shared: int = 0  # their count if tables have some in common, and so are numbered as one
+
+
+def numbered_sources(tables: Sequence[Table], firsts: Sequence[Array | None]) -> Sources:
+    """Number source rows as they first appear, since their own numbers differ from run to run."""
+    codes = [None if rows is None else _by_appearance(rows) for rows in firsts]
+    counts = [0 if each is None else int(each.max(initial=-1)) + 1 for each in codes]
+    known = [rows for rows in firsts if rows is not None]
+    if len(known) < 2 or len(np.unique(np.concatenate(known))) == sum(counts):
+        pairs = zip(codes, counts, tables, strict=True)
+        return Sources([each if count < table.rows else None for each, count, table in pairs])
+    ends = np.cumsum([table.rows for table in tables])
+    filled = [
+        -1 - np.arange(end - table.rows, end) if rows is None else rows
+        for table, rows, end in zip(tables, firsts, ends, strict=True)
+    ]
+    joint = _by_appearance(np.concatenate(filled))
+    return Sources(list(np.split(joint, ends[:-1])), int(joint.max()) + 1)
+
+
+def _by_appearance(values: Array) -> Array:
+    _, places, codes = np.unique(values, return_index=True, return_inverse=True)
+    return places.argsort().argsort()[codes]
+
+
 def columns_named(table: Table, names: Keys) -> dict[Key, Column]:
     return {key: dense(key, column) for key, column in map(table.column, table.names_in(names))}
 
@@ -87,15 +117,12 @@ def checked_shares(named: Mapping[Hashable, float]) -> Array:
 
 def assign(
     tables: list[Table],
-    sources: list[Array | None],
+    sources: Sources,
     named: Mapping[Hashable, float],
     options: SplitOptions,
     rng: RngLike,
 ) -> list[Array]:
-    """Return the position in `named` of each row's part, for each table.
-
-    Rows of a table that have the same number among its `sources` stay together.
-    """
+    """Return the position in `named` of each row's part, for each table."""
     shares = checked_shares(named)
     if options.ids is not None:
         return _by_id(tables, named, shares, options)
@@ -103,13 +130,16 @@ def assign(
         _refuse_empty(table.title, named, np.arange(min(table.rows, len(shares))))
     generator = as_rng(rng) if options.shuffle else None
     if options.group is not None:
-        assigned = _by_group(tables, shares, options, generator)
+        assigned = _together(tables, _groups(tables, options.group), shares, options, generator)
+    elif sources.shared:
+        joint = np.concatenate([codes for codes in sources.codes if codes is not None])
+        assigned = _together(tables, joint, shares, options, generator)
     else:
         assigned = [
             _exact(table, shares, options, generator)
             if codes is None
             else _by_source(table, codes, shares, options, generator)
-            for table, codes in zip(tables, sources, strict=True)
+            for table, codes in zip(tables, sources.codes, strict=True)
         ]
     for table, parts in zip(tables, assigned, strict=True):
         _refuse_empty(table.title, named, parts)
@@ -172,17 +202,21 @@ def _exact(table: Table, shares: Array, options: SplitOptions, rng: Rng | None) 
     return parts
 
 
-def _by_group(
-    tables: list[Table], shares: Array, options: SplitOptions, rng: Rng | None
-) -> list[Array]:
-    """All tables at once, since one value may occur in several and must still not straddle."""
-    each = {table.title: list(columns_named(table, options.group).values()) for table in tables}
-    groups, _ = joint_codes(
+def _groups(tables: list[Table], names: Keys) -> Array:
+    """Number the values of some columns through all tables, since one may occur in several."""
+    each = {table.title: list(columns_named(table, names).values()) for table in tables}
+    return joint_codes(
         {
             key: joined(key, {title: columns[i] for title, columns in each.items()})
-            for i, key in enumerate(columns_named(tables[0], options.group))
+            for i, key in enumerate(columns_named(tables[0], names))
         }
-    )
+    )[0]
+
+
+def _together(
+    tables: list[Table], groups: Array, shares: Array, options: SplitOptions, rng: Rng | None
+) -> list[Array]:
+    """Deal all tables at once, so that none of the `groups` that run through them straddles."""
     classes, used = [], 0
     for table in tables:
         codes = _strata(table, options.stratify)[0].astype(np.intp)

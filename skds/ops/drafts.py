@@ -61,10 +61,10 @@ class Draft:
     def _retire(self, table: Table) -> None:
         """Drop a table's old entries, and what was known of its rows."""
         self._replaced.update(table.columns)
-        if self._lineages.pop(table.tags, None) is None and self._lineages:
-            used = EVERYTHING.union(*table.columns)
-            for tags in [tags for tags in self._lineages if table.tags < tags <= used]:
-                del self._lineages[tags]
+        if self._lineages.pop(table.tags, None) is None and self._source.schema.lineages:
+            for tags in self._source.schema.tables_within(EVERYTHING.union(*table.columns)):
+                if table.tags < tags:
+                    self._lineages.pop(tags, None)
 
     def note(self, meanings: Mapping[Key, Meaning]) -> None:
         """Give entries new meanings, before they are put."""

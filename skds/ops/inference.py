@@ -58,6 +58,12 @@ class _Family:
         each = self.shared.values()
         return any(len({len(form.row_shape) for form in forms}) < len(forms) for forms in each)
 
+    @property
+    def is_typed(self) -> bool:
+        """Whether types go with the columns' names and not with the groups, as in true tables."""
+        types = {forms[0][1:] for forms in self.shared.values()}
+        return len(types) > 1 and not self.share_that_differs(slice(1, None))
+
     def share_that_differs(self, facts: slice) -> float:
         """Measure how many of the shared columns differ from group to group in these facts."""
         differing = (len({form[facts] for form in each}) > 1 for each in self.shared.values())
@@ -138,7 +144,8 @@ class _Inference:
     def _divide_uneven(self, family: _Family, is_sure: bool) -> None:
         is_repeated = len(family.shared) > 1 and family.share_that_differs(slice(1)) == 1
         is_meant = self._is_outer(family) or self._is_named(family)
-        if family.is_alike and (is_meant or (is_repeated and not self._is_inner(family))):
+        is_plain = is_repeated and (family.is_typed or not self._is_inner(family))
+        if family.is_alike and (is_meant or is_plain):
             self._note(self.roles.tables, family.groups, is_sure)
         elif is_repeated or not self._is_inner(family):
             # A group that is as long as the columns beside it belongs to their table.
@@ -168,9 +175,10 @@ class _Inference:
         return any(name & self._names for name in family.shared)
 
     def _likelihood(self, family: _Family) -> tuple[float, ...]:
-        """Rank a family: tables differ in rows, are written outside, and agree in their types."""
+        """Rank a family: tables differ in rows, hold named columns, lie outside, and are alike."""
         return (
             family.share_that_differs(slice(1)),
+            self._is_named(family),
             self._is_outer(family),
             -family.share_that_differs(slice(1, None)),
             -family.changes,

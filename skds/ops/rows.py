@@ -46,9 +46,19 @@ def sort(source: Tables, names: Sequence[KeyLike], descending: bool) -> Result:
             order = table.rows - 1 - np.lexsort([values[::-1] for values in keys])[::-1]
         else:
             order = np.lexsort(keys)
-        lineage = source.lineage(table).sorted(order, column_names(table, map(table.key, names)))
+        by, lineage = column_names(table, map(table.key, names)), source.lineage(table)
+        lineage = lineage.sorted(order, by, bool(lineage.cut_by) and _only_gathers(order, keys[1:]))
         draft.put(table, select(table.columns, order), lineage)
     return draft.result()
+
+
+def _only_gathers(order: Array, leading: Sequence[Array]) -> bool:
+    """Tell whether rows that agree in the `leading` columns of a sort keep their order."""
+    falls = np.flatnonzero(order[1:] < order[:-1])
+    differs = np.zeros(len(falls), bool)
+    for values in leading:
+        differs |= values[order[falls]] != values[order[falls + 1]]
+    return bool(differs.all())
 
 
 def _sortable(key: Key, column: Column) -> Array:

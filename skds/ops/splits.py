@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import groupby, product
 from operator import or_
 
 import numpy as np
@@ -13,7 +14,7 @@ from skds.columns.lazy import Progression, select
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify
 from skds.lineage import NO_COLUMN, Lineage, as_array, overlapping
 from skds.meaning import Meaning
-from skds.ops.dealing import SplitOptions, assign, checked_shares, threshold_edges
+from skds.ops.dealing import SplitOptions, assign, checked_shares, numbered_sources, threshold_edges
 from skds.ops.drafts import Draft, Result, column_names
 from skds.ops.labels import rows_by_code
 from skds.ops.tables import Table, Tables, refuse_existing
@@ -37,13 +38,15 @@ class _Division:
         self.lineages = list(map(self.source.lineage, self.tables))
         self.meanings: dict[Key, Meaning] = {}
         self.options = self._salted(options)
-        self.sources = list(map(self._sources, self.tables, self.lineages))
+        self.sources = numbered_sources(
+            self.tables, list(map(self._firsts, self.tables, self.lineages))
+        )
         # The tables of a group are dealt alike if nothing tells them apart, as they may be one.
         self.leaders: list[int] = []
         for tables in each:
             places = range(len(self.leaders), len(self.leaders) + len(tables))
             is_alike = not options.names and len({table.rows for table in tables}) == 1
-            is_alike = is_alike and all(self.sources[place] is None for place in places)
+            is_alike = is_alike and all(self.sources.codes[place] is None for place in places)
             self.leaders += [places[0]] * len(tables) if is_alike else places
         self._refuse_used(parts)
 
@@ -69,8 +72,8 @@ class _Division:
             self.meanings |= {k: replace(m, hashed=(*m.hashed, marks[k])) for k, m in old.items()}
         return replace(options, salt=f"split {uses + 1}") if uses else options
 
-    def _sources(self, table: Table, lineage: Lineage) -> Array | None:
-        """Number the source rows of a table in which several rows come from one."""
+    def _firsts(self, table: Table, lineage: Lineage) -> Array | None:
+        """Return each row's source row, if those are to decide which rows stay together."""
         overlap, options = lineage.overlap, self.options
         is_chosen = any(name is not None for name in (options.group, options.ids, options.time))
         if overlap is None or overlap.span > 1 or is_chosen:
@@ -81,15 +84,13 @@ class _Division:
                 "known which share a source row. Split before you make them, or pass group= a "
                 "column that tells their source."
             )
-        # They are numbered as they first appear, since their own numbers differ from run to run.
-        firsts = as_array(overlap.at(range(table.rows)))
-        _, places, codes = np.unique(firsts, return_index=True, return_inverse=True)
-        return places.argsort().argsort()[codes] if len(places) < table.rows else None
+        return as_array(overlap.at(range(table.rows)))
 
     def assigned(self, shares: Mapping[Hashable, float], rng: RngLike) -> list[Array]:
         """Return the position in `shares` of each row's part, for each table."""
         leaders = list(dict.fromkeys(self.leaders))
-        tables, sources = [self.tables[i] for i in leaders], [self.sources[i] for i in leaders]
+        tables = [self.tables[i] for i in leaders]
+        sources = self.sources._replace(codes=[self.sources.codes[i] for i in leaders])
         dealt = dict(zip(leaders, assign(tables, sources, shares, self.options, rng), strict=True))
         return [dealt[leader] for leader in self.leaders]
 
@@ -98,37 +99,45 @@ class _Division:
         return Periods(self.tables, self.options.time, self.options.gap, are_windows)
 
     def apart(self, rows: _Rows) -> _Rows:
-        """See to it that no windows of different parts share a source row."""
-        return list(map(self._without_overlap, self.tables, self.lineages, rows))
-
-    def _without_overlap(
-        self, table: Table, lineage: Lineage, parts: dict[Hashable, Array]
-    ) -> dict[Hashable, Array]:
-        if lineage.overlap is None or lineage.overlap.span < 2:
-            return parts
-        kept, later = {}, np.arange(0)
-        for name, rows in sorted(parts.items(), key=lambda part: part[0] != "train")[::-1]:
-            firsts = as_array(lineage.overlap.at(rows))
-            is_shared = overlapping(firsts, later, lineage.overlap.span)
-            if is_shared.any() and self.options.time is None and self.options.shuffle:
-                raise ValueError(
-                    f"The windows of {table.title} overlap, so its parts would share rows. Split "
-                    "before windows(), or by series with group=, or in time with time= or "
-                    "shuffle=False."
-                )
-            if len(rows) and is_shared.all():
-                raise ValueError(
-                    f"Each window of {table.title} in {name!r} overlaps one of a later part. "
-                    "Raise its share, or shorten the windows."
-                )
-            kept[name] = rows[~is_shared]
+        """See to it that no windows of different parts share a source row, in any tables."""
+        overlaps = {
+            place: known.overlap
+            for place, known in enumerate(self.lineages)
+            if known.overlap and known.overlap.span > 1
+        }
+        if not overlaps:
+            return rows
+        span, later = max(overlap.span for overlap in overlaps.values()), np.arange(0)
+        kept = [dict(parts) for parts in rows]
+        for name in sorted(rows[0], key=lambda name: name != "train")[::-1]:
+            each = [as_array(overlap.at(rows[place][name])) for place, overlap in overlaps.items()]
+            is_shared = overlapping(firsts := np.concatenate(each), later, span)
+            marks = np.split(is_shared, np.cumsum(list(map(len, each)))[:-1])
+            for place, is_lost in zip(overlaps, marks, strict=True):
+                self._refuse_losing(place, name, is_lost)
+                kept[place][name] = rows[place][name][~is_lost]
             later = np.append(later, firsts[~is_shared])
-        return {name: kept[name] for name in parts}
+        return kept
+
+    def _refuse_losing(self, place: int, part: Hashable, is_lost: Array) -> None:
+        """Refuse to leave out more windows of a table than those at the end of a period."""
+        title, is_mixed = self.tables[place].title, self.lineages[place].runs is None
+        if is_lost.any() and self.options.time is None and (self.options.shuffle or is_mixed):
+            raise ValueError(
+                f"The windows of {title} overlap, so its parts would share rows. Split before "
+                "windows(), or by series with group=, or in time with time= or, if the windows "
+                "are in order, shuffle=False."
+            )
+        if len(is_lost) and is_lost.all():
+            raise ValueError(
+                f"Each window of {title} in {part!r} overlaps one of a later part. Raise its "
+                "share, or shorten the windows."
+            )
 
     def _deciding(self, table: Table) -> list[str]:
-        """Name the columns that decide which rows a part lacks between its first and last."""
+        """Name the columns that decide which rows a part lacks. A period lacks none of its own."""
         options = self.options
-        if options.time is not None and not options.gap:
+        if options.time is not None:
             return []
         names = options.ids if options.group is None else options.group
         if names is None:
@@ -138,11 +147,12 @@ class _Division:
     def result(self, rows: _Rows) -> Result:
         draft = Draft(self.source)
         draft.note(self.meanings)
-        for table, lineage, parts in zip(self.tables, self.lineages, rows, strict=True):
-            deciding = self._deciding(table)
-            for name, chosen in parts.items():
-                columns = select(table.columns, chosen)
-                draft.put(table, columns, lineage.selected(chosen, deciding), keyify(name))
+        # Tables that were dealt alike come part by part. A later split draws in this order.
+        for _, places in groupby(range(len(rows)), self.leaders.__getitem__):
+            for name, place in product(rows[0], places):
+                table, chosen = self.tables[place], rows[place][name]
+                lineage = self.lineages[place].selected(chosen, self._deciding(table))
+                draft.put(table, select(table.columns, chosen), lineage, keyify(name))
         return draft.result()
 
 
@@ -151,11 +161,12 @@ def split_by_draws(
 ) -> list[Result]:
     division, generator = _Division(data, None, SplitOptions(), []), as_rng(rng)
     edges, drawn = threshold_edges(thresh), dict[int, dict[Hashable, Array]]()
+    shared = generator.uniform(size=division.sources.shared) if division.sources.shared else None
     for leader in dict.fromkeys(division.leaders):
-        sources = division.sources[leader]
-        count = division.tables[leader].rows if sources is None else int(sources.max()) + 1
-        parts = np.digitize(generator.uniform(size=count), edges, right=right)
-        parts = parts if sources is None else parts[sources]
+        codes = division.sources.codes[leader]
+        count = division.tables[leader].rows if codes is None else int(codes.max(initial=0)) + 1
+        draws = generator.uniform(size=count) if shared is None else shared
+        parts = np.digitize(draws if codes is None else draws[codes], edges, right=right)
         drawn[leader] = dict(enumerate(rows_by_code(parts, len(edges) + 1)))
     rows = division.apart([drawn[leader] for leader in division.leaders])
     return [division.result([{(): parts[i]} for parts in rows]) for i in range(len(edges) + 1)]

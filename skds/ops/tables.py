@@ -209,7 +209,7 @@ class Tables:
     def name_tags(self, keys: Collection[Key]) -> Key:
         """Return the tags that name the table of these keys, and any that they all lie under."""
         common = frozenset.intersection(*keys)
-        return common if len(keys) > 1 else common & (self._group_tags | self.schema.outer)
+        return common if len(keys) > 1 else self.group_of(common) | common & self.schema.outer
 
     def group_of(self, key: Key) -> Key:
         """Return the tags of an entry's table, where a group that is in doubt counts as one."""
@@ -265,7 +265,7 @@ class Tables:
         tags = self._group_tags if names else self.schema.tables
         each = []
         for group in disjoint_groups(self.data, [()] if groups is None else key_list(groups)):
-            keys = _by_tags(selected_keys(self.data, group), tags | group)
+            keys = _by_tags(selected_keys(self.data, group), tags, group)
             tables = self._tables(keys) or [table_of(self.data)]
             if groups is not None and len(tables) > 1 and self.may_be_one(tables):
                 whole = table_of(self.data, group)
@@ -369,10 +369,10 @@ class Tables:
             selected_keys(self.data, name)
 
 
-def _by_tags(keys: Iterable[Key], tags: Key) -> dict[Key, list[Key]]:
+def _by_tags(keys: Iterable[Key], tags: Key, under: Key = EVERYTHING) -> dict[Key, list[Key]]:
     groups = defaultdict(list)
     for key in keys:
-        groups[key & tags].append(key)
+        groups[key & tags | under].append(key)
     return dict(groups)
 
 

@@ -156,8 +156,13 @@ def _runs(source: Tables, parts: list[Table], cut: WindowOptions) -> _Runs:
         breaks = jumps(times, cut.step)
     elif lineage.source_rows == lineages[-1].source_rows:  # All parts are from one split.
         breaks = jumps(times, 1)
-    else:
-        breaks = np.flatnonzero(np.isin(order, lineage.seams)) if len(order) else lineage.seams
+    else:  # A seam ends the series of the row before it, and that of the row after it.
+        rows = order if len(order) else np.arange(table.rows)
+        breaks = 1 + np.flatnonzero(
+            np.isin(rows[1:], lineage.seams) | np.isin(rows[:-1] + 1, lineage.seams)
+        )
+        if is_own is not None and lineages[-1].positions(np.arange(1))[0]:  # Its start is lost.
+            breaks = np.append(breaks, 1 + np.flatnonzero(is_own[:-1] != is_own[1:]))
     if is_own is not None:
         breaks = np.append(breaks, 1 + np.flatnonzero(is_own[:-1] & ~is_own[1:]))
     lineage = lineage.shuffled(order) if len(order) else lineage

@@ -32,6 +32,7 @@ class SourceFile(NamedTuple):
     inner: str | None
     rows: int | None  # None if several of its tables were opened
     group: str = ""  # the name of the group and part that it was opened as
+    digest: str | None = None  # of the file as it was opened
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ class Schema:
     disputed: frozenset[str] = frozenset()  # the attributes in which merged sets differed
     recipe: Mapping[str, Json] | None = None  # the one that made the set, in its stored form
     sources: Mapping[str, SourceFile] = field(default_factory=dict)
+    # The paths and URLs that the rows were read from, which no save stores. With each goes the
+    # count of rows that a set needs in its place, if it was one of several that were joined.
+    read_from: Mapping[str, float] = field(default_factory=dict, compare=False)
 
     @property
     def part_names(self) -> Key:
@@ -167,6 +171,7 @@ class Schema:
             self.disputed,
             self.recipe,
             self.sources,
+            self.read_from,
         )
 
     def renaming(self, names: ByKey[KeyLike]) -> "Schema":
@@ -191,6 +196,7 @@ class Schema:
         disputed = self.disputed.union(other.disputed, differing)
         added = {name: value for name, value in other.attrs.items() if name not in self.attrs}
         attrs, tables = self.attrs | copy.deepcopy(added), self.tables | other.tables
+        has_other_files = other.read_from and other.read_from is not self.read_from
         recipes = [recipe for recipe in (self.recipe, other.recipe) if recipe is not None]
         return Schema(
             self.declared | other.declared,
@@ -203,6 +209,7 @@ class Schema:
             disputed,
             None if not recipes else recipes[0] if recipes[0] == recipes[-1] else {},
             with_sources(self.sources, other.sources.items()) if other.sources else self.sources,
+            {**self.read_from, **other.read_from} if has_other_files else self.read_from,
         )
 
     def to_json(self) -> dict[str, Json]:
@@ -268,7 +275,10 @@ def with_sources(
     files = dict(known)
     for name, file in added:
         earlier = files.get(name, file)
-        is_alike = earlier._replace(group=file.group) == file
+        digests = {earlier.digest, file.digest} - {None}
+        is_alike = (
+            earlier._replace(group=file.group, digest=file.digest) == file and len(digests) < 2
+        )
         files[name] = earlier if is_alike else file._replace(rows=None)
     return files
 
@@ -398,13 +408,16 @@ class SchemaDict(SKDict):
         return new
 
     def __getstate__(self) -> dict[str, Value]:
-        schema = self._known()
-        return vars(self) if schema is None else vars(self) | {"_schema": schema.to_plain()}
+        if (schema := self._known()) is None:
+            return vars(self)
+        files = {"format": FORMAT, "read_from": schema.read_from} if schema.read_from else {}
+        return vars(self) | {"_schema": schema.to_plain() | files}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if (plain := state.get("_schema")) is not None:
-            self._schema = Schema.from_json(plain, self)
+            schema = Schema.from_json(plain, self)
+            self._schema = replace(schema, read_from=plain.get("read_from", {}))
 
 
 def schema_of(data: object) -> Schema:

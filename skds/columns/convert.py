@@ -26,6 +26,7 @@ from skds.columns.reading import LazyColumn, chunk_slices, chunks, read_runs, re
 from skds.columns.series import from_frame, from_series
 from skds.columns.sparse import SparseRows
 from skds.columns.stored import sliced_column
+from skds.columns.watched import check_entries
 from skds.keys import EVERYTHING, Key, show
 from skds.skdict import Value
 from skds.values import object_array, same_value
@@ -76,6 +77,8 @@ def has_rows(value: Value) -> bool:
 
 def as_column(key: Key, value: Value) -> Column:
     """`value` as something whose rows can be read by position."""
+    if type(value) is not np.ndarray:
+        check_entries([value])  # Reading a mapping of a file that has shrunk would end the process.
     if (isinstance(value, np.ndarray) and value.ndim) or isinstance(value, VirtualColumn):
         return value
     if not (has_rows(value) or isinstance(value, tuple)):

@@ -1,6 +1,6 @@
 """A mapped entry that notices when its files are written to."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING
@@ -48,6 +48,12 @@ def check_files(files: Sequence[MappedFile]) -> None:
     for file in files:
         if file.is_rewritten():
             raise changed_file(file.path)
+
+
+def check_entries(entries: Iterable[object]) -> None:
+    """Raise if an entry is mapped from a saved set's file that has been written to since."""
+    files = (file for entry in entries for file in mapped_files(entry))
+    check_files([file for file in files if isinstance(file, SavedMapping)])
 
 
 def _copied_and_checked(files: Sequence[MappedFile], block: Block) -> Block:

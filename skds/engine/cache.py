@@ -58,7 +58,8 @@ def cached(columns: Mapping[Key, Column], process: _ByEntry, options: Options) -
         return _in_memory(keys, results)
 
     path, version = as_path(options.cache), options.cache_version
-    store = CacheStore(path if path.suffix in HDF5_SUFFIXES else path / _FOLDER, _is_cache_key)
+    path = path if path.suffix in HDF5_SUFFIXES else path / _FOLDER
+    store = CacheStore(path, _is_cache_key, always_verifies=True)
     hashed = function_digest if version is None else digest
 
     def fingerprint() -> str:

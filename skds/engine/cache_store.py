@@ -40,6 +40,7 @@ class _Record:
 class CacheStore:
     path: Path
     is_cache_key: Callable[[Key], bool]  # whether a build could have written this entry
+    always_verifies: bool = False  # for a cache that is only ever mapped, and never loaded
 
     def get(
         self,
@@ -114,9 +115,11 @@ class CacheStore:
             return None
         stamps = self._stamps()
         try:
-            if stamps != record.stamps:  # The files may only have been copied or made read-only.
-                if self._checksums() != record.checksums:
-                    return None
+            # Files with other stamps may only have been copied or made read-only.
+            is_touched = stamps != record.stamps
+            if (is_touched or self.always_verifies) and self._checksums() != record.checksums:
+                return None
+            if is_touched:
                 with suppress(OSError):
                     self._save(replace(record, stamps=stamps))
             contents = self._mapped()

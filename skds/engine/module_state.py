@@ -60,7 +60,7 @@ class ModuleState(CodeHasher):
         self._definitions: dict[tuple[int, bool], Definition] = {}
         self._waiting: list[tuple[Definition, bool]] = []
         self._is_in_pickle = False
-        self._open: list[FunctionType] = []
+        self._open: list[Definition] = []
         self.value_digest(function, is_in_pickle=True)
         while self._waiting:
             self._visit(*self._waiting.pop())
@@ -142,10 +142,14 @@ class ModuleState(CodeHasher):
             return name
         if not (is_installed(home) or _is_imported(home)):  # It would be sent with its globals.
             return name, _pickle_or_repr(value)
-        if not isinstance(value, FunctionType) or value in self._open:
+        # After its module is reloaded, a class's name leads to another class.
+        is_nameless = isinstance(value, type) and is_followed and not _has_importable_name(value)
+        if not (isinstance(value, FunctionType) or is_nameless) or value in self._open:
             return name
         self._open.append(value)
         try:
+            if not isinstance(value, FunctionType):
+                return name, self.digest(members(value))
             return name, value.__code__, self.digest((value.__defaults__, enclosed(value)))
         finally:
             self._open.pop()
@@ -158,8 +162,8 @@ class ModuleState(CodeHasher):
             attributes = {k: v for k, v in defaults.items() if v} | vars(definition)
             self._visit_references(definition, is_sent)
         else:
-            attributes = members(definition)
-            self.value_digest(getattr(definition, "__bases__", None), is_sent)
+            bases = {"__bases__": definition.__bases__} if isinstance(definition, type) else {}
+            attributes = members(definition) | bases
         for name, value in attributes.items():
             if _has_importable_name(definition):
                 self._note(Variable(_module_name(definition), (*path, name)), value)

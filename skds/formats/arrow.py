@@ -180,6 +180,14 @@ class _Batches(TableSource):
         with self._reader().ready(()):
             return pa.ipc.open_file(self._reader(), options=options)
 
+    def lacks_end(self) -> bool:
+        """Tell whether a stream stops right after a message, with no mark of its end."""
+        if not self._is_stream:
+            return False
+        with pyarrow_module().memory_map(self.file.path) as stream:
+            messages = pyarrow_module().ipc.MessageReader.open_stream(stream)
+            return self.file.size in (stream.tell() for _ in messages)
+
     def _reader(self) -> Reader:
         return self.file.handle(Reader, lambda: Reader(self.file))
 
@@ -202,6 +210,11 @@ class _Batches(TableSource):
 
 def open_arrow(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
     source = _Batches(file)
+    if choice.missing != "skip" and source.lacks_end():
+        raise ValueError(
+            f"the Arrow stream stops after {len(source):,} rows with no mark of its end, so it may "
+            'be cut short. Restore it, or read those rows with missing="skip".'
+        )
     return source.contents(source.schema, choice)
 
 

@@ -60,7 +60,7 @@ class Found(NamedTuple):
     top: str  # the folder below which those named as ``year=2024`` count
     is_named: bool = False  # by the user, and not found by a pattern or in a folder
     split: Key = EVERYTHING  # the part that it belongs to
-    is_friend: bool = False
+    friend_of: str = ""  # the source, if it is a friend that an index lists
     is_moved: bool = False  # from the place that it had for earlier loader states
 
 
@@ -112,6 +112,12 @@ def _in_parts(store: Store, files: list[Found]) -> list[Found]:
     ]
 
 
+def listed_friends(store: Store, folder: str) -> dict[str, str]:
+    """Return the source of each friend that a folder's index lists, by the friend's path."""
+    index = File(store, within(folder, INDEX))
+    return {within(folder, path): name for path, name in parse_index(index.read(), index).items()}
+
+
 def _as_friends(store: Store, top: str, files: list[Found]) -> list[Found]:
     """Put the files of a folder of friends in the order of their sources."""
     # The folders around a remote one would cost a request each.
@@ -119,12 +125,11 @@ def _as_friends(store: Store, top: str, files: list[Found]) -> list[Found]:
     folder = next((f for f in (top, *around) if exists(store, within(f, INDEX))), None)
     if folder is None:
         return files
-    index = File(store, within(folder, INDEX))
-    sources = {within(folder, p): name for p, name in parse_index(index.read(), index).items()}
+    sources = listed_friends(store, folder)
     if not all(found.file.path in sources for found in files):
         return files
     files = sorted(files, key=lambda found: numeric_order(sources[found.file.path]))
-    return [found._replace(is_friend=True) for found in files]
+    return [found._replace(friend_of=sources[found.file.path]) for found in files]
 
 
 def _found(store: Store, glob: Glob, format: str | None, inner: str | None) -> list[Found]:
@@ -185,7 +190,9 @@ def _matches(store: Store, glob: Glob, format: str | None) -> list[tuple[File, s
             file = listed(store, within(glob.top, path), infos[path])
             found += _with_formats(file, format)
             folders.add(path)
-    return _live(store, glob.top, found, infos)
+    indexes = (f"{path}/{INDEX}" for path in folders if is_folder(infos[path]))
+    beside = [*infos, *(path for path in indexes if exists(store, within(glob.top, path)))]
+    return _live(store, glob.top, found, beside)
 
 
 def _is_meant(path: str, glob: Glob) -> bool:
@@ -197,12 +204,16 @@ def _is_meant(path: str, glob: Glob) -> bool:
 def _live(
     store: Store, top: str, found: list[tuple[File, str]], beside: Iterable[str]
 ) -> list[tuple[File, str]]:
-    """Those of the files that their writer's own reader would read."""
+    """Keep the files that their writer's own reader would read, and no friends of those."""
     if store.is_web:
         return found
     if any(format == "parquet" for _, format in found):
         refuse_table_formats(store, (within(top, path) for path in beside))
     live = set(without_leftovers(store, [file.path for file, _ in found]))
+    for folder, _, name in (within(top, path).rpartition("/") for path in beside if INDEX in path):
+        friends = listed_friends(store, folder) if name == INDEX else {}
+        if not {str(file) for file, _ in found}.isdisjoint(friends.values()):
+            live -= friends.keys()
     return [(file, format) for file, format in found if file.path in live]
 
 

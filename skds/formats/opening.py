@@ -1,5 +1,6 @@
 """`DSS.open`: files, lists of them and groups as one lazy set."""
 
+import math
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from skds.columns.stored import Refused
 from skds.formats.absence import find_all
 from skds.formats.base import ColumnFilter, Contents, Missing
 from skds.formats.finding import FORMATS, Found, each_once, split_inner
+from skds.formats.friends.files import digest_of
 from skds.formats.joining import across_files, has_no_type
 from skds.formats.part_names import without_part
 from skds.formats.partitions import default_row, partition_values
@@ -78,6 +80,7 @@ class Opening:
     options: Mapping[str, object] | None
     defaults: ByKey[object]
     _files: list[tuple[str, SourceFile]] = field(default_factory=list)
+    _read_from: dict[str, float] = field(default_factory=dict)
     _origins: dict[Key, set[Key]] = field(default_factory=lambda: {FILE: set(), ENTRY: set()})
 
     def __call__(self, places: Locations) -> Contents:
@@ -117,7 +120,7 @@ class Opening:
             schema = replace(schema, sources=with_sources({}, self._files))
             schema = schema.listing_classes(self._origins[FILE], FILES, (n for n, _ in self._files))
             schema = schema.adding(chain(*self._origins.values()), added_from="position")
-        return Contents(schema, entries)
+        return Contents(replace(schema, read_from=self._read_from), entries)
 
     def _found(self, places: Locations) -> Iterator[tuple[Key, list[Found], dict[str, Array]]]:
         """Yield the files of each part of each group, and the values that their folders give."""
@@ -161,7 +164,7 @@ class Opening:
             for found, (schema, own) in zip(files, each, strict=True):
                 name, place = str(found.file), split if EVERYTHING in own else tags
                 entries = {key | tags if key else lone: column for key, column in own.items()}
-                is_counted = partitions or self._adds or found.is_friend
+                is_counted = partitions or self._adds or found.friend_of
                 rows = self._row_counts(found, schema, own) if is_counted else {}
                 rows = {place | table: count for table, count in rows.items()}
                 schema = Schema(split, split, outer=place).merged(schema, place)
@@ -171,9 +174,18 @@ class Opening:
                 if found.is_moved:
                     mark_as_moved(own.values())
                 advance(1)
-        if all(found.is_friend for found in files):
+        self._note_files(files, opened)
+        if all(found.friend_of for found in files):
             _add_gaps(opened)
         return opened, _partition_columns(partitions, opened)
+
+    def _note_files(self, files: list[Found], opened: list[_OpenedFile]) -> None:
+        """Note what may replace each file: all rows of a list, and nothing in a folder."""
+        counts = (max((row_count(c) or 0 for c in f.entries.values()), default=0) for f in opened)
+        total = sum(counts) if any(found.is_named for found in files) else 0
+        for found, file in zip(files, opened, strict=True):
+            needed = total if found.is_named else math.inf
+            self._read_from[file.name] = needed if len(files) > 1 else 0
 
     @property
     def _adds(self) -> bool:
@@ -202,7 +214,8 @@ class Opening:
             file.entries[table | FILE] = Progression(count, len(self._files))
             file.entries[table | ENTRY] = Progression(count, 0, step=1)
         rows = sum(file.rows.values()) if len(file.rows) < 2 else None
-        self._files.append((file.name, SourceFile(found.format, found.inner, rows, name_of(tags))))
+        record = SourceFile(found.format, found.inner, rows, name_of(tags), digest_of(found.file))
+        self._files.append((file.name, record))
 
     def _fill_defaults(self, files: list[_OpenedFile]) -> None:
         """A default takes the type that its column has in any file of any group."""

@@ -124,6 +124,11 @@ class File:
         changed = self._status and self._status.st_ctime_ns
         return (self.store.address(self.path), self._stamp, changed) if self._stamp[1] else None
 
+    @property
+    def stamp(self) -> tuple[int, str]:
+        """The size and version that it had when it was opened. The version may be empty."""
+        return self._stamp
+
     def _compare(self) -> None:
         with suppress(FileNotFoundError):
             before, now = self._status, self._status and Path(self.path).stat()

@@ -4,9 +4,10 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
@@ -22,16 +23,16 @@ from skds.formats.npy.reading import load, open_directory
 from skds.formats.npy.saving import Appender, appending, save
 from skds.formats.npy.uploading import folder_of, upload
 from skds.formats.opening import Locations, Opening, cache_at
-from skds.formats.overwriting import RowCounts, opened_rows, refuse_less_of_file, source_files
+from skds.formats.overwriting import RowCounts, opened_rows, refuse_less_of_file
 from skds.io.files import File
 from skds.io.paths import as_path
 from skds.io.stores import Store, local_path
 from skds.io.verifying import verify_mapped
-from skds.keys import EVERYTHING, ByKey, Key, Keys, key_list, keyify
+from skds.keys import ByKey, Keys, key_list, keyify
 from skds.ops.tables import Tables, table_of
 from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
-from skds.skdict import Entries, SKDict, Value
+from skds.skdict import Entries
 
 if TYPE_CHECKING:
     import pandas
@@ -39,29 +40,13 @@ if TYPE_CHECKING:
 
     from skds.sets.kinds import DSSLazy
 
-_Kind = TypeVar("_Kind", bound=SKDict)
-
 
 class Files(RowSet):
     _mmap_mode: ClassVar[str | None] = None
-    # The files whose rows this set holds a copy of. A save must not replace them with less.
-    _copied_from: frozenset[str] = frozenset()
-
-    def _recast(self, kind: type[_Kind], entries: Entries, selected: Key = EVERYTHING) -> _Kind:
-        new = super()._recast(kind, entries, selected)
-        if isinstance(new, Files) and self._keeps_views and not new._keeps_views:
-            new._copied_from = source_files(self)
-        return new
-
-    def _merge(self, source: ByKey[Value], under: Key) -> None:
-        if isinstance(source, Files):
-            is_copied = source._keeps_views and not self._keeps_views
-            if files := source_files(source) if is_copied else source._copied_from:
-                self._copied_from |= files
-        super()._merge(source, under)
 
     def _read_from(self, place: PathLike | File) -> Self:
-        self._copied_from = frozenset({str(place if isinstance(place, File) else as_path(place))})
+        name = str(place if isinstance(place, File) else as_path(place))
+        self._schema = replace(schema_of(self), read_from={name: 0})
         return self
 
     def _checked_target(
@@ -106,7 +91,8 @@ class Files(RowSet):
             From a column to its value in the files that lack it. ``None`` is a gap.
         missing : {"error", "skip", "fill"}
             ``"skip"`` does without named files that are absent, files of 0 bytes and broken HDF5
-            links. ``"fill"`` gives a virtual HDF5 dataset its fill value where a source is absent.
+            links, absent shards, the end of an Arrow stream, and friends whose source is gone.
+            ``"fill"`` gives a virtual HDF5 dataset its fill value where a source is absent.
         cache : path, optional
             A local folder that keeps what was fetched from URLs. Processes may share it.
         cache_bytes : int, optional
@@ -213,9 +199,10 @@ class Files(RowSet):
         if np_load_kwargs:
             raise TypeError(f"{min(np_load_kwargs)}= applies to local files only. Leave it out.")
         folder = folder_of(Store(dir, storage_options))
-        empty = cls()._read_from(folder)
+        empty = cls()
         download = None if cls._keeps_views else partial(empty._stored, keyify("a download"))
-        return empty._with(*open_directory(folder, ColumnFilter(), sep, verify, download))
+        contents = open_directory(folder, ColumnFilter(), sep, verify, download)
+        return empty._with(*contents)._read_from(folder)
 
     @staticmethod
     def appender(
@@ -226,7 +213,7 @@ class Files(RowSet):
         Parameters
         ----------
         dir, sep, clean, force
-            As for `to_npy`.
+            As for `to_npy`. It never adds rows to a saved set: ``clean=False`` adds entries.
 
         Examples
         --------
@@ -405,8 +392,9 @@ class Files(RowSet):
         tree : str
             The name of the tree in a ROOT file.
         others : {"keep", "fill"}, optional
-            What becomes of a column's earlier values in rows that the set lacks. Keep those of
-            other folds, and fill those of an older model. By default they are an error.
+            What becomes of a column's earlier values in the other rows of the files that the set
+            has rows from. Keep those of other folds, and fill those of an older model. By default
+            they are an error.
 
         Returns
         -------

@@ -1,7 +1,7 @@
 """The three kinds of set. They differ only in what they do with a lazy result."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from skds.columns.convert import (
 )
 from skds.columns.mapped import adopt, is_mapped
 from skds.columns.reading import LazyColumn
+from skds.columns.watched import check_entries
 from skds.engine.copies import saved_copy
 from skds.io.paths import as_path
 from skds.io.scratch import spill, spill_all, spill_batches
@@ -180,6 +181,10 @@ class DSSDisk(DSS):
 
     def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
         return spill_batches(batches, self.scratch_dir)
+
+    def _changed(self, entries: Entries, keys: Iterable[Key] | None = None) -> Self:
+        check_entries(self.values())
+        return super()._changed(entries, keys)
 
     def __deepcopy__(self, memo: dict[int, Value]) -> Self:
         return self._like(

@@ -1,5 +1,6 @@
 """A cache gives what the function gives now, or it asks for a version."""
 
+import gc
 import importlib
 import json
 import os
@@ -347,6 +348,18 @@ def test_a_bit_that_flips_on_the_disk_is_an_error_when_the_copy_is_loaded(monkey
     path.write_bytes(path.read_bytes()[:-1] + b"\x41")
     with pytest.raises(StorageError, match="x.npy.*checksum"):
         DSS(x=ROWS).cached("cache").load()
+
+
+@pytest.mark.parametrize("cached", [loaded, in_hdf5])
+def test_a_loaders_cache_is_built_again_after_a_bit_flips_on_the_disk(cached, monkeypatch):
+    monkeypatch.setattr(cache_store, "stamp", lambda path: "")  # Such damage changes no time.
+    expected = np.sqrt(ROWS)
+    cached(np.sqrt)
+    gc.collect()
+    files = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    (path,) = (path for path, content in files.items() if expected.tobytes() in content)
+    path.write_bytes(files[path].replace(expected.tobytes(), (expected + 1).tobytes()))
+    assert cached(np.sqrt) == expected.tolist()
 
 
 @both_calls

@@ -207,6 +207,27 @@ def test_workers_see_a_modules_variables_as_they_are_now(settings, is_imported_i
             seen.append(expected)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from settings import Config as C",
+        "from settings import Config\nC = Config()",
+        "from settings import Config\nclass C(Config): pass",
+    ],
+)
+def test_workers_use_the_class_from_before_its_module_was_reloaded(settings, source):
+    Path("user.py").write_text(f"{source}\ndef f(x): return x ** C.power")
+    importlib.invalidate_caches()
+    func = importlib.import_module("user").f
+    Path("settings.py").write_text(SETTINGS.replace("power = 1", "power = 10"))
+    assert importlib.reload(settings).Config.power == 10
+    try:
+        with numbered(3).loader(3, shuffle=False, process={"row": func}, workers=1) as loader:
+            assert rows_of(loader) == [[0, 1, 2]]
+    finally:
+        del sys.modules["user"]
+
+
 def test_what_workers_cannot_be_given_is_refused(settings):
     loader = numbered(4).loader(4, process={"row": settings.f}, workers=1)
     settings.MODEL = threading.Lock()

@@ -86,6 +86,42 @@ def test_a_friend_that_was_written_must_be_there():
     assert rows("friends", missing="skip") == [2, 3]
 
 
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("absent", range(3))
+@pytest.mark.parametrize("folders", [["d"], ["d/year=1", "d/year=2"]])
+def test_every_shard_of_a_series_must_be_there(first, absent, folders):
+    for folder in folders:
+        Path(folder).mkdir(parents=True)
+        stems = [f"{folder}/part-{first + i:05}-of-00003-{i}f" for i in range(3)]
+        paths = [parquet(stem, table(1, i), 1) for i, stem in enumerate(stems)]
+    whole = [0, 1, 2] * len(folders)
+    assert rows("d") == whole
+    assert rows(f"{folder}/part-0000[{first}{first + 1}]*") == [0, 1]
+    Path(paths.pop(absent)).unlink()
+    del whole[absent - 3]
+    for place in ("d", "d/*", "d/**/part-*.parquet"):
+        with pytest.raises(StorageError, match='lacks 1 of 3 shards.*missing="skip"'):
+            DSS.open(place)
+        assert rows(place, missing="skip") == whole
+    assert rows(paths) == whole[-2:]
+
+
+def test_an_arrow_stream_that_is_cut_between_batches_is_refused():
+    # These values end each batch with the bytes that also mark the end of a stream.
+    batch, ends = pa.record_batch({"row": [2**32 - 1]}), []
+    with pa.OSFile("a.arrow", "wb") as file, pa.ipc.new_stream(file, batch.schema) as writer:
+        for _ in range(3):
+            writer.write_batch(batch)
+            ends.append(file.tell())
+    content = Path("a.arrow").read_bytes()
+    assert len(rows("a.arrow")) == 3
+    for count, end in enumerate(ends, 1):
+        Path(path := f"cut{count}.arrow").write_bytes(content[:end])
+        with pytest.raises(StorageError, match=f'{path}.* after {count} rows.*missing="skip"'):
+            DSS.open(path)
+        assert len(rows(path, missing="skip")) == count
+
+
 def write_part(path, values, name="row", **options):
     with h5py.File(path, "w") as file:
         file.create_dataset(name, data=values, **options)

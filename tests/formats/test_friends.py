@@ -15,7 +15,7 @@ import uproot
 from helpers import KINDS, SHARES, output_of, posix_only, run_python, start_python
 from writers import hdf5, npy, parquet, table, ttree
 
-from skds import DSS, Ragged
+from skds import DSS, Ragged, StorageError
 
 each_format = pytest.mark.parametrize("write", [parquet, ttree])
 
@@ -210,12 +210,94 @@ def test_the_friend_of_a_source_that_changed_is_refused(write, rows, cause):
 def test_the_friend_of_another_source_is_refused_and_that_of_a_moved_one_is_not(write):
     sources(write, ["m/a", "m/b", "other/a"])
     DSS.open("m", origin=True).to_friends("f", ["y"])
-    with pytest.raises(FileExistsError, match="it is the friend of .*m.a"):
+    with pytest.raises(FileExistsError, match="it is the friend of .*m.a.*holds them all"):
         DSS.open("other", origin=True).to_friends("f", ["row"])
     shutil.move("m", "z")
     DSS.open("z", origin=True).take([0]).to_friends("f", ["row"])
     assert_column("f", "y", np.arange(12) % 3)
     assert_column("f", "row", [0] + [np.nan] * 11)
+
+
+@each_format
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_rows_of_a_source_that_changed_since_get_no_friend(write, is_saved):
+    data = sources(write).load()
+    if is_saved:
+        data.to_npy("kept")
+        data = DSS.from_npy("kept")
+    last = write("c", table(6, 100), 4)
+    with pytest.raises(StorageError, match=f"{last} has changed since these rows were read"):
+        data.to_friends("f", ["s"])
+    assert not contents("f")
+    newer = DSS.open(last, origin=True).load()
+    with pytest.raises(ValueError, match="changed between two openings"):
+        DSS.concatenate(data.drop("s").take([12]), newer.take([1])).to_friends("f", ["y"])
+    # With the source out of reach, the friend still records the version that was read.
+    shutil.move(last, "away")
+    data.to_friends("f", ["s"])
+    shutil.move("away", last)
+    with pytest.raises(FileExistsError, match="changed since the friend was written"):
+        newer.to_friends("f", ["y"])
+
+
+@pytest.mark.heavy
+def test_the_friend_of_a_remote_source_that_changed_is_refused(s3):
+    url = f"{s3.bucket}/a.npy"
+    np.save("a.npy", np.arange(6))
+    s3.fs.put("a.npy", url)
+    for place in (url, f"{s3.bucket}/*.npy"):
+        DSS.open(place, origin=True, storage_options=s3.options).to_friends("f", ["a"])
+    np.save("a.npy", -np.arange(6))
+    s3.fs.put("a.npy", url)
+    with pytest.raises(FileExistsError, match="changed since the friend was written"):
+        DSS.open(url, origin=True, storage_options=s3.options).to_friends("f", ["a"])
+
+
+def test_friends_of_sources_that_are_gone_are_not_read_with_the_others():
+    friends = list(sources(parquet, ["in/a", "in/b", "in/c"]).to_friends("f", ["row"]).values())
+    shutil.move("in", "moved")
+    assert_column("f", "row", range(18))
+    shutil.move("moved", "in")
+    Path("in/a.parquet").unlink()
+    for place in ("f", "f/*"):
+        with pytest.raises(StorageError, match="sources of .*a.parquet are gone.*Delete these"):
+            DSS.open(place)
+        assert DSS.open(place, missing="skip").load() == DSS.open("in").only("row").load()
+    assert_column(friends, "row", range(18))
+    Path(friends[0]).unlink()
+    assert_column("f", "row", range(6, 18))
+
+
+def test_a_source_gets_no_second_friend_in_another_format():
+    data = sources(parquet)
+    data.to_friends("f", ["s"])
+    before = contents("f")
+    with pytest.raises(FileExistsError, match="has the friend .*Leave out format="):
+        data.to_friends("f", ["row"], format="root")
+    assert contents("f") == before
+
+
+def test_months_in_plain_folders_are_scored_through_their_common_folder():
+    sources(parquet, ["lake/2024-01/p", "lake/2024-02/p"])
+    DSS.open("lake/2024-01", origin=True).to_friends("f", ["row"])
+    DSS.open("lake", origin=True).filter(lambda file: file == 1, "file").to_friends("f", ["row"])
+    assert_column("f", "row", range(12))
+
+
+@pytest.mark.parametrize("place", ["lake", "lake/**/*.parquet", "lake/*"])
+def test_friends_within_the_folder_of_their_sources_are_no_sources(place):
+    sources(parquet, ["lake/a", "lake/b"]).to_friends("lake/scores", ["s"])
+    assert_column(place, "row", range(12))
+    assert_column("lake/scores", "s", np.arange(12) + 0.5)
+
+
+def test_an_appender_keeps_each_rows_source():
+    sources(parquet, ["lake/month=1/p", "lake/month=2/p"], rows=2)
+    with DSS.appender("all") as out:
+        for month in (1, 2):
+            out.append(DSS.open(f"lake/month={month}", origin=True).take([month - 1]))
+    DSS.from_npy("all").to_friends("f", ["row"])
+    assert_column("f", "row", [0, np.nan, np.nan, 3])
 
 
 def test_the_friend_of_another_tree_is_refused():

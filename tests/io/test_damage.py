@@ -1,5 +1,6 @@
 """A damaged or changed file gives an error, and never other values."""
 
+import copy
 import json
 import os
 import pickle
@@ -13,7 +14,7 @@ import pytest
 from helpers import SHARES, assert_aligned, numbered, posix_only
 from writers import hdf5, parquet, table
 
-from skds import DSS, DSSDisk, DSSLazy, Ragged, StorageError, budgets
+from skds import DSS, DSSDisk, DSSLazy, Ragged, Recipe, StorageError, budgets
 
 READERS = {
     "npy": [
@@ -107,9 +108,9 @@ def test_a_mapped_file_is_verified_when_most_of_it_is_copied():
     mapped = DSSDisk.from_npy("set")
     parts = mapped.lazy().split(dict.fromkeys(["train", "valid", "test"], 1 / 3))
     copies = [mapped.load, parts.load, pickle.loads(pickle.dumps(mapped)).load]
-    for copy in [*copies, lambda: mapped.to_npy("other"), lambda: mapped.to_npz("other.npz")]:
+    for use in [*copies, lambda: mapped.to_npy("other"), lambda: mapped.to_npz("other.npz")]:
         with pytest.raises(StorageError, match="x.npy does not match its checksum"):
-            copy()
+            use()
     assert mapped.lazy().take(slice(10)).load() == numbered(10)
     for cls in (DSS, DSSDisk):
         assert cls.from_npy("set", verify=False).load()["x"][-1, 1] == 4999
@@ -165,6 +166,32 @@ def test_a_mapped_file_that_changes_in_an_epoch_is_an_error(cls, change, shuffle
     for use in (lambda: list(map(assert_aligned, batches)), data.load):
         with pytest.raises(StorageError, match="x.npy was changed"):
             use()
+
+
+@posix_only
+@pytest.mark.parametrize("size", [None, 0])
+def test_the_methods_of_a_disk_set_notice_a_mapped_file_that_changed(size):
+    numbered(5000).to_npy("set")
+    data = DSSDisk.from_npy("set")
+    time.sleep(0.02)
+    np.save("set/y.npy", -numbered(5000)["y"])
+    os.truncate("set/y.npy", Path("set/y.npy").stat().st_size if size is None else size)
+    for use in (
+        lambda: data.shuffle(0),
+        lambda: data.take([1, 4000]),
+        lambda: data.split(SHARES, stratify="y"),
+        lambda: data.filter(lambda y: y > 0, "y"),
+        lambda: data.define("z", np.negative, "y"),
+        lambda: data.map(np.negative),
+        lambda: data.map_chunks(lambda chunk: chunk),
+        lambda: DSSDisk.concatenate(data, data),
+        lambda: Recipe().standardize("y").fit(data, ref=()),
+        lambda: copy.deepcopy(data),
+        data.to_pandas,
+    ):
+        with pytest.raises(StorageError, match="y.npy was changed"):
+            use()
+    assert data.drop("y").take([7])["row"].tolist() == [7]
 
 
 @posix_only

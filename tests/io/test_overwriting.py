@@ -1,6 +1,7 @@
 """No save destroys what the user did not name."""
 
 import os
+import pickle
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -25,11 +26,14 @@ def append(data, place, **options):
         out.append(data)
 
 
-def model_of_save(saved, new, format, is_derived, clean, force):
+def model_of_save(saved, new, format, is_derived, clean, force, is_appended):
     """Return what the place must hold after a save, or None if the save must be refused."""
     result = saved | new if clean is False else new
     if force or clean:
         return result
+    tables = [{key for key in saved if key[0] == part} for part, _ in saved]
+    if is_appended and clean is False and any(table <= new.keys() for table in tables):
+        return None
     lacks_entries = not saved.keys() <= result.keys()
     lacks_rows = any(len(new[key]) < len(saved[key]) for key in saved.keys() & new.keys())
     if (lacks_entries and format == "npy") or (is_derived and (lacks_entries or lacks_rows)):
@@ -67,9 +71,9 @@ def test_random_saves_to_one_place_keep_all_that_was_not_named(format, seed, shr
         clean = rng.choice([None, None, True, False]) if format == "npy" else None
         force = clean is None and rng.random() < 0.15
         options = {"force": force} | ({} if clean is None else {"clean": clean})
-        expected = model_of_save(saved, new, format, is_derived, clean, force)
         write = getattr(DSS, f"to_{format}")
         write = append if format == "npy" and rng.random() < 0.3 else write
+        expected = model_of_save(saved, new, format, is_derived, clean, force, write is append)
         with nullcontext() if expected else pytest.raises(FileExistsError, match=place):
             write(data, place, **options)
         saved, refusals = expected or saved, refusals + (not expected)
@@ -130,6 +134,53 @@ def test_a_source_is_known_under_any_name(opened):
         data.to_npz("files/a.parquet")
     DSS.open(opened).define("twice", lambda y: 2 * y, "y").to_parquet("files/a.parquet")
     assert len(DSS.open("files")) == 4
+
+
+@pytest.mark.parametrize("format", ["npy", "hdf5", "parquet"])
+def test_a_set_remembers_its_source_through_every_verb(format):
+    getattr(numbered(9), f"to_{format}")(place := PLACES[format])
+    data = DSS.open(place)
+    for less in (
+        data.predict(np.negative, "y").only("score"),
+        data.map_chunks(lambda chunk: chunk.take(chunk["row"] > 6)),
+        data.map(lambda column: column[:3]),
+        DSS(a=data, b=data).fuse("a", "b").take([0]),
+        Recipe().standardize("x").fit(data, ref=())(data.load()).drop("y"),
+        pickle.loads(pickle.dumps(data.load())).take([0]),
+    ):
+        with pytest.raises(FileExistsError, match=f"{place}.* would delete"):
+            getattr(less, f"to_{format}")(place)
+    data.to_npy("copy")
+    assert Path.cwd().name not in Path("copy/skds.json").read_text()
+    assert read_back(format) == numbered(9)
+
+
+@pytest.mark.parametrize("format", ["npy", "parquet"])
+def test_the_rows_of_several_files_do_not_replace_one_of_them(format):
+    places, save = [f"lake/{name}{PLACES[format]}" for name in "ab"], getattr(DSS, f"to_{format}")
+    for i, place in enumerate(places):
+        save(numbered(3, 3 * i), place)
+    lake, listed = DSS.open("lake").load(), DSS.open(places).load()
+    for data in (lake, lake.take([3, 4, 5]), listed.take([3, 4, 5])):
+        with pytest.raises(FileExistsError, match="one of several files.*open it alone"):
+            save(data, places[0])
+    assert DSS.open("lake").load() == numbered(6)
+    save(listed, places[0])
+    save(DSS.concatenate(*(DSS.open(place).load() for place in places)), places[0])
+    assert DSS.open(places[0]).blen == 9
+
+
+def test_an_appender_adds_entries_but_does_not_pass_for_adding_rows():
+    numbered(10).to_npy("set")
+    for rows in (3, 10):
+        with pytest.raises(FileExistsError, match="adds no rows.*append the saved set first"):
+            append(numbered(rows, 10), "set", clean=False)
+    with DSS.appender("set") as out:
+        out.append(DSS.from_npy("set"))
+        out.append(numbered(3, 10))
+    for value in (0, 1):
+        append(DSS(score=np.full(13, value)), "set", clean=False)
+    assert DSS.from_npy("set") == numbered(13) | {"score": np.full(13, 1)}
 
 
 @pytest.mark.parametrize(

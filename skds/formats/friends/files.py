@@ -41,7 +41,7 @@ class Origin(NamedTuple):
     name: str
     inner: str | None  # the tree or group, if it was named
     rows: int
-    digest: str | None  # None for a source that is remote or gone
+    digest: str | None  # None if it is not known
 
     def matches(self, other: "Origin") -> bool:
         """Compare by content where that is known, so that sources may be moved or copied."""
@@ -73,6 +73,15 @@ def sampled_digest(name: str) -> str | None:
                 file.seek(start)
                 hashed.update(file.read(_SAMPLE_BYTES))
     return hashed.hexdigest()[:32]
+
+
+def digest_of(file: File) -> str | None:
+    """Hash samples of a local source, or the URL and version that a remote one has."""
+    if not file.store.is_remote:
+        return sampled_digest(str(file))
+    if file.is_folder or not file.stamp[1]:
+        return None
+    return hashlib.sha256(json.dumps([str(file), *file.stamp]).encode()).hexdigest()[:32]
 
 
 def as_stored(blocks: Mapping[Key, Block], path: Path) -> Mapping[Key, Block]:
@@ -108,23 +117,32 @@ def read_friend(path: Path, tree: str, origin: Origin) -> Friend:
         record.get("source", origin.name), record.get("inner"), rows, record.get("digest")
     )
     if not former.matches(origin):
-        cause = (
-            f"it has {rows} rows, and the source has {origin.rows}"
-            if rows != origin.rows
-            else "the source has changed since the friend was written"
-            if (former.name, former.inner) == (origin.name, origin.inner)
-            else f"it is the friend of {':'.join(filter(None, [former.name, former.inner]))}"
-        )
-        raise FileExistsError(
-            f"{path} does not match {origin.name}: {cause}. Choose another folder, or delete the "
-            "friend if its columns are out of date."
-        )
+        raise _mismatch(path, former, origin)
     masks = record.get("has_value", {})
     has_value = {key: _unpacked(masks[show(key)], rows) for key in columns if show(key) in masks}
     if path.suffix == ".root":
         for counter in _counters(columns) - has_value.keys():
             del columns[counter]  # Writing the tree makes it anew.
     return Friend(columns, has_value, former)
+
+
+def _mismatch(path: Path, former: Origin, origin: Origin) -> FileExistsError:
+    start = f"{path} does not match {origin.name}"
+    if (former.name, former.inner) != (origin.name, origin.inner):
+        return FileExistsError(
+            f"{start}: it is the friend of {':'.join(filter(None, [former.name, former.inner]))}. "
+            "Choose another folder. For sources in several folders, you can also open the folder "
+            "that holds them all, and filter its rows."
+        )
+    cause = (
+        f"it has {former.rows} rows, and the source has {origin.rows}"
+        if former.rows != origin.rows
+        else "the source has changed since the friend was written"
+    )
+    return FileExistsError(
+        f"{start}: {cause}. Choose another folder, or delete the friend if its columns are out of "
+        "date."
+    )
 
 
 def _counters(branches: Mapping[Key, Block]) -> set[Key]:

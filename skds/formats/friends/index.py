@@ -54,9 +54,14 @@ class Index:
         listed = {
             source: place
             for place, source in self.sources.items()
-            if source in usual and (format is None or place.endswith(f".{format}"))
-            if (self.folder / place).exists()
+            if source in usual and (self.folder / place).exists()
         }
+        for source, place in listed.items():
+            if format and not place.endswith(f".{format}"):
+                raise FileExistsError(
+                    f"{source} has the friend {self.folder / place}, and a second one would double "
+                    "the folder's rows. Leave out format=, or choose another folder."
+                )
         formats = {source: format or default for source, default in usual.items()}
         depth, places = self._depth(formats), {}
         taken = {place.casefold() for place in listed.values()}

@@ -19,6 +19,7 @@ from skds.columns.joining import joined
 from skds.columns.kinds import kind_of
 from skds.columns.lazy import select
 from skds.columns.reading import chunk_slices, read_runs
+from skds.errors import StorageError
 from skds.formats.friends.files import (
     Friend,
     Origin,
@@ -74,7 +75,7 @@ def write_friends(
     groups |= {r.group for r in records.values() if tags.issuperset(r.group.split("/"))}
     rows = {name: r for name, r in rows.items() if records[name].group in groups}
     usual = {name: "root" if r.format == "root" else "parquet" for name, r in records.items()}
-    origins = {n: Origin(n, r.inner, r.rows or 0, None) for n, r in records.items()}
+    origins = {n: Origin(n, r.inner, r.rows or 0, r.digest) for n, r in records.items()}
 
     def plan() -> tuple[Index, dict[str, str], dict[str, _Rows], Merging]:
         index = Index.read(folder)
@@ -134,8 +135,9 @@ def _records(source: Tables) -> dict[str, SourceFile]:
     for name, record in found.items():
         if record is None or record.rows is None:
             raise ValueError(
-                f"The rows of {name} are not known as one table: it has several, or an earlier "
-                "skds opened it. Open one tree or group of it, with origin=True."
+                f"The rows of {name} are not known as one table: it has several, it changed "
+                "between two openings, or an earlier skds opened it. Open one tree or group of it, "
+                "with origin=True."
             )
     return {name: record for name, record in found.items() if record is not None}
 
@@ -209,7 +211,13 @@ def _blocks_by_source(
 
 def _friend_at(path: Path, tree: str, origin: Origin) -> Friend:
     """Load the friend that is to be updated, or start a new one."""
-    origin = origin._replace(digest=sampled_digest(origin.name))
+    now = sampled_digest(origin.name)
+    if now and origin.digest and now != origin.digest:
+        raise StorageError(
+            f"{origin.name} has changed since these rows were read from it, so they may not line "
+            "up with it. Open it again, and compute the columns anew."
+        )
+    origin = origin._replace(digest=origin.digest or now)
     if not path.exists():
         return Friend({}, {}, origin)
     friend = read_friend(path, tree, origin)

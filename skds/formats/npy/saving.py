@@ -18,9 +18,16 @@ from skds.columns.convert import as_columns
 from skds.columns.kinds.base import Form
 from skds.columns.reading import LazyColumn
 from skds.errors import StorageError
-from skds.formats.npy.guards import refuse_dropping, refuse_misaligning
+from skds.formats.npy.guards import refuse_dropping, refuse_misaligning, refuse_restarting
 from skds.formats.npy.reading import load
-from skds.formats.overwriting import RowCounts, is_source, refuse_less, source_files
+from skds.formats.overwriting import (
+    RowCounts,
+    Sources,
+    is_source,
+    refuse_less,
+    refuse_replacing_piece,
+    source_files,
+)
 from skds.io.checksums import file_pieces, matches
 from skds.io.commit import Snapshot, commit, staging
 from skds.io.entries import EntryWriter, naming_failures, storable
@@ -163,7 +170,7 @@ class _Save:
         path = self._snapshot.directory / file.name
         return path.exists() and not matches(file_pieces(path), file.checksum)
 
-    def check_rows(self, rows: RowCounts, schema: Schema, sources: frozenset[str]) -> None:
+    def check_rows(self, rows: RowCounts, schema: Schema, sources: Sources) -> None:
         """Refuse row counts that would cut the set's own source, or misalign a merged table."""
         directory = self._snapshot.directory
         if self._may_lose or not self._old.entries:
@@ -171,16 +178,27 @@ class _Save:
         is_own_source = is_source(directory, sources)
         if self._clean and not is_own_source:
             return
-        try:
-            entries = load(directory, self._sep, verify=False, options={"mmap_mode": "r"})[1]
-        except OSError:  # The save may be meant to mend the set.
-            return
-        saved = {key: len(value) for key, value in entries.items() if value.ndim}
+        saved = self._saved_rows()
         if not self._clean:
             refuse_misaligning(directory, saved, rows, self._merged(schema, rows))
         if is_own_source:
             replaced = {key: count for key, count in saved.items() if key in rows}
-            refuse_less(directory, replaced, rows, "clean=True" if self._clean else "force=True")
+            remedy = "clean=True" if self._clean else "force=True"
+            refuse_less(directory, replaced, rows, remedy)
+            if replaced:
+                refuse_replacing_piece(directory, sources, rows, remedy)
+
+    def check_appending(self, rows: RowCounts) -> None:
+        """Refuse a merge that the user may take for adding rows."""
+        if self._old.entries and not (self._clean or self._may_lose):
+            refuse_restarting(self._snapshot.directory, self._saved_rows(), rows, self._old.schema)
+
+    def _saved_rows(self) -> RowCounts:
+        try:
+            _, entries = load(self._snapshot.directory, self._sep, False, {"mmap_mode": "r"})
+        except OSError:  # The save may be meant to mend the set.
+            return {}
+        return {key: len(value) for key, value in entries.items() if value.ndim}
 
     def _merged(self, schema: Schema, keys: Collection[Key]) -> Schema:
         """Merge a schema into the saved one. The newer value of an attribute wins."""
@@ -224,7 +242,7 @@ class Appender:
     def __init__(self, saving: _Save) -> None:
         self._saving: _Save | None = saving
         self._staged: Staged | None = None
-        self._schema, self._sources = Schema(), frozenset[str]()
+        self._schema, self._sources = Schema(), dict[str, float]()
         self._owner, self._lock = os.getpid(), threading.Lock()
 
     def append(self, batch: Entries = (), /, **entries: Value) -> None:
@@ -244,6 +262,8 @@ class Appender:
                 pieces = {"the earlier batches": written, "this batch": Result(schema, columns)}
                 schema, sets = conformed(pieces)
                 columns = sets["this batch"]
+            else:
+                saving.check_appending({key: len(column) for key, column in columns.items()})
             self._saving = None  # a failure from here on leaves the entries out of step
             self._staged = self._staged or saving.begin(columns)
             self._staged.append(

@@ -15,7 +15,13 @@ from skds.errors import StorageError
 from skds.formats.base import ColumnFilter
 from skds.formats.npy.guards import refuse_dropping
 from skds.formats.npy.reading import manifest_in, open_directory
-from skds.formats.overwriting import is_source, refuse_less, row_counts, source_files
+from skds.formats.overwriting import (
+    is_source,
+    refuse_less,
+    refuse_replacing_piece,
+    row_counts,
+    source_files,
+)
 from skds.io.commit import Snapshot
 from skds.io.files import File
 from skds.io.listing import files_under
@@ -94,9 +100,10 @@ def upload(
 
 def _refuse_losses(data: Mapping[Key, Value], folder: File, saved: Manifest) -> None:
     refuse_dropping(folder, saved.entries, set(data), can_merge=False)
-    if is_source(folder, source_files(data)):
+    if is_source(folder, sources := source_files(data)):
         counts = row_counts(open_directory(folder, ColumnFilter()).entries.items())
         refuse_less(folder, counts, row_counts(data.items()), "clean=True")
+        refuse_replacing_piece(folder, sources, row_counts(data.items()), "clean=True")
 
 
 def _renamed(manifest: Manifest, names: Mapping[str, str]) -> Manifest:

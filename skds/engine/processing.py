@@ -8,7 +8,7 @@ from skds.columns.base import Block, is_scipy
 from skds.engine.collating import collated, refuse_odd_rows
 from skds.engine.images import DecodeImage
 from skds.engine.pipeline import Batch
-from skds.engine.transforms import Transform
+from skds.engine.transforms import CropByRow, Transform
 from skds.keys import Key, listing, show
 from skds.pickling import public
 from skds.randomness import stream
@@ -92,7 +92,10 @@ class Functions:
         batch = from_flat(self.batch_class, values)
         for transform in self.transforms:
             try:
-                result = transform(batch, rng)
+                if isinstance(transform, CropByRow):
+                    result = transform.at_rows(batch, self.seed, task.rows)
+                else:
+                    result = transform(batch, rng)
             except Exception as error:
                 raise ProcessingError(
                     f"transform failed on the batch of rows {listing(map(str, task.rows))}: "

@@ -1,6 +1,7 @@
 """Ready-made transforms, and the mark of those that only training uses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations, cycle, repeat
 from typing import TypeAlias, TypeVar
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from skds.arguments import whole_number
 from skds.keys import ByKey, KeyLike, keyify, listing, show
 from skds.pickling import public
+from skds.randomness import Purpose, stream
 from skds.skdict import SKDict, Value
 from skds.values import Array
 
@@ -59,7 +61,10 @@ def transforms_for(
                 "does not take. Put it first in the model, or pass training_only(lambda batch, "
                 'rng: batch | {"x": np.asarray(layer(batch["x"], training=True))}).'
             )
-    return [t for t in transforms if training or not getattr(t, "training_only", False)]
+    if training:
+        return transforms
+    kept = (t for t in transforms if not getattr(t, "training_only", False))
+    return [CropByRow(t) if type(t) is RandomCrop else t for t in kept]
 
 
 @public
@@ -105,14 +110,35 @@ class RandomFlip:
             result[name] = flipped = rows.copy()
             for place in chosen:
                 flipped[place] = np.flip(rows[place], self._axis)
+        shapes = {name: np.shape(row) for name in self._names for row in batch[name][:1]}
+        for (name, shape), (other, other_shape) in combinations(shapes.items(), 2):
+            if _are_shifted(shape, other_shape) or _are_shifted(other_shape, shape):
+                raise ValueError(
+                    f"Axis {self._axis} is another side in {show(keyify(name))}, whose rows are "
+                    f"{shape}, than in {show(keyify(other))}, whose rows are {other_shape}. Put "
+                    "the channels last, or give both a first axis of channels and pass axis=2."
+                )
         return result
+
+
+def _are_shifted(picture: tuple[int, ...], mask: tuple[int, ...]) -> bool:
+    """Tell whether a mask's first sides are those of a picture only after its first axis."""
+
+    def fits(sides: tuple[int, ...]) -> bool:
+        if len(sides) < 2 or len(mask) < 2:
+            return sides[:1] == mask[:1]
+        return sides[0] * mask[1] == sides[1] * mask[0]  # A mask may have another resolution.
+
+    is_later = any(fits(picture[i:]) for i in range(1, len(picture) - len(mask[:2]) + 1))
+    return is_later and not fits(picture) and picture[1:] != mask[1:]
 
 
 @public
 class RandomCrop:
     """A transform that crops the named entries alike, at a fresh place for each row and epoch.
 
-    The rows may differ in size. Validation is cropped too, at the same places in every epoch.
+    The rows may differ in size. In validation and prediction each row is cropped at a place of
+    its own, whatever the epoch and the batch size.
 
     Parameters
     ----------
@@ -138,8 +164,12 @@ class RandomCrop:
 
     def __call__(self, batch: SKDict, rng: np.random.Generator) -> ByKey[Value]:
         """Return the batch with those entries cropped."""
+        return self._cropped(batch, repeat(rng))
+
+    def _cropped(self, batch: SKDict, rngs: Iterable[np.random.Generator]) -> ByKey[Value]:
+        """Crop each row at a place that its own generator draws."""
         entries = [batch[name] for name in self._names]
-        windows = [self._window(rows, rng) for rows in zip(*entries, strict=True)]
+        windows = list(map(self._window, zip(*entries, strict=True), rngs))
         result = batch.copy()
         for name, rows in zip(self._names, entries, strict=True):
             result[name] = np.stack([row[own] for row, own in zip(rows, windows, strict=True)])
@@ -155,9 +185,22 @@ class RandomCrop:
             )
             raise ValueError(
                 f"A crop of {self._size} needs rows that are alike and at least as large, but one "
-                f"has {listing(shapes)}. Decode or resize them first, or crop less."
+                f"has {listing(shapes)}. Decode or resize them first, put any channels last, or "
+                "crop less."
             )
         corner = rng.integers(np.subtract(extent, self._size), endpoint=True).tolist()
         return tuple(
             slice(first, first + side) for first, side in zip(corner, self._size, strict=True)
         )
+
+
+class CropByRow(RandomCrop):
+    """A `RandomCrop` outside training, where a row's number decides its place."""
+
+    def __init__(self, crop: RandomCrop) -> None:
+        super().__init__(*crop._names, size=crop._size)
+
+    def at_rows(self, batch: SKDict, seed: int, rows: Array) -> ByKey[Value]:
+        numbers = cycle(rows.tolist())  # An earlier transform may have added rows.
+        rngs = (stream(seed, Purpose.TRANSFORM, row, *self._size) for row in numbers)
+        return self._cropped(batch, rngs)

@@ -1,0 +1,61 @@
+"""The ready-made transforms treat a picture and its mask alike."""
+
+import numpy as np
+import pytest
+
+from skds import DSS, ProcessingError, RandomCrop, RandomFlip
+
+
+def transformed(transform, image, mask):
+    data = DSS(image=np.zeros((2, *image)), mask=np.zeros((2, *mask)))
+    return next(iter(data.loader(2, rng=0, transform=transform)))
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [((3, 8, 6), (8, 6)), ((3, 8, 8), (8, 8)), ((1, 8, 8), (4, 4)), ((3, 8, 6), (8, 6, 1))],
+)
+def test_channels_first_beside_a_flat_mask_is_refused(image, mask):
+    for names in (["image", "mask"], ["mask", "image"]):
+        with pytest.raises(ProcessingError, match="Axis 1 is another side.*axis=2"):
+            transformed(RandomFlip(*names), image, mask)
+        with pytest.raises(ProcessingError, match="put any channels last"):
+            transformed(RandomCrop(*names, size=1), image, mask)
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "axis"),
+    [
+        ((8, 6, 3), (8, 6), 1),
+        ((3, 3, 3), (3, 3), 1),
+        ((8, 8, 3), (4, 4), 0),
+        ((9, 5, 3), (4, 4), 1),
+        ((3, 8, 6), (1, 8, 6), 2),
+        ((3, 8, 8), (8, 8, 8), 2),
+        ((8, 6, 3), (8,), 0),
+    ],
+)
+def test_entries_whose_axes_agree_are_flipped(image, mask, axis):
+    rng = np.random.default_rng(0)
+    data = DSS(image=rng.random((2, *image)), mask=rng.random((2, *mask)))
+    flipped = RandomFlip("image", "mask", axis=axis, probability=1)(data, rng)
+    assert flipped == data.map(lambda rows: np.flip(rows, axis + 1))
+
+
+def test_outside_training_a_row_is_cropped_at_one_place():
+    data, crop = DSS(x=np.tile(np.arange(400).reshape(20, 20), (30, 1, 1))), RandomCrop("x", size=2)
+
+    def corners(size, **options):
+        return data.predict(lambda x: x[:, 0, 0], "x", batch_size=size, transform=crop, **options)
+
+    expected = corners(30)["score"].tolist()
+    assert len(set(expected)) > 20
+    assert corners(7)["score"].tolist() == corners(1, threads=2)["score"].tolist() == expected
+    batches = data.loader(4, rng=0, training=False, transform=crop)
+    assert [corner for batch in batches for corner in batch["x"][:, 0, 0]] == expected
+
+
+def test_a_seed_gives_the_crops_in_training_that_it_gave():
+    data = DSS(x=np.tile(np.arange(400).reshape(20, 20), (4, 1, 1)))
+    batches = data.loader(2, rng=0, transform=RandomCrop("x", size=2))
+    assert [batch["x"][:, 0, 0].tolist() for batch in batches] == [[353, 11], [103, 277]]

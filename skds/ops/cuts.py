@@ -9,10 +9,10 @@ import numpy as np
 
 from skds.columns.base import Block, read
 from skds.columns.checks import weight_column
-from skds.columns.lazy import Progression, select
+from skds.columns.lazy import Progression, Selected, select
 from skds.columns.passes import map_blocks
 from skds.keys import Key, KeyLike, Keys, keyify, listing, name_of, show
-from skds.ops.derived import RowFunction, kept_by, refuse_other_than_function
+from skds.ops.derived import RowFunction, kept_by, refuse_other_than_function, rowwise_check
 from skds.ops.drafts import Draft, Result, column_names
 from skds.ops.tables import ONE_TABLE_REMEDY, Table, Tables
 from skds.ops.weights import refuse_misnamed_weights
@@ -55,14 +55,21 @@ def _keep(
 
 
 def filtered(
-    data: SKDict, func: RowFunction, names: Sequence[KeyLike], over: Keys, executor: Executor | None
+    data: SKDict,
+    func: RowFunction,
+    names: Sequence[KeyLike],
+    over: Keys,
+    executor: Executor | None,
+    check: bool,
 ) -> Result:
     refuse_other_than_function(func)
     source = Tables(data, groups=over, names=names)
     tables, draft = _tables(source, names, over), Draft(source)
+    check_rowwise = rowwise_check(func, "filter", check)
     with progress("Filtering", sum(table.rows for table in tables)) as advance:
         for table in tables:
             columns = [table.column(name)[1] for name in names]
+            check_rowwise(columns)
             keep = map_blocks(partial(kept_by, func, "filter"), columns, executor, advance)
             _keep(draft, source, table, _true_rows(keep), names)
     return draft.result()
@@ -77,7 +84,7 @@ def _true_rows(masks: Iterable[Array]) -> Array:
 
 
 def cut(
-    data: SKDict, cuts: Mapping[str, Cut], weight: KeyLike, over: Keys
+    data: SKDict, cuts: Mapping[str, Cut], weight: KeyLike, over: Keys, check: bool
 ) -> tuple[Result, list[FlowLine]]:
     is_valid = isinstance(cuts, Mapping) and cuts and "all" not in cuts
     if not is_valid or not all(
@@ -95,6 +102,7 @@ def cut(
     if weight is not None:
         selected_keys(data, weight)  # which names a misspelt one
         refuse_misnamed_weights(source, weight, [t.tags for t in tables if t.find(weight) is None])
+    checks = [rowwise_check(func, f"the cut {n!r}", check) for n, (func, *_) in cuts.items()]
     with progress("Cutting", sum(table.rows for table in tables)) as advance:
         for table in tables:
             named = {name: table.column(name)[1] for name in names}
@@ -107,8 +115,14 @@ def cut(
                 raise ValueError(f"{show(table.key(weight))} must hold one weight a row.")
             totals = np.zeros((len(cuts) + 1, 2))
             passed = partial(_passed, cuts, names, totals)
-            keep = map_blocks(passed, [weights, *named.values()], advance=advance)
-            _keep(draft, source, table, _true_rows(keep), names)
+            inputs = [[named[keyify(name)] for name in given] for _, *given in cuts.values()]
+            checks[0](inputs[0])
+            blocks = map_blocks(passed, [weights, *named.values()], advance=advance)
+            counts = np.concatenate([np.zeros(0, np.uint8), *blocks])
+            for i in range(1, len(cuts)):  # Only now are the rows known that reach a later cut.
+                reaching = np.flatnonzero(counts >= i)
+                checks[i]([Selected(column, reaching) for column in inputs[i]])
+            _keep(draft, source, table, np.flatnonzero(counts == len(cuts)), names)
             group = name_of(table.tags | source.name_tags(table.columns))
             for name, (rows, total) in zip(["all", *cuts], totals.tolist(), strict=True):
                 lines.append(FlowLine(group, name, int(rows), total))
@@ -118,14 +132,14 @@ def cut(
 def _passed(
     cuts: Mapping[str, Cut], names: list[Key], totals: Array, weights: Array, *blocks: Block
 ) -> Array:
-    """Each cut sees only the rows that passed those before it. It adds what is left to `totals`."""
+    """Count the cuts that each row passes before one stops it, and add what is left to `totals`."""
     named, rows = dict(zip(names, blocks, strict=True)), np.arange(len(weights))
+    counts = np.zeros(len(rows), np.min_scalar_type(len(cuts)))
     totals[0] += len(rows), weights.sum(dtype=float)
     for total, (name, (func, *own)) in zip(totals[1:], cuts.items(), strict=True):
         if len(rows):
             given = (read(named[keyify(column)], rows) for column in own)
             rows = rows[kept_by(func, f"the cut {name!r}", *given)]
             total += len(rows), weights[rows].sum(dtype=float)
-    keep = np.zeros(len(weights), bool)
-    keep[rows] = True
-    return keep
+            counts[rows] += 1
+    return counts

@@ -19,6 +19,7 @@ from skds.columns.reading import chunk_slices, read_runs, read_together
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify, listing, shared_keys, show
 from skds.meaning import NO_MEANING
 from skds.ops.drafts import Draft, Result
+from skds.ops.rowwise import RowwiseCheck
 from skds.ops.tables import Table, Tables, refuse_existing
 from skds.progress import progress
 from skds.schema import SchemaDict, schema_of, with_schema
@@ -60,6 +61,10 @@ def _defined(func: RowFunction, key: Key, *blocks: Block) -> dict[Key, Block]:
     if not named:
         raise ValueError(f"The function of {show(key)} gave an empty dict. Return some columns.")
     return {own: _as_block(show(own), value, len(blocks[0])) for own, value in named.items()}
+
+
+def rowwise_check(func: RowFunction, what: str, is_wanted: bool) -> RowwiseCheck:
+    return RowwiseCheck(partial(_defined, func, keyify(what)), what, is_wanted)
 
 
 def _like(empty: Block, func: RowFunction, what: str, *blocks: Block) -> Block:

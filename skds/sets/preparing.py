@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from skds.arguments import either_name
 from skds.columns.base import Column
-from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify, show
 from skds.meaning import NO_MEANING
 from skds.ops import derived, joins
 from skds.ops.reweighting import Reweighting, reweight
@@ -188,7 +188,9 @@ class Preparing(RowSet):
         rule = Reweighting(bins, by, like, weight, ref, max_ratio)
         return self._with(*reweight(Tables(self), rule, into))
 
-    def define(self, name: KeyLike, func: derived.RowFunction, *columns: KeyLike) -> Self:
+    def define(
+        self, name: KeyLike, func: derived.RowFunction, *columns: KeyLike, check: bool = True
+    ) -> Self:
         """Add a column that a function makes of others, in every group that has those.
 
         Parameters
@@ -200,6 +202,9 @@ class Preparing(RowSet):
             A dict of such results gives an entry for each key, under `name`. With ``name=()``
             they stand alone.
         *columns : keys
+        check : bool
+            Try `func` on a few rows, and refuse it if it looks at other rows, as ``x - x.mean()``
+            does, or if it draws random numbers.
 
         Examples
         --------
@@ -210,7 +215,9 @@ class Preparing(RowSet):
         """
         source, result = Tables(self), dict[Key, Column]()
         found = derived.new_columns(source, name, func, columns)
+        check_rowwise = derived.rowwise_check(func, show(keyify(name)), check)
         for key, own in found.items():
+            check_rowwise(own)
             made: Mapping[Key, Column]
             if self._keeps_views:
                 made = derived.lazily_defined(key, func, own)

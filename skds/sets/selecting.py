@@ -212,6 +212,7 @@ class Selecting(RowSet):
         *columns: KeyLike,
         over: Keys = None,
         executor: Executor | None = None,
+        check: bool = True,
     ) -> Self:
         """Keep the rows for which a function of some columns is true. Only those are read.
 
@@ -224,16 +225,23 @@ class Selecting(RowSet):
             The groups to cut; by default all. Each must have the columns.
         executor : concurrent.futures.Executor, optional
             Does the reading and computing, with the same result.
+        check : bool
+            As for `define`: refuse a function such as ``x > np.median(x)``.
 
         Examples
         --------
         >>> DSS(pt=[10, 50], y=[0, 1]).filter(lambda pt: pt > 30, "pt")["y"]
         array([1])
         """
-        return self._with(*filtered(self, func, columns, over, executor))
+        return self._with(*filtered(self, func, columns, over, executor, check))
 
     def cuts(
-        self, cuts: Mapping[str, Cut], weight: KeyLike = None, over: Keys = None
+        self,
+        cuts: Mapping[str, Cut],
+        weight: KeyLike = None,
+        over: Keys = None,
+        *,
+        check: bool = True,
     ) -> tuple[Self, CutFlow]:
         """Apply named cuts in their order, in one pass, and count what each leaves.
 
@@ -246,6 +254,8 @@ class Selecting(RowSet):
             The column to sum. In a group without it, each row counts as one.
         over : list of keys, optional
             The groups to cut; by default all. Each must have the cuts' columns.
+        check : bool
+            As for `define`: refuse a function that looks at other rows.
 
         Returns
         -------
@@ -260,7 +270,7 @@ class Selecting(RowSet):
         >>> flow.to_pandas().values.tolist()
         [['sig', 'all', 2, 1.5], ['sig', 'hard', 1, 0.5]]
         """
-        kept, lines = cut(self, cuts, weight, over)
+        kept, lines = cut(self, cuts, weight, over, check)
         return self._with(*kept), CutFlow(lines)
 
     def sort(self, by: Keys, descending: bool = False) -> Self:

@@ -35,7 +35,11 @@ def test_a_function_cannot_change_the_source_or_the_row_count(kind):
 
 
 def test_a_lazy_column_whose_type_changes_is_an_error_and_not_rounded():
-    data = DSS(v=np.arange(20)).lazy().define("u", lambda v: v / 2 if v.max() > 10 else v, "v")
+    data = (
+        DSS(v=np.arange(20))
+        .lazy()
+        .define("u", lambda v: v / 2 if v.max() > 10 else v, "v", check=False)
+    )
     with pytest.raises(ValueError, match="After its first rows, {'u'} holds 0.5"):
         data.load()
 

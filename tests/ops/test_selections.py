@@ -72,7 +72,7 @@ def test_one_call_defines_several_columns(kind, name):
         return {"ht": pt.sum(axis=1), "hard": pt[pt > 30], "n": {"all": pt.lengths}}
 
     pt = events(0)["pt"]
-    defined = kind(DSS(a=dict(pt=pt))).define(name, kinematics, "pt")
+    defined = kind(DSS(a=dict(pt=pt))).define(name, kinematics, "pt", check=False)
     found = defined.load()["a"].drop("pt")[name]
     assert sum(seen) in (200, 208)  # A lazy set first tries eight rows.
     assert found == DSS(kinematics(pt))

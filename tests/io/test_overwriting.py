@@ -136,7 +136,7 @@ def test_a_source_is_known_under_any_name(opened):
     assert len(DSS.open("files")) == 4
 
 
-@pytest.mark.parametrize("format", ["npy", "hdf5", "parquet"])
+@pytest.mark.parametrize("format", [pytest.param("npy", marks=posix_only), "hdf5", "parquet"])
 def test_a_set_remembers_its_source_through_every_verb(format):
     getattr(numbered(9), f"to_{format}")(place := PLACES[format])
     data = DSS.open(place)

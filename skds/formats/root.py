@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial, reduce
 from operator import getitem
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -35,12 +35,18 @@ _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 _USUAL_TREE = "Events"
 
 
-def _opened(file: File) -> "tuple[uproot.ReadOnlyDirectory, Reader, threading.Lock]":
-    def make() -> "tuple[uproot.ReadOnlyDirectory, Reader, threading.Lock]":
+class _Handle(NamedTuple):
+    directory: "uproot.ReadOnlyDirectory"
+    reader: Reader
+    lock: threading.Lock  # for the calls of uproot that are not safe on threads
+
+
+def _handle_of(file: File) -> _Handle:
+    def make() -> _Handle:
         uproot, reader = optional_module("uproot", "root"), Reader(file)
         handler = uproot.source.object.ObjectSource
         root = uproot.open(reader, handler=handler, use_threads=False, array_cache=None)
-        return root, reader, threading.Lock()
+        return _Handle(root, reader, threading.Lock())
 
     return file.handle("root", make)
 
@@ -53,7 +59,7 @@ def _fields(array: "awkward.Array") -> Iterator[FieldPath]:
 
 
 def _block(array: "awkward.Array") -> Block:
-    """By the array's type alone, so that every cluster gives the same kind of block."""
+    """Convert an array by its type alone, so that every cluster gives the same kind of block."""
     ak, layout = optional_module("awkward", "awkward"), array.layout
     is_text = layout.purelist_parameter("__array__") in ("string", "bytestring")
     if is_text and array.ndim == 1:
@@ -71,7 +77,7 @@ def _baskets(ends: list[int], start: int, stop: int) -> slice:
 
 
 def _plain_rows(branch: "uproot.TBranch", start: int, stop: int) -> Block:
-    """Straight from the baskets, which needs no lock and spares most of the work of `array`."""
+    """Read rows straight from their baskets, which needs no lock and is faster than `array`."""
     how, ends = branch.interpretation, branch.entry_offsets
     numbers = _baskets(ends, start, stop)
     baskets = [branch.basket(number) for number in range(numbers.start, numbers.stop)]
@@ -95,7 +101,7 @@ class _Clusters(FileSource):
         self._branches: dict[FieldPath, tuple[str, FieldPath]] = {}  # and the fields within each
 
     def _tree(self) -> _Tree:
-        return self.file.handle(self._name, lambda: _opened(self.file)[0][self._name])
+        return self.file.handle(self._name, lambda: _handle_of(self.file).directory[self._name])
 
     def version(self) -> object:
         return self._version_of([self.file], self._name)
@@ -103,22 +109,25 @@ class _Clusters(FileSource):
     def columns(self, choice: ColumnFilter) -> list[tuple[FieldPath, Column]]:
         tree = self._tree()
         if self._is_ttree:
-            # Of all branches, so that the order does not depend on the choice of columns.
+            # All branches count, so that the order does not depend on the choice of columns.
             ends = [set(b.entry_offsets) for b in tree.itervalues() if b.num_baskets]
             starts = set.intersection(*ends) if ends else set()
         else:
             starts = {cluster.num_first_entry for cluster in tree.cluster_summaries}
         self.borders = np.unique(np.minimum([0, *starts, len(self)], len(self)))
         return list(
-            self._of_ttree(tree, choice) if self._is_ttree else self._of_tuple(tree, choice)
+            self._ttree_columns(tree, choice)
+            if self._is_ttree
+            else self._tuple_columns(tree, choice)
         )
 
-    def _of_ttree(self, tree: _Tree, choice: ColumnFilter) -> Iterator[tuple[FieldPath, Column]]:
+    def _ttree_columns(
+        self, tree: _Tree, choice: ColumnFilter
+    ) -> Iterator[tuple[FieldPath, Column]]:
         for name, branch in tree.iteritems(recursive=True):
             path = _path_of(name)
-            is_simple = (
-                type(branch.interpretation).__name__ == "AsDtype" and branch.typename[0] != "s"
-            )
+            # Interpreting a branch is slow, and one with a single leaf has no fields to choose.
+            is_simple = branch.classname == "TBranch" and len(branch.member("fLeaves")) == 1
             if branch.branches or (is_simple and not choice.admits(path)):
                 continue
             try:
@@ -127,17 +136,21 @@ class _Clusters(FileSource):
                 if choice.admits(path):
                     yield path, self.refused(path, f"uproot cannot read it ({error})")
             else:
-                yield from self._within(name, path, nothing, branch.uncompressed_bytes, choice)
+                yield from self._field_columns(
+                    name, path, nothing, branch.uncompressed_bytes, choice
+                )
 
-    def _of_tuple(self, tree: _Tree, choice: ColumnFilter) -> Iterator[tuple[FieldPath, Column]]:
+    def _tuple_columns(
+        self, tree: _Tree, choice: ColumnFilter
+    ) -> Iterator[tuple[FieldPath, Column]]:
         form = tree.to_akform()
         form = form[0] if isinstance(form, tuple) else form
         for name in form.fields:
             nothing = form.content(name).length_zero_array()
             size = self.file.size // len(form.fields)
-            yield from self._within(name, (name,), nothing, size, choice)
+            yield from self._field_columns(name, (name,), nothing, size, choice)
 
-    def _within(
+    def _field_columns(
         self,
         name: str,
         path: FieldPath,
@@ -147,12 +160,13 @@ class _Clusters(FileSource):
     ) -> Iterator[tuple[FieldPath, Column]]:
         nothing = optional_module("awkward", "awkward").Array(layout)
         for fields in _fields(nothing):
-            if choice.admits(own := path + fields):
-                self._branches[own] = name, fields
-                yield own, self.offer(own, partial(_block, reduce(getitem, fields, nothing)), size)
+            if choice.admits(field_path := path + fields):
+                self._branches[field_path] = name, fields
+                empty = partial(_block, reduce(getitem, fields, nothing))
+                yield field_path, self.offer(field_path, empty, size)
 
     def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
-        _, reader, lock = _opened(self.file)
+        _, reader, lock = _handle_of(self.file)
         tree, names = self._tree(), {self._branches[path][0] for path in paths}
         spans = [s for name in names for s in self._spans(tree, name, start, stop)]
         with reader.ready(spans):
@@ -172,7 +186,7 @@ class _Clusters(FileSource):
         return blocks
 
     def _is_plain(self, tree: _Tree, name: str) -> bool:
-        """Whether a branch's baskets hold bare numbers, one row after another."""
+        """Tell whether a branch's baskets hold bare numbers, one row after another."""
         if not self._is_ttree:
             return False
         how = tree[name].interpretation
@@ -186,13 +200,13 @@ class _Clusters(FileSource):
         branch = tree[name]
         baskets = _baskets(branch.entry_offsets, start, stop)
         places, sizes = (
-            branch.member(own)[baskets].tolist() for own in ("fBasketSeek", "fBasketBytes")
+            branch.member(member)[baskets].tolist() for member in ("fBasketSeek", "fBasketBytes")
         )
         return [(place, place + size) for place, size in zip(places, sizes, strict=True) if place]
 
 
 def _path_of(name: str) -> FieldPath:
-    """``Muon/Muon.pt`` is the field ``pt`` of ``Muon``."""
+    """Split a branch's name into fields: ``Muon/Muon.pt`` is the field ``pt`` of ``Muon``."""
     path: list[str] = []
     for step in name.split("/"):
         path.append(step.removeprefix(".".join(path) + ".").rstrip("."))
@@ -200,7 +214,7 @@ def _path_of(name: str) -> FieldPath:
 
 
 def open_root(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
-    classes = _opened(file)[0].classnames(cycle=False)
+    classes = _handle_of(file).directory.classnames(cycle=False)
     trees = [name for name, kind in classes.items() if kind in _TREES]
     if inner is None and len(trees) == 1:
         inner = trees[0]

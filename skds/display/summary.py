@@ -1,13 +1,14 @@
 """Statistics of each entry, gathered in chunks."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.columns.base import Block, Column, no_rows
+from skds.columns.base import Block, Column, no_rows, row_bytes
 from skds.columns.checks import weight_column
 from skds.columns.convert import as_column, has_rows, is_sparse
 from skds.columns.kinds import items_of
@@ -30,6 +31,8 @@ _COUNTS = ("rows", "nan", "inf")
 _COLUMNS = ["rows", "min", "max", "mean", "std", "nan", "inf", "sum", "effective", "negative"]
 _MOST_LINES = 100
 _EXACT_INTEGERS = 2**53
+# Each pass opens a file's chunks anew, but more columns in a pass leave fewer rows to each call.
+_COLUMNS_IN_A_PASS = 64
 
 
 _Figures = dict[str, float]
@@ -84,27 +87,50 @@ class _Numbers:
         return found
 
 
-def _statistics(
-    column: Column, names: list[str], is_weight: bool, advance: Advance
-) -> tuple[_Figures, dict[str, _Figures]]:
-    """Of a whole entry, and of each of its features that has a name."""
-    if not is_real(column.dtype):
-        found: _Figures = {"rows": len(column)}
-        if column.dtype.kind in "OTmM":
-            found["nan"] = sum(int(is_missing(items_of(b)).sum()) for (b,) in chunks(column))
-        advance(len(column))
-        return found, {}
+def _accumulate_numbers(
+    columns: Mapping[Key, Column],
+    features: Mapping[Key, list[str]],
+    weights: Collection[Key],
+    advance: Advance,
+) -> Mapping[Hashable, _Numbers]:
+    """Accumulate real columns of one length in one pass, by their key and feature's number."""
 
-    def of_block(block: Block) -> PerKey[_Numbers]:
-        items = items_of(block)
-        zeros = math.prod(block.shape) - len(items) if is_sparse(block) else 0
-        features = ((i, _Numbers(items[..., i])) for i in range(len(names)))
-        return PerKey([(None, _Numbers(items, zeros, is_weight)), *features])
+    def of_blocks(*blocks: Block) -> PerKey[_Numbers]:
+        numbers: list[tuple[Hashable, _Numbers]] = []
+        for key, block in zip(columns, blocks, strict=True):
+            items = items_of(block)
+            zeros = math.prod(block.shape) - len(items) if is_sparse(block) else 0
+            numbers.append(((key, None), _Numbers(items, zeros, key in weights)))
+            numbers += [((key, i), _Numbers(items[..., i])) for i in range(len(features[key]))]
+        return PerKey(numbers)
 
-    widen = max(1, 16 // column.dtype.itemsize)
-    total = accumulate(of_block, [column], of_block(no_rows(column)), None, advance, widen)
-    figures = {place: numbers.figures(len(column)) for place, numbers in total.each.items()}
-    return figures[None], {name: figures[i] for i, name in enumerate(names)}
+    def advance_all(rows: int) -> None:
+        advance(rows * len(columns))
+
+    # Only one column at a time is widened to float64.
+    sizes = [(row_bytes(column), column.dtype.itemsize) for column in columns.values()]
+    widen = max(1, max(16 * row // item for row, item in sizes) // sum(row for row, _ in sizes))
+    nothing = of_blocks(*map(no_rows, columns.values()))
+    return accumulate(of_blocks, list(columns.values()), nothing, None, advance_all, widen).each
+
+
+def _in_passes(columns: Mapping[Key, Column]) -> Iterator[dict[Key, Column]]:
+    """Yield the real columns that one pass reads together."""
+    by_length = defaultdict(list)
+    for key, column in columns.items():
+        if is_real(column.dtype):
+            by_length[len(column)].append((key, column))
+    for alike in by_length.values():
+        for start in range(0, len(alike), _COLUMNS_IN_A_PASS):
+            yield dict(alike[start : start + _COLUMNS_IN_A_PASS])
+
+
+def _count_gaps(column: Column) -> _Figures:
+    """Count the rows of a column that is not real, and its missing values if it can have any."""
+    figures: _Figures = {"rows": len(column)}
+    if column.dtype.kind in "OTmM":
+        figures["nan"] = sum(int(is_missing(items_of(block)).sum()) for (block,) in chunks(column))
+    return figures
 
 
 def _is_refused(value: Value) -> bool:
@@ -121,12 +147,24 @@ def describe(source: Tables, weight: KeyLike) -> "Summary":
     weights = [] if weight is None else selected_keys(data, weight)
     for key in weights:
         weight_column(key, data[key])
+    names = {
+        key: [] if is_sparse(column) else source.schema.features_of(key, column.shape)
+        for key, column in columns.items()
+    }
+    numbers: dict[Hashable, _Numbers] = {}
+    figures, features = {}, {}
     with progress("Describing", sum(map(len, columns.values()))) as advance:
-        found, features = {}, {}
+        for together in _in_passes(columns):
+            numbers |= _accumulate_numbers(together, names, weights, advance)
         for key, column in columns.items():
-            names = [] if is_sparse(column) else source.schema.features_of(key, column.shape)
-            found[key], features[key] = _statistics(column, names, key in weights, advance)
-    return Summary(found, grouped(source, columns), source.part_tags, features)
+            if is_real(column.dtype):
+                figures[key] = numbers[key, None].figures(len(column))
+                each = enumerate(names[key])
+                features[key] = {name: numbers[key, i].figures(len(column)) for i, name in each}
+            else:
+                figures[key] = _count_gaps(column)
+                advance(len(column))
+    return Summary(figures, grouped(source, columns), source.part_tags, features)
 
 
 def _formatted(name: str, value: float) -> str:

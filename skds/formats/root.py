@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from operator import getitem
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -46,6 +46,8 @@ def _handle_of(file: File) -> _Handle:
         uproot, reader = optional_module("uproot", "root"), Reader(file)
         handler = uproot.source.object.ObjectSource
         root = uproot.open(reader, handler=handler, use_threads=False, array_cache=None)
+        # uproot would parse the names of a few classes again for each of a thousand branches.
+        root.file.class_named = cache(root.file.class_named)
         return _Handle(root, reader, threading.Lock())
 
     return file.handle("root", make)

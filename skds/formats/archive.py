@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -91,18 +92,25 @@ def read_entries(
 
     def entries() -> Iterator[tuple[Key, Value]]:
         for key, (arrays, form) in sources.items():
-            try:
+            with naming_entry(key, path):
                 yield key, decoded(form, list(map(load, arrays)))
-            except (ValueError, TypeError, KeyError) as error:
-                raise StorageError(f"Cannot load {show(key)} from {path}: {error}") from error
 
     return schema, entries()
+
+
+@contextmanager
+def naming_entry(key: Key, path: object) -> Iterator[None]:
+    """Name an entry and its file in the errors of loading it."""
+    try:
+        yield
+    except (ValueError, TypeError, KeyError) as error:
+        raise StorageError(f"Cannot load {show(key)} from {path}: {error}") from error
 
 
 def listed_entries(
     index: str | bytes, names: list[str], sep: str, path: object, with_unlisted: bool = True
 ) -> tuple[Schema, dict[Key, tuple[list[str], Form]]]:
-    """The arrays and the form of each entry. Arrays that are not listed get their names' tags."""
+    """Return the arrays and the form of each entry. Unlisted arrays get their names' tags."""
     try:
         schema, listed = _parsed(json.loads(index), path)
         sources: dict[Key, tuple[list[str], Form]] = {

@@ -169,7 +169,7 @@ def give_chunks(sources: Iterable[ArraySource]) -> None:
 
 
 def warn_of_conventions(attributes: Mapping[str, Mapping[str, Value]], where: str) -> None:
-    """Of arrays whose attributes say that the stored numbers are not the values."""
+    """Warn of arrays whose attributes say that the stored numbers are not the values."""
     marked: dict[tuple[str, str], dict[str, None]] = {}
     for name, attrs in attributes.items():
         if " since " in units_of(attrs):
@@ -182,7 +182,7 @@ def warn_of_conventions(attributes: Mapping[str, Mapping[str, Value]], where: st
 
 
 def units_of(attrs: Mapping[str, Value]) -> str:
-    """What must be alike in two files for their stored numbers to be joined."""
+    """Return what must be alike in two files for their stored numbers to be joined."""
 
     def text(name: str) -> str:
         value = attrs.get(name, "")
@@ -194,6 +194,6 @@ def units_of(attrs: Mapping[str, Value]) -> str:
 
 
 def plain_attrs(attrs: Mapping[str, Value]) -> dict[str, Value]:
-    """Those that JSON can hold."""
+    """Keep the attributes that JSON can hold."""
     plain = {name: v.tolist() if hasattr(v, "tolist") else v for name, v in attrs.items()}
     return {name: value for name, value in plain.items() if is_json({name: value})}

@@ -3,12 +3,12 @@
 import atexit
 import sys
 import traceback
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,13 @@ from skds import budgets
 from skds.arguments import optional_module
 from skds.columns.base import Block, Column, offsets_of, read
 from skds.columns.items import from_objects
+from skds.columns.kinds import decoded
+from skds.columns.kinds.base import Form
 from skds.columns.ragged import ragged_of
 from skds.columns.source import regular_borders
 from skds.columns.stored import Refused
 from skds.errors import StorageError
-from skds.formats.archive import INDEX, ArchiveContents, listed_entries, read_entries
+from skds.formats.archive import INDEX, ArchiveContents, listed_entries, naming_entry
 from skds.formats.arrays import (
     ArraySource,
     Encoded,
@@ -33,10 +35,11 @@ from skds.formats.arrays import (
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents, of_tree
 from skds.formats.hdf5_links import OtherFiles, members_of, names_of_targets, refuse_broken_links
 from skds.io.files import MOST_OPEN_FILES, File, Span
+from skds.io.manifest import PLAIN_ARRAY
 from skds.io.reader import Reader
 from skds.io.stores import Store
 from skds.keys import sorted_tags
-from skds.schema import unit_in
+from skds.schema import Schema, unit_in
 from skds.skdict import Value
 from skds.values import OBJECT, Array, DType, object_array
 
@@ -47,25 +50,25 @@ if TYPE_CHECKING:
 
 @atexit.register
 def _close_all() -> None:
-    """HDF5 would else close our files once Python has ended, and call into it.
+    """Close skds's files, which HDF5 would do once Python has ended, by calling into Python.
 
     Only HDF5 knows them all, since a dataset keeps its file open after the file's object is gone.
     """
     if (loaded := sys.modules.get("h5py")) is None:
         return
-    for own in loaded.h5f.get_obj_ids(types=loaded.h5f.OBJ_FILE | loaded.h5f.OBJ_DATASET):
-        if own.valid and loaded.h5f.get_name(own).startswith(f"<{Reader.__module__}.".encode()):
-            loaded.File(loaded.h5i.get_file_id(own)).close()
+    for item in loaded.h5f.get_obj_ids(types=loaded.h5f.OBJ_FILE | loaded.h5f.OBJ_DATASET):
+        if item.valid and loaded.h5f.get_name(item).startswith(f"<{Reader.__module__}.".encode()):
+            loaded.File(loaded.h5i.get_file_id(item)).close()
 
 
 def _reader_of(file: File) -> Reader:
-    """Through a reader, the file is not locked and no descriptor stays open."""
+    """Return the file's reader, through which HDF5 takes no lock and keeps no descriptor."""
     return file.handle(Reader, lambda: Reader(file))
 
 
 @lru_cache(MOST_OPEN_FILES)
 def _handle_of(reader: Reader) -> "tuple[OpenFile, dict[str, Dataset]]":
-    """An open file and its datasets. Only this cache holds them, so they never become garbage.
+    """Open a file, with room for its datasets. This cache keeps them from becoming garbage.
 
     h5py keeps its lock while it waits for a remote read. If the thread that does the read
     collected an h5py object, it would wait for that lock in turn.
@@ -79,7 +82,7 @@ def _handle_of(reader: Reader) -> "tuple[OpenFile, dict[str, Dataset]]":
 
 
 class _Dataset(ArraySource):
-    """One that h5py has to decode."""
+    """A dataset that h5py has to decode."""
 
     _others: Sequence[File] = ()
 
@@ -111,21 +114,20 @@ class _Dataset(ArraySource):
         return self._version_of([self.file, *self._others], self._name)
 
     def _block(self, dataset: "Dataset", start: int, stop: int) -> Block:
-        block = read_rows(dataset, slice(start, stop))
-        return block if self._text is None else _as_text(block, self._text)
+        return read_rows(dataset, slice(start, stop), self._text)
 
     def _rows(self, start: int, stop: int) -> Block:
         if self._is_elsewhere:
-            with opened(self.file.path, str(self.file)) as file:
+            with _open_local(self.file) as file:
                 block = self._block(file[self._name], start, stop)
             for used in (self.file, *self._others):  # HDF5 fills in for a file that is gone.
                 used.check()
             return block
-        dataset, reader = self._opened()
+        dataset, reader = self._open()
         with reader.ready(self._spans(dataset, start, stop)):
             return self._block(dataset, start, stop)
 
-    def _opened(self) -> "tuple[Dataset, Reader]":
+    def _open(self) -> "tuple[Dataset, Reader]":
         reader = _reader_of(self.file)
         handle, datasets = _handle_of(reader)
         if self._name not in datasets:
@@ -134,54 +136,163 @@ class _Dataset(ArraySource):
 
     def crop(self, window: tuple[slice, ...]) -> Array:
         with self.file.decoding():
-            return self._opened()[0][window]
+            return self._open()[0][window]
 
     def _spans(self, dataset: "Dataset", start: int, stop: int) -> list[Span]:
         if not self._has_chunks:
             return []
         places = self.file.handle(("chunks", self._name), lambda: _chunk_places(dataset))
-        own = slice(*places[0].searchsorted([start, stop]))
-        return list(zip(places[1, own].tolist(), places[2, own].tolist(), strict=True))
+        chunks = slice(*places[0].searchsorted([start, stop]))
+        return list(zip(places[1, chunks].tolist(), places[2, chunks].tolist(), strict=True))
 
 
 def _chunk_places(dataset: "Dataset") -> Array:
-    """The first row, the first byte and the end of each chunk, as three sorted rows."""
-    found: list[tuple[int, int, int]] = []
+    """Find the first row, the first byte and the end of each chunk, as three sorted rows."""
+    places: list[tuple[int, int, int]] = []
     dataset.id.chunk_iter(
-        lambda c: found.append((c.chunk_offset[0], c.byte_offset, c.byte_offset + c.size))
+        lambda c: places.append((c.chunk_offset[0], c.byte_offset, c.byte_offset + c.size))
     )
-    return np.array(sorted(found), np.int64).reshape(-1, 3).T.copy()
+    return np.array(sorted(places), np.int64).reshape(-1, 3).T.copy()
 
 
-def _source(file: File, path: FieldPath, dataset: "Dataset", is_ours: bool) -> ArraySource:
-    if not file.store.is_remote and dataset.file.filename != file.path:  # a link led there
+def _source(
+    file: File, path: FieldPath, dataset: "Dataset", is_ours: bool, choice: ColumnFilter
+) -> ArraySource:
+    """Make the source of a dataset that has rows. It is mapped if it lies there as in memory."""
+    if not file.store.is_remote and dataset.file.filename != file.path:  # A link led there.
         file = File(file.store, dataset.file.filename)
     offset, dtype = dataset.id.get_offset(), dataset.dtype
     is_plain = dtype.kind in "biufc" and dataset.id.get_type() == h5py().h5t.py_create(dtype)
     if offset is not None and is_plain and dataset.size and dataset.id.get_storage_size():
         return Raw(file, path, dataset.shape, np.dtype(dtype.str), offset)
-    text = np.dtype(dataset.attrs["dtype"]) if is_ours and "dtype" in dataset.attrs else None
-    return _Dataset(file, path, dataset, text)
+    source = _Dataset(file, path, dataset, _text_type(dataset, is_ours))
+    if any(map(choice.admits, source.paths())):
+        source.follow(dataset, may_fill=choice.missing == "fill")
+    return source
 
 
-def _obstacle(dataset: "Dataset") -> str | None:
+def _text_type(dataset: "Dataset", is_ours: bool) -> DType | None:
+    """Return the type that text had when skds saved it."""
+    return np.dtype(dataset.attrs["dtype"]) if is_ours and "dtype" in dataset.attrs else None
+
+
+def _refusal(file: File, dataset: "Dataset") -> str | None:
     """Say why no array can hold a dataset's values, if that is so."""
     try:
-        is_of_regions = h5py().check_ref_dtype(dataset.dtype) is h5py().RegionReference
+        if h5py().check_ref_dtype(dataset.dtype) is not h5py().RegionReference:
+            return None
+        reason = "references to regions mean nothing outside the file"
     except (TypeError, ValueError) as error:
-        return str(error)
-    return "references to regions mean nothing outside the file" if is_of_regions else None
-
-
-def _refusal(name: str, file: File, reason: str) -> str:
+        reason = str(error)
+    name = dataset.name.lstrip("/")
     return f"Cannot use {name!r} of {file}: {reason}. List the others in DSS.open(..., columns=)."
 
 
-def _datasets_in(root: "Group", choice: ColumnFilter, where: str) -> dict[str, "Dataset"]:
-    members = members_of(root, where)
-    refuse_broken_links(members, choice, where)
-    warn_of_conventions(members.attributes, where)
-    return members.datasets
+class _Entry(NamedTuple):
+    """The datasets that hold one entry. There are several only for some kinds that skds saved."""
+
+    tags: tuple[Hashable, ...]
+    form: Form
+    datasets: "list[Dataset]"
+
+    @property
+    def path(self) -> FieldPath:
+        return tuple(map(str, self.tags))
+
+
+class _Tree:
+    """The entries within a group of an open file, as lazy columns or as whole values."""
+
+    def __init__(self, file: File, root: "Group", choice: ColumnFilter) -> None:
+        members = members_of(root, str(file))
+        refuse_broken_links(members, choice, str(file))
+        warn_of_conventions(members.attributes, str(file))
+        self._file, self._choice, self._attrs = file, choice, root.attrs
+        self._is_ours = INDEX in root.attrs  # `attrs.get` would take a damaged index for none.
+        index = root.attrs[INDEX] if self._is_ours else "[]"
+        self._schema, listed = listed_entries(index, list(members.datasets), "/", file)
+        self._entries = {
+            key: _Entry(
+                tuple(sorted_tags(key) if self._is_ours else filter(None, names[0].split("/"))),
+                form,
+                [members.datasets[name] for name in names],
+            )
+            for key, (names, form) in listed.items()
+        }
+
+    def columns(self) -> Contents:
+        """Give a column for each field. The single values of other writers become attributes."""
+        attrs = {name: value for name, value in plain_attrs(self._attrs).items() if name != INDEX}
+        columns: list[tuple[tuple[Hashable, ...], Column]] = []
+        sources: list[tuple[_Entry, ArraySource]] = []
+        for entry in self._entries.values():
+            first = entry.datasets[0]
+            if refusal := _refusal(self._file, first):
+                if first.shape and self._choice.admits(entry.tags):
+                    columns.append((entry.tags, Refused(len(first), refusal)))
+            elif first.shape:
+                sources.append((entry, self._entry_source(entry)))
+            elif not self._is_ours:
+                value = None if first.shape is None else read_rows(first, ())
+                attrs |= plain_attrs({"/".join(entry.path): value})
+            elif self._choice.admits(entry.tags):
+                columns.append((entry.tags, self._value(first, is_mapped=False)))
+        give_chunks(source for _, source in sources)
+        units = {tags: "" for tags, _ in columns}
+        for entry, source in sources:
+            size = self._file.size // len(self._entries)
+            fields = [(source.path, source.whole(size))] if self._is_ours else source.columns(size)
+            for path, column in fields:
+                tags = (*entry.tags, *path[len(entry.tags) :])
+                if not tags or self._choice.admits(tags):
+                    columns.append((tags, column))
+                    units[tags] = unit_in(entry.datasets[0].attrs)
+        schema = self._schema_with(units)
+        return contents(self._file, columns, replace(schema, attrs=attrs | schema.attrs))
+
+    def values(self, is_mapped: bool) -> ArchiveContents:
+        """Give each entry whole, with its fields together. Numbers may be mapped where they lie."""
+        values, units = [], {}
+        for key, entry in self._entries.items():
+            with naming_entry(key, self._file):
+                arrays = [self._value(dataset, is_mapped) for dataset in entry.datasets]
+                values.append((key, decoded(entry.form, arrays)))
+            units[entry.tags] = unit_in(entry.datasets[0].attrs) or unit_in(self._attrs)
+        return self._schema_with(units), iter(values)
+
+    def _schema_with(self, units: Mapping[tuple[Hashable, ...], str]) -> Schema:
+        return self._schema if self._is_ours else of_tree(self._schema, units)
+
+    def _source(self, path: FieldPath, dataset: "Dataset") -> ArraySource:
+        return _source(self._file, path, dataset, self._is_ours, self._choice)
+
+    def _entry_source(self, entry: _Entry) -> ArraySource:
+        source, *others = (self._source(entry.path, dataset) for dataset in entry.datasets)
+        if entry.form != PLAIN_ARRAY and self._choice.admits(entry.tags):
+            arrays = [part.whole() for part in (source, *others)]
+            source = Encoded(self._file, entry.path, entry.form, arrays)
+        source.units = units_of(entry.datasets[0].attrs)
+        return source
+
+    def _value(self, dataset: "Dataset", is_mapped: bool) -> Value:
+        if refusal := _refusal(self._file, dataset):
+            raise TypeError(refusal)
+        if dataset.shape is None:  # It has an empty dataspace.
+            return np.zeros(0, np.lib.format.drop_metadata(dataset.dtype))
+        item, text = h5py().check_vlen_dtype(dataset.dtype), _text_type(dataset, self._is_ours)
+        if dataset.ndim:
+            source = self._source((dataset.name,), dataset)
+            if is_mapped and isinstance(source, Raw):
+                return source.mapped()
+            if not is_mapped and (item is None or text is not None):
+                return source.whole()
+            values = read(source.whole())
+        else:
+            values = read_rows(dataset, (), text)
+        if item in (str, bytes) and text is None:  # Text gets one width if all its rows allow it.
+            texts = from_objects(values.ravel().tolist()) if values.size else np.zeros(0, str)
+            return texts.reshape(values.shape)
+        return values
 
 
 def _refuse_links(file: "OpenFile") -> None:
@@ -196,54 +307,15 @@ def open_hdf5(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
     if file.store.is_remote:
         handle = _handle_of(_reader_of(file))[0]
         _refuse_links(handle)
-        return _described(file, handle, inner, choice)
-    with opened(file.path, str(file)) as handle:
-        return _described(file, handle, inner, choice)
+        return _Tree(file, handle[inner or "/"], choice).columns()
+    with _open_local(file) as handle:
+        return _Tree(file, handle[inner or "/"], choice).columns()
 
 
-def _described(file: File, handle: "OpenFile", inner: str | None, choice: ColumnFilter) -> Contents:
-    root = handle[inner or "/"]
-    datasets, attrs = _datasets_in(root, choice, str(file)), plain_attrs(root.attrs)
-    is_ours, attrs = INDEX in root.attrs, {n: value for n, value in attrs.items() if n != INDEX}
-    index = root.attrs[INDEX] if is_ours else "[]"
-    schema, listed = listed_entries(index, list(datasets), "/", file)
-    columns: list[tuple[Sequence[Hashable], Column]] = []
-    sources: list[tuple[Sequence[Hashable], ArraySource, int]] = []
-    units: dict[tuple[Hashable, ...], str] = {}
-    for key, (names, form) in listed.items():
-        tags: Sequence[Hashable] = (
-            sorted_tags(key) if is_ours else list(filter(None, names[0].split("/")))
-        )
-        path, first = tuple(map(str, tags)), datasets[names[0]]
-        if reason := _obstacle(first):
-            if first.shape and choice.admits(tags):
-                columns.append((tags, Refused(len(first), _refusal(names[0], file, reason))))
-            continue
-        if not first.shape:  # a single value
-            if is_ours:
-                columns += [(tags, _entry(file, first, True, False))] if choice.admits(tags) else []
-            else:
-                value = None if first.shape is None else read_rows(first, ())
-                attrs |= plain_attrs({names[0]: value})
-            continue
-        own = [_source(file, path, datasets[name], is_ours) for name in names]
-        for source, name in zip(own, names, strict=True):
-            if isinstance(source, _Dataset) and any(map(choice.admits, source.paths())):
-                source.follow(datasets[name], may_fill=choice.missing == "fill")
-        if form != {"kind": "dense"} and choice.admits(tags):
-            own = [Encoded(file, path, form, [source.whole() for source in own])]
-        own[0].units = units_of(first.attrs)
-        units[tuple(tags)] = unit_in(first.attrs)
-        sources.append((tags, own[0], file.size // len(listed)))
-    give_chunks(source for _, source, _ in sources)
-    for tags, source, size in sources:
-        found = [(source.path, source.whole(size))] if is_ours else source.columns(size)
-        named = (([*tags, *path[len(tags) :]], column) for path, column in found)
-        columns += [(path, column) for path, column in named if not path or choice.admits(path)]
-    if not is_ours:  # The fields of a compound array have its unit.
-        paths = (tuple(path) for path, _ in columns)
-        schema = of_tree(schema, {p: units.get(p) or units.get(p[:-1], "") for p in paths})
-    return contents(file, columns, replace(schema, attrs=attrs | schema.attrs))
+def read_hdf5(path: Path, is_mapped: bool = False) -> ArchiveContents:
+    file = File(Store(path, None), path.as_posix())
+    with _open_local(file) as handle, file.decoding():
+        return _Tree(file, handle, ColumnFilter()).values(is_mapped)
 
 
 def h5py() -> ModuleType:
@@ -257,12 +329,11 @@ def _text(content: bytes) -> str | bytes:
         return content
 
 
-def _as_text(values: Array, dtype: DType) -> Array:
-    return (np.char.decode(values) if values.dtype.kind == "S" else values).astype(dtype)
-
-
-def read_rows(dataset: "Dataset", rows: slice | tuple[()]) -> Block:
-    """Text of any length comes as objects, and other rows of any length as a `Ragged`."""
+def read_rows(dataset: "Dataset", rows: slice | tuple[()], text: DType | None = None) -> Block:
+    """Read text of any length as objects or as `text`, and other such rows as a `Ragged`."""
+    if text is not None:
+        values = read_rows(dataset, rows)
+        return (np.char.decode(values) if values.dtype.kind == "S" else values).astype(text)
     values = np.asarray(dataset[rows], OBJECT if dataset.dtype == OBJECT else None)
     if h5py().check_ref_dtype(dataset.dtype):
         return names_of_targets(values, dataset)
@@ -279,55 +350,10 @@ def read_rows(dataset: "Dataset", rows: slice | tuple[()]) -> Block:
     )
 
 
-def opened(file: object, where: str) -> "OpenFile":
+def _open_local(file: File) -> "OpenFile":
     try:
-        return h5py().File(file, "r")
+        return h5py().File(file.path, "r")
     except FileNotFoundError:
         raise
     except OSError as error:
-        raise StorageError(f"Cannot load {where}: {error}") from error
-
-
-def read_hdf5(path: Path, is_mapped: bool = False) -> ArchiveContents:
-    """Each dataset as one entry, for `from_hdf5`. Numbers may be mapped where they lie."""
-    file = File(Store(path, None), path.as_posix())
-    with opened(path, str(path)) as handle, file.decoding():
-        # attrs.get would take a damaged index for none.
-        index = handle.attrs[INDEX] if INDEX in handle.attrs else None  # noqa: SIM401
-        datasets = _datasets_in(handle, ColumnFilter(), str(path))
-
-        def load(name: str) -> Value:
-            return _entry(file, datasets[name], index is not None, is_mapped)
-
-        schema, entries = read_entries(index or "[]", list(datasets), load, "/", path)
-        if index is None:
-            units = {
-                tuple(filter(None, n.split("/"))): unit_in(d.attrs) for n, d in datasets.items()
-            }
-            schema = of_tree(
-                schema, {p: unit or unit_in(handle.attrs) for p, unit in units.items()}
-            )
-        return schema, iter(list(entries))
-
-
-def _entry(file: File, dataset: "Dataset", is_ours: bool, is_mapped: bool) -> Value:
-    if reason := _obstacle(dataset):
-        raise TypeError(_refusal(dataset.name, file, reason))
-    if dataset.shape is None:  # an empty dataspace
-        return np.zeros(0, np.lib.format.drop_metadata(dataset.dtype))
-    item = h5py().check_vlen_dtype(dataset.dtype)
-    has_one_width = is_ours and "dtype" in dataset.attrs
-    if dataset.ndim and (item is None or has_one_width):
-        source = _source(file, (dataset.name,), dataset, is_ours)
-        if isinstance(source, _Dataset):
-            source.follow(dataset, may_fill=False)
-        if not is_mapped:
-            return source.whole()
-        return source.mapped() if isinstance(source, Raw) else read(source.whole())
-    values = read_rows(dataset, slice(None) if dataset.ndim else ())
-    if has_one_width:
-        return _as_text(values, np.dtype(dataset.attrs["dtype"]))
-    if item in (str, bytes):  # Text gets one width if it can, which takes all its rows to tell.
-        texts = from_objects(values.ravel().tolist()) if values.size else np.zeros(0, str)
-        return texts.reshape(values.shape)
-    return values
+        raise StorageError(f"Cannot load {file}: {error}") from error

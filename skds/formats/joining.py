@@ -29,8 +29,14 @@ def has_no_type(column: Column) -> bool:
     return isinstance(column, Stored) and column.source.is_blank(column.name)
 
 
+def _share_a_type(columns: list[Column]) -> bool:
+    """Tell whether one description serves all these columns, as in Arrow's files of one schema."""
+    empties = {id(c.source.empty(c.name)) if type(c) is Stored else None for c in columns}
+    return len(empties) == 1 and None not in empties and not has_no_type(columns[0])
+
+
 def _blanks(columns: list[Column]) -> set[int]:
-    """The ids of those with nothing but gaps. pandas writes even empty text as floats."""
+    """Find the ids of columns with nothing but gaps. pandas writes even empty text as floats."""
     floats = [column for column in columns if column.dtype.kind == "f" and column.ndim == 1]
     has_others = any(c.ndim > 1 or not is_real(c.dtype) for c in columns if not has_no_type(c))
     empty = (c for c in floats if has_others and all(np.isnan(b).all() for (b,) in chunks(c)))
@@ -40,24 +46,26 @@ def _blanks(columns: list[Column]) -> set[int]:
 def _refuse_other_units(key: Key, pieces: Sequence[tuple[str, Column]]) -> None:
     units = {c.source.units: name for name, c in pieces if isinstance(c, Stored)}
     if len(units) > 1:
-        found = listing(f"{own or 'plain numbers'} in {name}" for own, name in units.items())
+        listed = listing(f"{unit or 'plain numbers'} in {name}" for unit, name in units.items())
         raise ValueError(
-            f"The stored numbers of {show(key)} mean different things: {found}. Leave it out with "
+            f"The stored numbers of {show(key)} mean different things: {listed}. Leave it out with "
             "columns=, or let xarray.open_mfdataset decode and join the files."
         )
 
 
 def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
-    """`pieces` are the files' names and columns."""
+    """Join the columns of several files, each of which comes with the name of its file."""
     if len(pieces) == 1:
         return pieces[0][1]
+    if _share_a_type(columns := [column for _, column in pieces]):
+        return Joined(columns, columns[0].dtype, show(key))
     for name, column in pieces:
         if isinstance(column, Refused):
-            return Refused(sum(len(own) for _, own in pieces), column.message)
+            return Refused(sum(map(len, columns)), column.message)
         if not column.ndim:
             raise TypeError(f"{show(key)} of {name} is a single value. Leave it out with columns=.")
     _refuse_other_units(key, pieces)
-    blanks = _blanks([column for _, column in pieces])
+    blanks = _blanks(columns)
     typed = [piece for piece in pieces if id(piece[1]) not in blanks] or list(pieces)
     like = _widest(key, typed)
     filled = [(name, _as_gaps(c, like) if id(c) in blanks else c) for name, c in pieces]
@@ -79,14 +87,14 @@ def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
 
 
 def _widest(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
-    """The piece whose rows have the shape that all must take."""
+    """Find the column whose rows have the shape that all must take."""
     like = next((column for _, column in pieces if is_ragged(column)), pieces[0][1])
     skipped = 2 if is_ragged(like) else 1
     if any((c.ndim, c.shape[skipped:]) != (like.ndim, like.shape[skipped:]) for _, c in pieces):
         shapes = {column.shape[1:]: name for name, column in reversed(pieces)}
-        found = listing(f"{shape} in {name}" for shape, name in shapes.items())
+        listed = listing(f"{shape} in {name}" for shape, name in shapes.items())
         raise ValueError(
-            f"The rows of {show(key)} differ in shape: {found}. Open those files as groups of "
+            f"The rows of {show(key)} differ in shape: {listed}. Open those files as groups of "
             "their own, or leave it out with columns=."
         )
     return like

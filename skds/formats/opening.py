@@ -92,7 +92,7 @@ class Opening:
             )
         if not isinstance(self.defaults, Mapping):
             raise TypeError(f"defaults must map columns to values, got {self.defaults!r:.60}.")
-        groups = [(group[0], *self._group(*group)) for group in self._found(places)]
+        groups = [(group[0], *self._open_group(*group)) for group in self._find_groups(places)]
         if not groups:
             raise FileNotFoundError("All of the files are missing. Check their names.")
         self._fill_defaults([file for _, files, _ in groups for file in files])
@@ -122,11 +122,13 @@ class Opening:
             schema = schema.adding(chain(*self._origins.values()), added_from="position")
         return Contents(replace(schema, read_from=self._read_from), entries)
 
-    def _found(self, places: Locations) -> Iterator[tuple[Key, list[Found], dict[str, Array]]]:
+    def _find_groups(
+        self, places: Locations
+    ) -> Iterator[tuple[Key, list[Found], dict[str, Array]]]:
         """Yield the files of each part of each group, and the values that their folders give."""
-        for tags, own in _groups(places, EVERYTHING):
+        for tags, listed in _groups(places, EVERYTHING):
             files: list[Found] = []
-            for outer, inner in (split_inner(place, self.format) for place in own):
+            for outer, inner in (split_inner(place, self.format) for place in listed):
                 store = Store(outer, self.options, self.cache)
                 files += find_all(store, self.format, inner, self.choice.missing == "skip")
             files = each_once(files)
@@ -137,7 +139,7 @@ class Opening:
                 partitions = {name: column[chosen] for name, column in values.items()}
                 yield tags | split, [files[place] for place in chosen], partitions
 
-    def _opened(self, found: Found, choice: ColumnFilter) -> Contents:
+    def _open_file(self, found: Found, choice: ColumnFilter) -> Contents:
         file = found.file
         if not (file.size or file.is_folder):
             return Contents(Schema(), {})
@@ -147,11 +149,11 @@ class Opening:
         except ModuleNotFoundError as error:
             raise ModuleNotFoundError(f"Cannot open {file}. {error}") from error
 
-    def _group(
+    def _open_group(
         self, tags: Key, files: list[Found], partitions: Mapping[str, Array]
     ) -> tuple[list[_OpenedFile], dict[Key, Column]]:
         """Open the files of a group, and make the columns that their folders give."""
-        open_one = partial(self._opened, choice=self.choice)
+        open_one = partial(self._open_file, choice=self.choice)
         is_remote = len(files) > 1 and files[0].file.store.is_remote
         each = (
             on_threads(open_one, files, _THREADS, _THREADS) if is_remote else map(open_one, files)
@@ -161,18 +163,18 @@ class Opening:
         lone = tags if tags - split else split | {_lone_name(files[0])}
         opened = []
         with progress("Opening", len(files), "files") as advance:
-            for found, (schema, own) in zip(files, each, strict=True):
-                name, place = str(found.file), split if EVERYTHING in own else tags
-                entries = {key | tags if key else lone: column for key, column in own.items()}
+            for found, (schema, stored) in zip(files, each, strict=True):
+                name, place = str(found.file), split if EVERYTHING in stored else tags
+                entries = {key | tags if key else lone: column for key, column in stored.items()}
                 is_counted = partitions or self._adds or found.friend_of
-                rows = self._row_counts(found, schema, own) if is_counted else {}
+                rows = self._row_counts(found, schema, stored) if is_counted else {}
                 rows = {place | table: count for table, count in rows.items()}
                 schema = Schema(split, split, outer=place).merged(schema, place)
                 opened.append(_OpenedFile(name, schema, entries, rows))
                 if self.origin:
                     self._add_origins(opened[-1], found, tags)
                 if found.is_moved:
-                    mark_as_moved(own.values())
+                    mark_as_moved(stored.values())
                 advance(1)
         self._note_files(files, opened)
         if all(found.friend_of for found in files):
@@ -192,12 +194,14 @@ class Opening:
         return self.origin or bool(self.defaults)
 
     def _row_counts(
-        self, found: Found, schema: Schema, own: Mapping[Key, Column]
+        self, found: Found, schema: Schema, entries: Mapping[Key, Column]
     ) -> dict[Key, int]:
-        """Of each table of a file, even if none of its own columns was chosen."""
-        own = own or self._opened(found, ColumnFilter(missing=self.choice.missing)).entries
+        """Count the rows of each table of a file, even if none of its own columns was chosen."""
+        entries = (
+            entries or self._open_file(found, ColumnFilter(missing=self.choice.missing)).entries
+        )
         try:
-            return Tables(own, schema).row_counts()
+            return Tables(entries, schema).row_counts()
         except ValueError as error:
             if self._adds:
                 raise
@@ -218,7 +222,7 @@ class Opening:
         self._files.append((file.name, record))
 
     def _fill_defaults(self, files: list[_OpenedFile]) -> None:
-        """A default takes the type that its column has in any file of any group."""
+        """Add the defaults, each in the type that its column has in any file of any group."""
         known = {*self.choice.offered, *tags_in({key for file in files for key in file.entries})}
         for name, value in self.defaults.items():
             self._refuse_misspelt(tags := keyify(name), known)
@@ -276,7 +280,7 @@ def _add_gaps(friends: list[_OpenedFile]) -> None:
 
 
 def _partition_columns(values: Mapping[str, Array], files: list[_OpenedFile]) -> dict[Key, Column]:
-    """A column that some files hold is read from those, and is added to the others here."""
+    """Make the columns that folders give. One that some files hold is added to the others."""
     columns: dict[Key, Column] = {}
     for table in dict.fromkeys(table for file in files for table in file.rows):
         counts = [file.rows.get(table, 0) for file in files]
@@ -293,8 +297,8 @@ def _partition_columns(values: Mapping[str, Array], files: list[_OpenedFile]) ->
 
 def _groups(places: Locations, tags: Key) -> Iterator[tuple[Key, list[PathLike]]]:
     if isinstance(places, Mapping) and places:
-        for name, own in places.items():
-            yield from _groups(own, tags | keyify(name))
+        for name, inner in places.items():
+            yield from _groups(inner, tags | keyify(name))
         return
     listed = (
         list(places) if isinstance(places, Iterable) and not isinstance(places, str) else [places]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import stat
 import threading
 import time
 import weakref
@@ -9,8 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from datetime import datetime
-from functools import lru_cache
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import Any, TypeAlias, TypeVar, cast
 
 from skds.errors import StorageError, changed_file
@@ -34,7 +34,7 @@ MOST_OPEN_FILES = 96
 def _handles_of(
     file: "weakref.ref[File]",
 ) -> "weakref.WeakKeyDictionary[File, dict[object, object]]":
-    """A file's handles go when it does, or when so many other files have been used since."""
+    """Hold a file's handles until it goes, or until so many other files have been used."""
     return weakref.WeakKeyDictionary()
 
 
@@ -45,6 +45,12 @@ def _stamp(info: Mapping[str, Any]) -> tuple[int, str]:
     version = next((info[name] for name in _VERSIONS if info.get(name)), "")
     # A listing may give as a number the time that a request for one file gives as a datetime.
     return info["size"], str(version.timestamp() if isinstance(version, datetime) else version)
+
+
+def _local_info(status: os.stat_result) -> dict[str, Any]:
+    """Describe a local file as fsspec would, which takes several times as long."""
+    created = getattr(status, "st_birthtime", status.st_ctime)
+    return {"type": "file", "size": status.st_size, "mtime": status.st_mtime, "created": created}
 
 
 class _Checks:
@@ -83,6 +89,9 @@ class File:
 
     def __init__(self, store: Store, path: str, info: Mapping[str, Any] | None = None) -> None:
         self.store, self.path = store, path
+        status = None if store.is_remote else store.attempt(path, partial(os.stat, path))
+        if status and not stat.S_ISDIR(status.st_mode):
+            self._status, info = status, info or _local_info(status)
         info = info or self._info()
         self.is_folder = info["type"] == "directory"
         if info["size"] is None and not self.is_folder:
@@ -90,8 +99,6 @@ class File:
         self._stamp = _stamp(info)
         self.size = self._stamp[0]
         self._checks = _Checks()
-        if not (store.is_remote or self.is_folder):
-            self._status = Path(path).stat()
 
     def __getstate__(self) -> dict[str, object]:
         """Leave any login and query to the store, which puts them back in each request."""
@@ -112,14 +119,14 @@ class File:
         return self.store.attempt(self.path, ask)
 
     def check(self) -> None:
-        """To be called after a read, which then is known to be of the version that was opened."""
+        """Raise if the file has changed. After a read, this shows that the read was right."""
         if self.store.is_remote:
             self._checks.run(self._compare)
         else:
             self._compare()
 
     def version(self) -> object:
-        """Where the file is and what it is now, or None if its server does not tell."""
+        """Tell where the file is and what it is now, or None if its server does not say."""
         self.check()
         changed = self._status and self._status.st_ctime_ns
         return (self.store.address(self.path), self._stamp, changed) if self._stamp[1] else None
@@ -131,9 +138,9 @@ class File:
 
     def _compare(self) -> None:
         with suppress(FileNotFoundError):
-            before, now = self._status, self._status and Path(self.path).stat()
+            before, now = self._status, self._status and os.stat(self.path)  # noqa: PTH116
             is_replaced = before and now and not is_unwritten(before, now)
-            size, version = _stamp(self._info())
+            size, version = _stamp(_local_info(now) if now else self._info())
             if size == self.size and self._stamp[1] in (version, "") and not is_replaced:
                 self._status = now
                 return
@@ -143,7 +150,7 @@ class File:
         return self.fetch([(start, self.size if stop is None else stop)])[0]
 
     def fetch(self, spans: Sequence[Span]) -> list[bytes]:
-        """The bytes of each span. Neighbours share a request, and requests run at once."""
+        """Read the bytes of each span. Neighbours share a request, and requests run at once."""
         spans = [(int(start), int(stop)) for start, stop in spans]
         found = {span: b"" for span in spans if span[0] == span[1]}
         cache = self._cache()
@@ -198,7 +205,7 @@ class File:
             replies = self.store.fs.cat_ranges(paths, starts, stops, on_error="raise")
         else:  # fsspec would open the file anew for each span
             replies = []
-            with Path(self.path).open("rb") as file:
+            with open(self.path, "rb") as file:  # noqa: PTH123
                 for start, stop in spans:
                     file.seek(start)
                     replies.append(file.read(stop - start))
@@ -212,7 +219,7 @@ class File:
         return replies
 
     def handle(self, name: object, make: Callable[[], T]) -> T:
-        """What a format's library needs to read this file, kept for the files used last."""
+        """Return what a library needs to read this file. That is kept for the files used last."""
         handles = _handles_of(weakref.ref(self)).setdefault(self, {})
         if name not in handles:
             handles.setdefault(name, make())

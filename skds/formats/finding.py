@@ -69,7 +69,7 @@ def _format_of(name: str) -> str | None:
 
 
 def split_inner(place: PathLike, format: str | None) -> tuple[PathLike, str | None]:
-    """``file.root:Tree`` as the file and the tree."""
+    """Split ``file.root:Tree`` into the file and the tree."""
     outer, colon, inner = os.fspath(place).rpartition(":")
     known = _format_of(outer.partition("?")[0] if "://" in outer else outer)
     if known is None and format and "/" not in inner and "\\" not in inner:
@@ -82,8 +82,8 @@ def split_inner(place: PathLike, format: str | None) -> tuple[PathLike, str | No
 
 def find(store: Store, format: str | None, inner: str | None) -> list[Found]:
     glob = Glob.of(store)
-    files = _found(store, glob, format, inner)
-    if not store.is_web and any(own.format == "parquet" and not own.is_named for own in files):
+    files = _files_at(store, glob, format, inner)
+    if not store.is_web and any(f.format == "parquet" and not f.is_named for f in files):
         refuse_table_formats(store, marks_around(store, glob.top))
     if not store.is_web and all(not f.is_named and f.format in ("parquet", "root") for f in files):
         files = _as_friends(store, glob.top, files)
@@ -132,7 +132,7 @@ def _as_friends(store: Store, top: str, files: list[Found]) -> list[Found]:
     return [found._replace(friend_of=sources[found.file.path]) for found in files]
 
 
-def _found(store: Store, glob: Glob, format: str | None, inner: str | None) -> list[Found]:
+def _files_at(store: Store, glob: Glob, format: str | None, inner: str | None) -> list[Found]:
     if glob.pattern:
         matches = _matches(store, glob, format)
         return [Found(*found, inner, glob.top) for found in matches]
@@ -148,11 +148,12 @@ def _found(store: Store, glob: Glob, format: str | None, inner: str | None) -> l
             for split in splits
             for found in _with_formats(File(store, within(path, split)), format)
         ]
-    return [Found(own, name, inner, top, own is file) for own, name in _with_formats(file, format)]
+    members = _with_formats(file, format)
+    return [Found(member, name, inner, top, member is file) for member, name in members]
 
 
 def each_once(files: list[Found]) -> list[Found]:
-    """Patterns may overlap, and links may lead to a file that is found by its own path too."""
+    """Drop the repeats that come of overlapping patterns, or of a link beside its target."""
 
     @cache
     def real_folder(folder: str) -> str:
@@ -218,7 +219,7 @@ def _live(
 
 
 def _with_formats(file: File, format: str | None) -> list[tuple[File, str]]:
-    """A file or a folder that is one set, or else the files of a folder."""
+    """List a file, a folder that is one set, or else a folder's files, with their formats."""
     name = format or _format_of(file.name)
     if not file.is_folder:
         return [(file, name or _refuse(file))]
@@ -238,8 +239,9 @@ def _with_formats(file: File, format: str | None) -> list[tuple[File, str]]:
         raise FileNotFoundError(f"{file} holds no files of data. Check its name.")
     found = []
     for path in paths:
-        own = listed(store, within(file.path, path), infos[path])
-        found.append((own, format or sets.get(path) or _format_of(path) or name or _refuse(own)))
+        member = listed(store, within(file.path, path), infos[path])
+        known = format or sets.get(path) or _format_of(path) or name
+        found.append((member, known or _refuse(member)))
     return _live(store, file.path, found, infos)
 
 

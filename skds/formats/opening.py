@@ -161,16 +161,27 @@ class Opening:
         # A lone array has no name, so it takes that of its group, or else of its file.
         split = files[0].split
         lone = tags if tags - split else split | {_lone_name(files[0])}
-        opened = []
+        opened: list[_OpenedFile] = []
+        is_counted = partitions or self._adds or all(found.friend_of for found in files)
+        last = Contents(Schema(), {})
         with progress("Opening", len(files), "files") as advance:
-            for found, (schema, stored) in zip(files, each, strict=True):
-                name, place = str(found.file), split if EVERYTHING in stored else tags
+            for found, contents in zip(files, each, strict=True):
+                stored, place = contents.entries, split if EVERYTHING in contents.entries else tags
                 entries = {key | tags if key else lone: column for key, column in stored.items()}
-                is_counted = partitions or self._adds or found.friend_of
-                rows = self._row_counts(found, schema, stored) if is_counted else {}
-                rows = {place | table: count for table, count in rows.items()}
-                schema = Schema(split, split, outer=place).merged(schema, place)
-                opened.append(_OpenedFile(name, schema, entries, rows))
+                # Arrow's files of one layout share their schema, and all their columns their rows.
+                if (
+                    contents.schema is last.schema
+                    and stored
+                    and stored.keys() == last.entries.keys()
+                ):
+                    count = len(next(iter(stored.values())))
+                    schema, rows = opened[-1].schema, dict.fromkeys(opened[-1].rows, count)
+                else:
+                    schema = Schema(split, split, outer=place).merged(contents.schema, place)
+                    counts = self._row_counts(found, *contents) if is_counted else {}
+                    rows = {place | table: count for table, count in counts.items()}
+                opened.append(_OpenedFile(str(found.file), schema, entries, rows))
+                last = contents
                 if self.origin:
                     self._add_origins(opened[-1], found, tags)
                 if found.is_moved:

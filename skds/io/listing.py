@@ -15,22 +15,31 @@ MayEnter: TypeAlias = Callable[[tuple[str, ...]], bool]
 
 
 def walk(top: Path, may_enter: MayEnter) -> Iterator[tuple[tuple[str, ...], bool]]:
-    """The names that lead to all within a local folder, and whether each is a folder itself."""
-    waiting: list[tuple[tuple[str, ...], list[Path]]] = [((), [top.resolve()])]
+    """Yield the names that lead to all within a local folder, and whether each is a folder."""
+    # Paths are text here, since making a `Path` takes longer than listing a small folder.
+    waiting: list[tuple[tuple[str, ...], list[str]]] = [((), [str(top)])]
     while waiting:
-        above, real_paths = waiting.pop()
-        for entry in _entries(top.joinpath(*above)):
-            names, is_folder = (*above, entry.name), os.path.isdir(entry)  # noqa: PTH112
+        above, folders = waiting.pop()
+        for entry in _entries(folders[-1]):
+            names, is_folder = (*above, entry.name), _leads_to_folder(entry)
             yield names, is_folder
-            if is_folder and may_enter(names):
-                real = real_paths[-1] / entry.name
-                real = real.resolve() if entry.is_symlink() else real
-                is_loop = entry.is_symlink() and any(p.is_relative_to(real) for p in real_paths)
-                if not is_loop:
-                    waiting.append((names, [*real_paths, real]))
+            if is_folder and may_enter(names) and not _is_loop(entry, folders):
+                waiting.append((names, [*folders, entry.path]))
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def _leads_to_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+
+
+def _is_loop(entry: os.DirEntry[str], folders: list[str]) -> bool:
+    """Tell whether an entry is a link to one of the folders that led to it, or to above one."""
+    if not entry.is_symlink():
+        return False
+    target = Path(entry).resolve()
+    return any(Path(folder).resolve().is_relative_to(target) for folder in folders)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
     try:
         return list(os.scandir(folder))
     except PermissionError:
@@ -41,7 +50,7 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def listing_of(store: Store, top: str, may_enter: MayEnter = lambda names: True) -> dict[str, Info]:
-    """The files and folders within a folder, by their relative paths and sorted by those."""
+    """List the files and folders in a folder, by their relative paths and sorted by those."""
     found: dict[str, Info]
     if store.is_remote:
         store.fs.invalidate_cache()
@@ -64,13 +73,13 @@ def is_folder(info: Info) -> bool:
 
 
 def listed(store: Store, path: str, info: Info) -> File:
-    """A file from a listing, which may describe a link and not what it leads to."""
+    """Make a file of a listing, which may describe a link and not what it leads to."""
     is_described = store.is_remote and not (info.get("islink") or store.is_web)
     return File(store, path, info if is_described else None)
 
 
 def files_under(folder: File) -> dict[str, File]:
-    """All files of a folder and of those within, by their relative paths."""
+    """List all files of a folder and of those within, by their relative paths."""
     return {
         path: listed(folder.store, within(folder.path, path), info)
         for path, info in listing_of(folder.store, folder.path).items()

@@ -24,7 +24,8 @@ def _dask_order(path: str) -> list[str | int]:
 
 
 def _stored(columns: Iterable[Column]) -> Iterable[Stored]:
-    return (root for column in columns for root in roots(column) if isinstance(root, Stored))
+    each = ([column] if isinstance(column, Stored) else roots(column) for column in columns)
+    return (root for roots in each for root in roots if isinstance(root, Stored))
 
 
 def mark_as_moved(columns: Iterable[Column]) -> None:

@@ -18,7 +18,7 @@ from typing import Any, Generic, NamedTuple
 import cloudpickle
 
 from skds.engine.module_state import ModuleState, Variable, assign, differing
-from skds.engine.worker import Channel, Failure
+from skds.engine.worker import Channel, Failure, is_pooled
 from skds.sending import pickled_for_worker
 from skds.system import kill_detached, start_detached
 from skds.threads import A, B, on_threads, refuse_fork
@@ -136,8 +136,12 @@ class Pool(Generic[A, B]):
 
     def map(self, tasks: Iterator[A]) -> Iterator[B]:
         if self._threads:
-            return on_threads(self._work, tasks, self._threads, _TASKS_AHEAD * self._threads)
+            return on_threads(self._on_thread, tasks, self._threads, _TASKS_AHEAD * self._threads)
         return self._in_workers(tasks) if self._workers else (self._work(task) for task in tasks)
+
+    def _on_thread(self, task: A) -> B:
+        is_pooled.set(True)
+        return self._work(task)
 
     def _in_workers(self, tasks: Iterator[A]) -> Iterator[B]:
         work, state = self._pickled(), ModuleState(self._work)

@@ -9,10 +9,12 @@ from skds.engine.collating import collated, refuse_odd_rows
 from skds.engine.images import DecodeImage
 from skds.engine.pipeline import Batch
 from skds.engine.transforms import CropByRow, Transform
+from skds.engine.worker import is_pooled
 from skds.keys import Key, listing, show
 from skds.pickling import public
 from skds.randomness import stream
 from skds.skdict import SKDict, Value, from_flat
+from skds.threads import cores, on_threads
 from skds.values import Array
 
 Process: TypeAlias = Callable[[Value], object]
@@ -33,15 +35,19 @@ class ProcessingError(RuntimeError):
 
 
 def process_rows(key: Key, func: Process, values: Iterable[Block], rows: Array) -> list[object]:
-    results = []
-    for row, value in zip(rows.tolist(), values, strict=True):
+    def processed(item: tuple[int, Block]) -> object:
         try:
-            results.append(func(value))
+            return func(item[1])
         except Exception as error:
             raise ProcessingError(
-                f"process failed on row {row} of {show(key)}: {type(error).__name__}: {error}"
+                f"process failed on row {item[0]} of {show(key)}: {type(error).__name__}: {error}"
             ) from error
-    return results
+
+    items = zip(rows.tolist(), values, strict=True)
+    # A user's function, as that of a subclass, may not be safe on threads.
+    if type(func) is DecodeImage and min(len(rows), cores()) > 1 and not is_pooled.get():
+        return list(on_threads(processed, items, cores(), len(rows)))
+    return list(map(processed, items))
 
 
 class Task(NamedTuple):

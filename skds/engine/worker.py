@@ -9,6 +9,7 @@ import pickle
 import threading
 import traceback
 from contextlib import suppress
+from contextvars import ContextVar
 from multiprocessing import Pipe
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
@@ -25,6 +26,10 @@ from skds.system import (
 
 if TYPE_CHECKING:
     from multiprocessing.connection import _ConnectionBase
+
+
+# Set on the threads and in the workers of a pool, where work must not spread over the cores again.
+is_pooled = ContextVar("is_pooled", default=False)
 
 
 class Failure(NamedTuple):
@@ -51,6 +56,7 @@ def _end_with(parent: int) -> None:
 
 def serve(parent: int, *handles: int) -> None:
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    is_pooled.set(True)
     channel = Channel.inherited(list(handles))
     pickled = b""
     work = None

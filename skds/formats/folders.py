@@ -15,7 +15,12 @@ from skds.keys import EVERYTHING, Key, keyify, listing
 from skds.schema import Schema
 from skds.values import Array
 
-_PICTURES = ".avif .bmp .gif .jfif .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+# Those that DecodeImage cannot read count too, so that they are an error and not silently lost.
+_PICTURES = frozenset(
+    ".apng .arw .avif .bmp .cr2 .cr3 .dcm .dib .dng .exr .gif .hdr .heic .heif .hif .ico .j2k "  # noqa: SIM905
+    ".jfif .jp2 .jpe .jpeg .jpg .jxl .mpo .nef .orf .pbm .pcx .pfm .pgm .png .pnm .ppm .psd .qoi "
+    ".raf .rw2 .svg .tga .tif .tiff .webp".split()
+)
 _LITTER = frozenset({"thumbs.db", "desktop.ini", "__macosx", "__pycache__"})
 
 

@@ -120,10 +120,8 @@ class Snapshot(NamedTuple):
             if is_loose_file(path.name) and path.name not in known and not path.is_dir()
         )
 
-    def unreadable(self) -> list[str]:
-        """The visible files that look like arrays, but whose names no set can have."""
-        names = (path.name for path in self.directory.glob("[!.]*") if path.is_file())
-        return sorted(n for n in names if n.lower().endswith(".npy") and not is_own_file(n))
+    def file_names(self) -> list[str]:
+        return [path.name for path in self.directory.iterdir() if path.is_file()]
 
     def use(self, name: str, action: Callable[[Path], T]) -> T:
         """Apply `action` to a listed file, wherever the commit has got it to."""

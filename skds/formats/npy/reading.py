@@ -14,7 +14,7 @@ from skds.columns.kinds.base import Form
 from skds.columns.mapped import is_mapped, watch
 from skds.columns.reading import chunks
 from skds.columns.watched import Watched
-from skds.errors import StorageError, warn
+from skds.errors import StorageError
 from skds.formats.arrays import ArraySource, Encoded, Raw, give_chunks
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents
 from skds.io import checksums
@@ -28,6 +28,7 @@ from skds.io.manifest import (
     SavedFile,
     check_separator,
     is_loose_file,
+    is_own_file,
     key_from_name,
 )
 from skds.io.npy_file import load_npy_file, raw_bytes, read_header
@@ -147,6 +148,16 @@ def _entry_files(
     return found
 
 
+def _refuse_odd_names(names: Iterable[str], folder: object) -> None:
+    """Refuse visible arrays whose names a set cannot have, since Windows or a save would differ."""
+    arrays = (n for n in names if n.lower().endswith(".npy") and n[0] != "." and "/" not in n)
+    if odd := sorted(name for name in arrays if not is_own_file(name)):
+        raise StorageError(
+            f"{listing(odd)} in {folder} cannot be an entry. Give it a name that has no : or \\ "
+            "and ends in .npy, or move it away."
+        )
+
+
 def _check_size(saved: SavedFile | None, what: str, size: int) -> None:
     if saved is not None and size != saved.bytes:
         raise StorageError(
@@ -164,8 +175,7 @@ def _missing(what: str) -> str:
 def _load(snapshot: Snapshot, sep: str, verify: bool | None, options: _Options) -> Contents:
     manifest, folder = snapshot.manifest(), snapshot.directory
     saved = manifest.files
-    if odd := snapshot.unreadable():
-        warn(f"{listing(odd)} is left out. Give it a name with no : or \\, that ends in .npy.")
+    _refuse_odd_names(snapshot.file_names(), folder)
 
     def array(key: Key, name: str) -> Array:
         what = f"{folder / name}, the file of {show(key)},"
@@ -209,6 +219,7 @@ def open_directory(
     files = files_under(folder)
     manifest = manifest_in(files)
     saved = manifest.files
+    _refuse_odd_names(files, folder)
     wanted = _entry_files(manifest, filter(is_loose_file, files.keys() - saved.keys()), sep, folder)
     for name, file in saved.items():
         if name not in files:

@@ -78,7 +78,7 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         if selected:  # A group's entries are flat and in their stored form already.
             dict.update(new, entries)
         else:
-            new.update(entries)
+            SKDict.update(new, entries)  # A subclass checks only what users give it.
         return new
 
     def _group(self, tags: Key) -> Self:
@@ -89,7 +89,7 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
     def _merge(self, source: ByKey[Value], under: Key) -> None:
         """Add the entries of a mapping, with the further tags `under`."""
         for key, value in list(source.items()):
-            self[under | keys.keyify(key)] = value
+            self._put(under | keys.keyify(key), value)
 
     def _overwriting(self, key: Key, value: Value) -> None:
         """Forget what was known about an entry that `value` is about to replace."""
@@ -117,14 +117,18 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
         return self._group(tags) if value is _MISSING else value
 
     def __setitem__(self, key: KeyLike, value: Value) -> None:
+        self._put(key, value)
+
+    def _put(self, key: KeyLike, value: Value) -> None:
         key = keys.keyify(key)
         is_mapping = type(value) is not np.ndarray and isinstance(value, Mapping)
         if is_mapping and not hasattr(value, "tocsr"):  # scipy's dok is a dict
             self._merge(value, key)
         elif key:
+            stored = self._stored(key, value)
             if dict.get(self, key, value) is not value:
                 self._overwriting(key, value)
-            super().__setitem__(key, self._stored(key, value))
+            super().__setitem__(key, stored)
             if index := getattr(self, "_index", None):
                 index.add(key)
         else:
@@ -214,7 +218,7 @@ class SKDict(dict[Any, Value]):  # with Key here, checkers would flag `"x" in da
                 self._merge(source, keys.EVERYTHING)
                 continue
             for key, value in _pairs(source):
-                self[key] = value
+                self._put(key, value)
 
     def copy(self) -> Self:
         """Return a dictionary of the same class that shares its values with this one.

@@ -144,17 +144,17 @@ def _as_tensors(flat: Array, kind: "pyarrow.FixedShapeTensorType") -> Array:
     return tensors.transpose(0, *np.add(kind.permutation, 1)) if kind.permutation else tensors
 
 
-def to_arrow(block: Block, is_bytes: bool) -> "pyarrow.Array":
+def to_arrow(block: Block, is_bytes: bool, zone: str = "") -> "pyarrow.Array":
     """An array over the same memory, for numbers and times."""
     pa = optional_module("pyarrow", "arrow")
     if isinstance(block, Ragged):
         rows = read(block)
-        return pa.LargeListArray.from_arrays(rows.offsets, to_arrow(rows.values, is_bytes))
+        return pa.LargeListArray.from_arrays(rows.offsets, to_arrow(rows.values, is_bytes, zone))
     if not isinstance(block, np.ndarray):
         raise TypeError("it is sparse")
     if block.ndim > 1:
         items = block.reshape(len(block) * block.shape[1], *block.shape[2:])
-        return pa.FixedSizeListArray.from_arrays(to_arrow(items, is_bytes), block.shape[1])
+        return pa.FixedSizeListArray.from_arrays(to_arrow(items, is_bytes, zone), block.shape[1])
     if may_be_text(block.dtype):
         texts = block.astype(object)
         texts[is_missing(texts)] = None
@@ -163,4 +163,6 @@ def to_arrow(block: Block, is_bytes: bool) -> "pyarrow.Array":
         return pa.array(texts, pa.large_binary() if is_bytes else pa.large_string())
     if block.dtype.kind in "mM" and block.dtype != "M8[D]":
         block = in_table_unit("it", block)
-    return pa.array(block.astype(plain_type(block.dtype).newbyteorder("="), copy=False))
+    array = pa.array(block.astype(plain_type(block.dtype).newbyteorder("="), copy=False))
+    is_zoned = zone and pa.types.is_timestamp(array.type)
+    return array.cast(pa.timestamp(array.type.unit, zone)) if is_zoned else array

@@ -1,5 +1,6 @@
 """pandas columns as blocks."""
 
+import datetime
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -33,6 +34,18 @@ def from_series(what: str, series: "pandas.Series") -> Block:
         )
     values = series.to_numpy()
     return _from_cells(what, values.tolist()) if values.dtype == OBJECT else values
+
+
+def zone_of(values: "pandas.Series | pandas.Index") -> str:
+    """Name the zone of some times as Arrow does, or give "" if they have none."""
+    dtype = values.dtype.categories.dtype if values.dtype == "category" else values.dtype
+    zone = getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)
+    if zone is None or isinstance(zone, str):
+        return zone or ""
+    if (offset := zone.utcoffset(None)) is not None:
+        return datetime.timezone(offset).tzname(None).removeprefix("UTC") or "UTC"
+    # A zone of dateutil knows only the path of its file.
+    return str(getattr(zone, "_filename", zone)).rpartition("zoneinfo/")[2]
 
 
 def from_frame(what: str, frame: "pandas.DataFrame") -> Block:

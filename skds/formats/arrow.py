@@ -365,6 +365,7 @@ class TableConverter:
 
     def __init__(self, table: Table, schema: Schema) -> None:
         self._keys, names = list(table.columns), unique_names(table.columns)
+        self._zones = [schema.meaning(key).zone for key in table.columns]
         self._are_bytes = [_holds_bytes(key, column) for key, column in table.columns.items()]
         types = [array.type for array in self._arrays(map(no_rows, table.columns.values()))]
         tags = {name: stored_tags(key) for key, name in names.items() if key != {name}}
@@ -376,9 +377,10 @@ class TableConverter:
 
     def _arrays(self, blocks: Value) -> "list[pyarrow.Array]":
         arrays = []
-        for key, block, is_bytes in zip(self._keys, blocks, self._are_bytes, strict=True):
+        columns = zip(self._keys, blocks, self._are_bytes, self._zones, strict=True)
+        for key, block, is_bytes, zone in columns:
             try:
-                arrays.append(to_arrow(block, is_bytes))
+                arrays.append(to_arrow(block, is_bytes, zone))
             except (TypeError, ValueError, NotImplementedError) as error:
                 raise TypeError(
                     f"Arrow cannot hold {show(key)} ({error}). Convert it, or use to_npy()."

@@ -8,11 +8,13 @@ from skds.arguments import optional_module
 from skds.columns.base import Column, read, user_form
 from skds.columns.checks import refuse_mask
 from skds.columns.convert import as_column
+from skds.columns.series import zone_of
 from skds.formats.arrow import index_name
 from skds.formats.base import by_key
 from skds.keys import Key, show, unique_names
+from skds.meaning import Meaning
 from skds.ops.tables import Table
-from skds.schema import is_json
+from skds.schema import Schema, is_json
 from skds.skdict import Value
 from skds.values import Array, in_table_unit, object_array, plain_type
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 _TIMES = "datetime64", "datetime", "date", "timedelta64", "timedelta", "period"
 
 
-def from_pandas(frame: "pandas.DataFrame") -> dict[Key, Column]:
+def from_pandas(frame: "pandas.DataFrame") -> tuple[Schema, dict[Key, Column]]:
     series = list(frame.items())
     for level, name in reversed(list(enumerate(frame.index.names))):
         values = frame.index.get_level_values(level)
@@ -38,7 +40,10 @@ def from_pandas(frame: "pandas.DataFrame") -> dict[Key, Column]:
                 "reset_index(drop=True)."
             )
     paths = ((name if isinstance(name, tuple) else (name,), values) for name, values in series)
-    return {key: as_column(key, values) for key, values in by_key(paths, "the frame").items()}
+    keyed = by_key(paths, "the frame")
+    zones = {key: Meaning(zone=zone_of(values)) for key, values in keyed.items()}
+    columns = {key: as_column(key, values) for key, values in keyed.items()}
+    return Schema(attrs=_json_attrs(frame)).noting(zones), columns
 
 
 def _is_copy(column: "pandas.Series", index: "pandas.Index") -> bool:
@@ -47,15 +52,22 @@ def _is_copy(column: "pandas.Series", index: "pandas.Index") -> bool:
     )
 
 
-def attrs_of(frame: "pandas.DataFrame") -> dict[str, Value]:
+def _json_attrs(frame: "pandas.DataFrame") -> dict[str, Value]:
     """Those that JSON can hold, as a frame's may be anything."""
     return {name: value for name, value in frame.attrs.items() if is_json({name: value})}
 
 
-def to_pandas(table: Table) -> "pandas.DataFrame":
+def to_pandas(table: Table, schema: Schema) -> "pandas.DataFrame":
     pandas = optional_module("pandas", "pandas")
     names = unique_names(table.columns)
-    return pandas.DataFrame({names[key]: _cells(key, c) for key, c in table.columns.items()})
+    columns = {}
+    for key, column in table.columns.items():
+        cells, zone = _cells(key, column), schema.meaning(key).zone
+        is_zoned = zone and cells.dtype.kind == "M"
+        columns[names[key]] = (
+            pandas.DatetimeIndex(cells, tz="UTC").tz_convert(zone) if is_zoned else cells
+        )
+    return pandas.DataFrame(columns)
 
 
 def _cells(key: Key, column: Column) -> Array:

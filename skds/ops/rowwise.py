@@ -134,7 +134,7 @@ def _row(block: Block, row: int) -> Array:
     """Give one row of any kind of block as an array, in which what is masked is missing."""
     one = read(block, np.array([row]))
     if isinstance(one, SparseRows):
-        return np.stack([one.indices, one.values], axis=1)[one.values != 0]
+        return np.stack([read(one.indices), items_of(one)], axis=1)[items_of(one) != 0]
     values = one.reshape(one.shape[1:]) if isinstance(one, np.ndarray) else items_of(one)
     is_masked = np.ma.isMA(values) and is_real(values.dtype)
     return np.ma.filled(np.ma.array(values, float), np.nan) if is_masked else np.asarray(values)

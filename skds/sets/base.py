@@ -1,18 +1,30 @@
 """What every kind of set has, whatever it is used for."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from skds.arguments import library_of
 from skds.columns.base import Column, VirtualColumn, is_scipy
-from skds.columns.convert import as_column, as_columns, is_view, same_rows
+from skds.columns.convert import (
+    as_column,
+    as_columns,
+    has_rows,
+    is_view,
+    refuse_backed_sparse,
+    same_rows,
+)
+from skds.columns.series import zone_of
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, show
 from skds.ops import joins
+from skds.ops.alignment import RowLabels, has_index, refuse_reordered
 from skds.ops.origins import numbered_alike
 from skds.ops.tables import Tables, table_of
-from skds.schema import SchemaDict, schema_of
+from skds.schema import Schema, SchemaDict, schema_of
 from skds.skdict import Entries, Value
 from skds.values import DType
 
@@ -22,8 +34,22 @@ if TYPE_CHECKING:
 _Fact = TypeVar("_Fact", bound=Hashable)
 
 
+class _Update:
+    """The pandas objects that one update brings, and the set as it was before the first of them."""
+
+    def __init__(self) -> None:
+        self.received: dict[Key, Value] = {}
+        self.entries: dict[Key, Value] = {}
+        self.schema: Schema | None = None
+
+
 class RowSet(SchemaDict):
     """An `SKDict` of entries whose first axis is rows. `DSS` supplies the two methods it lacks."""
+
+    # In slots, so that copies and pickles leave them behind.
+    __slots__ = ("_labels", "_update")
+    _labels: dict[Key, RowLabels]  # of the entries that came from pandas
+    _update: _Update | None  # the one that is under way
 
     _keeps_views: ClassVar[bool] = False
 
@@ -37,6 +63,75 @@ class RowSet(SchemaDict):
     def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:
         """Batches end to end, kept where this kind of set keeps its rows."""
         return joins.joined_blocks(list(batches))
+
+    def __setitem__(self, key: KeyLike, value: Value) -> None:
+        if type(value) is np.ndarray:
+            self._put(key, value)
+        else:
+            # Pickle assigns whole keys, before it restores the schema that tells tables apart.
+            self._add(partial(self._put, key, value), checks_order=type(key) is not frozenset)
+
+    def update(self, /, *sources: Entries, **entries: Value) -> None:  # type: ignore[override]
+        """As `SKDict.update`. Series of one table may not have one index in two orders.
+
+        Examples
+        --------
+        >>> DSS(x=[1, 2]).update(y=[3, 4])
+        """
+        if sources or entries:
+            self._add(partial(super().update, *sources, **entries), checks_order=True)
+
+    def _add(self, assign: Callable[[], None], checks_order: bool) -> None:
+        """Assign some entries, and then take in what those from pandas know beside their values."""
+        update = self._update = _Update()
+        try:
+            assign()
+        finally:
+            self._update = None
+        if update.received and checks_order:
+            self._refuse_reordered(update)
+        zones = {key: zone_of(value) for key, value in update.received.items() if value.ndim == 1}
+        if any(zones.values()):
+            schema = schema_of(self)
+            self._schema = schema.noting(
+                {key: replace(schema.meaning(key), zone=zone) for key, zone in zones.items()}
+            )
+
+    def _receive(self, key: Key, value: Value) -> None:
+        """Look at a value that is about to be stored."""
+        library = library_of(value)
+        if library == "anndata":
+            refuse_backed_sparse(key, value)
+        elif library == "pandas" and (update := getattr(self, "_update", None)) and has_rows(value):
+            if not update.received:
+                update.entries, update.schema = dict(self.items()), self._schema
+            update.received[key] = value
+
+    def _refuse_reordered(self, update: _Update) -> None:
+        """Undo an update that would pair the rows of pandas objects in spite of their index."""
+        known = getattr(self, "_labels", {})
+        labels = {
+            key: known[key] if key in known and key not in update.received else RowLabels(v.index)
+            for key, v in (dict(self.items()) | update.received).items()
+            if has_index(v) or (key in known and key not in update.received)
+        }
+        try:
+            refuse_reordered(self, labels, update.received)
+        except ValueError:
+            dict.clear(self)
+            dict.update(self, update.entries)
+            self._schema, self._index = update.schema, None
+            raise
+        self._labels = labels
+
+    def _overwriting(self, key: Key, value: Value) -> None:
+        super()._overwriting(key, value)
+        getattr(self, "_labels", {}).pop(key, None)
+
+    def _removed(self, keys: Collection[Key]) -> None:
+        super()._removed(keys)
+        for key in keys:
+            getattr(self, "_labels", {}).pop(key, None)
 
     def _merge(self, source: ByKey[Value], under: Key) -> None:
         super()._merge(

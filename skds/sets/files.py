@@ -29,7 +29,8 @@ from skds.io.paths import as_path
 from skds.io.stores import Store, local_path
 from skds.io.verifying import verify_mapped
 from skds.keys import ByKey, Keys, key_list, keyify
-from skds.ops.tables import Tables, table_of
+from skds.ops.decoding import decoded
+from skds.ops.tables import Table, Tables, table_of
 from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries
@@ -295,17 +296,30 @@ class Files(RowSet):
         """
         return cls._from_open_file(*hdf5.read_hdf5(as_path(path)))._read_from(path)
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def _as_table(self, decode: bool) -> tuple[Table, Schema]:
+        table, schema = table_of(self), schema_of(self)
+        return decoded(table, schema) if decode else (table, schema)
+
+    def to_pandas(self, *, decode: bool = False) -> "pandas.DataFrame":
         """Return a ``DataFrame`` with a column for each entry, named as in `pretty`.
 
-        Entries with several values a row give cells that hold arrays.
+        Entries with several values a row give cells that hold arrays. Zoned times get their zone.
+
+        Parameters
+        ----------
+        decode : bool
+            Give classes by their names, where `fuse`, `from_folder` or a recipe made the codes.
+            Padding and the codes for unknown values become gaps.
 
         Examples
         --------
         >>> DSS(x=[1, 2], y=[3, 4]).to_pandas().shape
         (2, 2)
+        >>> pets = DSS(cat=dict(kg=[4]), dog=dict(kg=[9])).fuse("cat", "dog", label="y")
+        >>> pets.to_pandas(decode=True)["y"].tolist()
+        ['cat', 'dog']
         """
-        frame = frames.to_pandas(table_of(self))
+        frame = frames.to_pandas(*self._as_table(decode))
         frame.attrs = copy.deepcopy(self.attrs)
         return frame
 
@@ -319,7 +333,7 @@ class Files(RowSet):
         >>> DSS.from_pandas(pd.DataFrame({"x": [1, 2]}, index=[9, 0]))["x"]
         array([1, 2])
         """
-        return cls()._with(Schema(attrs=frames.attrs_of(frame)), frames.from_pandas(frame))
+        return cls()._with(*frames.from_pandas(frame))
 
     @classmethod
     def from_arrow(cls, table: object) -> Self:
@@ -335,17 +349,22 @@ class Files(RowSet):
         """
         return cls()._with(*arrow.from_table(table))
 
-    def to_arrow(self) -> "pyarrow.Table":
+    def to_arrow(self, *, decode: bool = False) -> "pyarrow.Table":
         """Return a pyarrow table with a column for each entry, named as in `pretty`.
+
+        Parameters
+        ----------
+        decode : bool
+            As for `to_pandas`.
 
         Examples
         --------
         >>> DSS(x=np.zeros((2, 3))).to_arrow().schema.types
         [FixedSizeListType(fixed_size_list<item: double>[3])]
         """
-        return arrow.to_table(table_of(self), schema_of(self))
+        return arrow.to_table(*self._as_table(decode))
 
-    def to_parquet(self, path: PathLike, *, force: bool = False) -> None:
+    def to_parquet(self, path: PathLike, *, force: bool = False, decode: bool = False) -> None:
         """Save one table as a Parquet file, in row groups that suit shuffling. Needs pyarrow.
 
         Parameters
@@ -353,6 +372,8 @@ class Files(RowSet):
         path : path
         force : bool
             Allow replacing a file that this set comes from with fewer columns or rows.
+        decode : bool
+            As for `to_pandas`.
 
         Examples
         --------
@@ -361,7 +382,7 @@ class Files(RowSet):
         3
         """
         target = self._checked_target(path, force, partial(opened_rows, parquet.open_parquet))
-        parquet.write_parquet(table_of(self), schema_of(self), target)
+        parquet.write_parquet(*self._as_table(decode), target)
 
     def to_friends(
         self,

@@ -14,7 +14,6 @@ from skds.columns.convert import (
     has_rows,
     in_memory,
     is_view,
-    refuse_backed_sparse,
 )
 from skds.columns.mapped import adopt, is_mapped
 from skds.columns.reading import LazyColumn
@@ -55,7 +54,7 @@ class DSS(Selecting, Preparing, Files, Feeding, Exploring):
     """
 
     def _stored(self, key: Key, value: Value) -> Value:
-        refuse_backed_sparse(key, value)
+        self._receive(key, value)
         # Another library's array is the user's own to keep on disk.
         is_ours = isinstance(value, VirtualColumn) and is_view(value)
         return user_form(in_memory(value) if is_ours else value)
@@ -172,7 +171,7 @@ class DSSDisk(DSS):
     _always_streams = True
 
     def _stored(self, key: Key, value: Value) -> Value:
-        refuse_backed_sparse(key, value)
+        self._receive(key, value)
         if isinstance(value, np.memmap) and is_mapped(value):
             return adopt(value)
         if not has_rows(value) or (is_mapped(value) and not isinstance(value, np.ndarray)):
@@ -216,7 +215,7 @@ class DSSLazy(DSS):
     _keeps_views = True
 
     def _stored(self, key: Key, value: Value) -> Value:
-        refuse_backed_sparse(key, value)
+        self._receive(key, value)
         return value if is_view(value) else user_form(value)
 
     def _joined(self, batches: Iterator[dict[Key, Value]]) -> Mapping[Key, Column]:

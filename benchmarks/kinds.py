@@ -1,6 +1,7 @@
 """Sequences, sparse rows, pictures and crops, each beside the usual tool."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import keras
 import numpy as np
@@ -66,14 +67,68 @@ def pictures(folder, count=2000, size=32):
         path = folder / "pictures" / str(i % 2) / f"{i}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(photos[i % 2][top : top + 375, left : left + 500]).save(path, quality=90)
-    options = dict(process={"path": DecodeImage(224)}, threads=os.cpu_count())
-    ours = DSS.from_folder(folder / "pictures").dataset(size, 0, **options)
+    data, process = DSS.from_folder(folder / "pictures"), {"path": DecodeImage(224)}
+    ours = data.dataset(size, 0, process=process)
+    threaded = data.dataset(size, 0, process=process, threads=os.cpu_count())
+    by_hand = resized_by_tensorflow(data, size, ratio=1)
     theirs = keras.utils.image_dataset_from_directory(
         folder / "pictures", image_size=(224, 224), batch_size=size, verbose=False
     )
     peer = "`image_dataset_from_directory`"
-    found = rates({"skds": lambda: rows_in(ours), peer: lambda: sum(len(y) for _, y in theirs)}, 5)
-    yield from compared("500x375 JPEGs to 224 px", found, {peer: 1.2})
+    routes = {
+        "skds": lambda: rows_in(ours),
+        "skds with `threads=`": lambda: rows_in(threaded),
+        peer: lambda: sum(len(y) for _, y in theirs),
+        "tf.data by hand": lambda: rows_in(by_hand),
+    }
+    yield from compared("500x375 JPEGs to 224 px", rates(routes, 5), {peer: 1.2})
+
+
+def resized_by_tensorflow(data, size, ratio):
+    """Decode JPEGs at one `ratio`-th of their size, and average if that is asked for."""
+
+    def decoded(path, y):
+        pixels = tf.io.decode_jpeg(tf.io.read_file(path), 3, ratio=ratio)
+        return {"path": tf.image.resize(pixels, (224, 224), antialias=ratio > 1), "y": y}
+
+    rows = tf.data.Dataset.from_tensor_slices((data["path"].tolist(), data["y"])).shuffle(data.blen)
+    return in_batches(rows, decoded, size)
+
+
+def in_batches(rows, func, size):
+    mapped = rows.map(func, tf.data.AUTOTUNE, deterministic=False)
+    return mapped.batch(size).prefetch(tf.data.AUTOTUNE)
+
+
+def large_pictures(folder, count=96, size=16):
+    rng, photos = np.random.default_rng(0), load_sample_images().images
+    for label, photo in enumerate(photos):
+        # A sensor's noise gives the file the size of a real one.
+        pixels = np.asarray(Image.fromarray(photo).resize((4000, 3000)))
+        pixels = (pixels + rng.integers(-6, 7, pixels.shape, "i2")).clip(0, 255).astype("u1")
+        (folder / "large" / str(label)).mkdir(parents=True)
+        for i in range(count // len(photos)):
+            Image.fromarray(pixels).save(folder / "large" / str(label) / f"{i}.jpg", quality=90)
+    data = DSS.from_folder(folder / "large")
+    ours = data.loader(size, rng=0, process={"path": DecodeImage(224, antialias=True)})
+    by_hand = resized_by_tensorflow(data, size, ratio=8)
+
+    def drafted(path):
+        with Image.open(path) as image:
+            image.draft("RGB", (224, 224))
+            return np.asarray(image.resize((224, 224), Image.Resampling.BILINEAR))
+
+    def by_pillow():
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            return len(np.stack(list(threads.map(drafted, rng.permutation(data["path"])))))
+
+    peer = "Pillow's `draft` on threads"
+    routes = {
+        "skds": lambda: rows_in(ours),
+        peer: by_pillow,
+        "tf.data with `ratio=8`": lambda: rows_in(by_hand),
+    }
+    yield from compared("12-megapixel JPEGs to 224 px", rates(routes, 5), {peer: 1})
 
 
 def random_crops(folder, count=600, size=16):
@@ -95,12 +150,24 @@ def random_crops(folder, count=600, size=16):
             threads=os.cpu_count(),
         )
         theirs = tf.data.Dataset.from_tensor_slices((images, masks)).shuffle(count)
-        theirs = theirs.map(cropped_pair, tf.data.AUTOTUNE).batch(size).prefetch(tf.data.AUTOTUNE)
+        theirs = in_batches(theirs, cropped_jpeg if suffix == "jpg" else cropped_pair, size)
         routes = {
             "skds": lambda own=ours: rows_in(own),
             "tf.data by hand": lambda own=theirs: rows_in(own),
         }
         yield from compared(f"random crops, {suffix}", rates(routes, 3), {"tf.data by hand": 1})
+
+
+def cropped_jpeg(image, mask):
+    """Decode only the part of the JPEG that the crop needs."""
+    content = tf.io.read_file(image)
+    room = tf.io.extract_jpeg_shape(content)[:2] - 255
+    corner = tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32) % room
+    labels = tf.io.decode_png(tf.io.read_file(mask), 1)
+    return {
+        "x": tf.io.decode_and_crop_jpeg(content, tf.concat([corner, [256, 256]], 0), 3),
+        "y": tf.image.crop_to_bounding_box(labels, corner[0], corner[1], 256, 256),
+    }
 
 
 def cropped_pair(image, mask):
@@ -138,4 +205,7 @@ def crops(folder, volumes=24, size=8, steps=500):
     yield from compared("32-voxel cubes", found, {"slicing by hand": 1})
 
 
-COMPARISONS = {part.__name__: part for part in (sequences, sparse, pictures, random_crops, crops)}
+COMPARISONS = {
+    part.__name__: part
+    for part in (sequences, sparse, pictures, large_pictures, random_crops, crops)
+}

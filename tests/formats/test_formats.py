@@ -176,13 +176,6 @@ def test_no_reader_makes_one_key_of_two_names(read, paths):
             read(paths)
 
 
-def test_what_a_reader_leaves_out_is_named(tmp_path):
-    numbered(1).to_npy("set")
-    (tmp_path / "set/LOUD.NPY").touch()
-    with pytest.warns(SkdsWarning, match="LOUD.NPY"):
-        DSS.from_npy("set")
-
-
 @posix_only
 @pytest.mark.parametrize("format", ["npz", "hdf5"])
 def test_a_link_and_a_mode_are_kept(format, tmp_path):

@@ -51,7 +51,7 @@ def keep(data, model, rng):
         seen.extend(zip(ids.tolist(), x.tolist(), strict=True))
         return ids % divisor > 0
 
-    kept = data.filter(is_kept, "id", "x")
+    kept = data.filter(is_kept, "id", "x", check=False)  # The check would see rows twice.
     assert sorted(seen) == sorted(zip(model["id"].tolist(), model["x"].tolist(), strict=True))
     return kept, rows_at(model, model["id"] % divisor > 0)
 

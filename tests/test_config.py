@@ -69,6 +69,14 @@ def test_a_mapping_is_left_as_it_was():
         ({"steps": ["repeat"]}, "missing a required argument: 'times'"),
         ({"loader": {"batchsize": 1}}, "Did you mean 'batch_size'"),
         ({"loader": {"batch_size": 1, "drop_remainder": "false"}}, "unquoted"),
+        ({"loader": {"batch_size": 1, "cache_fraction": "1"}}, "cache_fraction .* a number"),
+        ({"steps": [{"name": "sort", "by": "y", "descending": "false"}]}, "descending .* true"),
+        ({"steps": [{"name": "slice", "stop": "12"}]}, "stop of the step 'slice' .* whole"),
+        ({"steps": [{"name": "slice", "stop": True}]}, "stop of the step 'slice' .* whole"),
+        ({"steps": [{"name": "pick", "where": {"y": "1"}}]}, "'1' in 'y', which holds int"),
+        ({"steps": [{"name": "pick", "where": {"y": [1, 7]}}]}, "no row whose 'y' is 7"),
+        ({"source": {"name": "open", "path": "a", "origin": "no"}}, "origin .* true or false"),
+        ({"source": {"name": "npy", "path": "a", "allow_pickle": True}}, "Unknown option"),
         ({"source": "os.getcwd"}, "Unknown source"),
         ({"load": {"x": abs}}, "a table with a name"),
     ],
@@ -100,3 +108,15 @@ def test_files_are_opened_cut_and_prepared_beside_the_configuration():
         loader = { batch_size = 8, training = false }
     """)
     assert list(skds.from_config("run/run.toml")) == [DSS(v=[3.0, 5.0], y=[1, 1])]
+
+
+@pytest.mark.parametrize("day", ["2024-01-02", '"2024-01-02"', "2024-01-02T01:00:00+01:00"])
+def test_a_source_takes_all_options_of_open_and_pick_takes_dates(day):
+    days = np.array(["2024-01-01", "2024-01-02", "2024-01-02"], "M8[D]")
+    DSS(day=days, v=np.float32([0.1, 0.1, 0.2])).to_parquet("a.parquet")
+    Path("run.toml").write_text(f"""
+        source = {{ name = "open", path = "a.parquet", defaults = {{ paid = 3 }}, origin = true }}
+        steps = [{{ name = "pick", keys = ["entry", "paid"], where = {{ day = {day}, v = 0.1 }} }}]
+        loader = {{ batch_size = 8 }}
+    """)
+    assert list(skds.from_config("run.toml")) == [DSS(entry=[1], paid=[3])]

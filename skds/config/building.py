@@ -2,10 +2,12 @@
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 
 import skds.config.builtins  # noqa: F401  (registers them)
 from skds.arguments import PathLike
+from skds.config.checks import check_type
 from skds.config.registry import Bound, refuse_unknown
 from skds.config.registry import register as register
 from skds.engine.options import Options
@@ -77,9 +79,9 @@ def _build(config: Mapping[str, Value], folder: Path) -> Value:
     refuse_unknown("loader option", options, plain)
     if "source" not in config or "batch_size" not in options:
         raise ValueError("A configuration needs a source, and a loader section with a batch_size.")
-    for name in ("drop_remainder", "training"):
-        if not isinstance(options.get(name, True), bool):
-            raise ValueError(f"{name} must be true or false, unquoted; got {options[name]!r}.")
+    for option in fields(Options):
+        if option.name in options and option.name != "sampler":
+            check_type(f"{option.name} of the loader", options[option.name], option.type)
     source, steps = Bound("source", config["source"]), _sequence(config, "steps", "step")
     finish = Bound("format", config["format"]) if "format" in config else None
     if "sampler" in options:

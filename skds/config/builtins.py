@@ -1,20 +1,20 @@
 """What every configuration can name."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
+from datetime import UTC, date
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import chain
+from numbers import Real
 
 import numpy as np
 
 from skds.arguments import whole_number
+from skds.columns.convert import as_column
+from skds.columns.reading import chunks
 from skds.config.registry import Bound, register
 from skds.engine.orders.samplers import Buckets, ByLength, Proportional, Quotas
 from skds.engine.transforms import RandomFlip, training_only
-from skds.export.layout import Selector
-from skds.export.pytorch import TorchBatches
-from skds.formats.base import Missing
-from skds.formats.finding import FormatName
-from skds.formats.opening import Locations
 from skds.io.npy_file import load_npy_file
 from skds.io.paths import as_path
 from skds.keys import KeyLike, Keys, key_list
@@ -22,51 +22,29 @@ from skds.loader import Loader
 from skds.recipe import Recipe
 from skds.sets.kinds import DSS, DSSDisk
 from skds.skdict import Value
-from skds.values import Array
-
-if TYPE_CHECKING:
-    from tensorflow.data import Dataset
-
+from skds.values import Array, may_be_text
 
 _MOST_REPEATED = 2_000_000_000  # rows
 
 
-@register("source", "open")
-def _open(
-    path: Locations,
-    columns: Keys = None,
-    format: FormatName | None = None,
-    origin: bool = False,
-    missing: Missing = "error",
-    cache: str | None = None,
-    cache_bytes: int | None = None,
-    storage_options: Mapping[str, object] | None = None,
-) -> DSS:
-    return DSS.open(
-        path,
-        columns=columns,
-        format=format,
-        origin=origin,
-        missing=missing,
-        cache=cache,
-        cache_bytes=cache_bytes,
-        storage_options=storage_options,
-    )
+def _with_options_of(func: Callable[..., Value], first: str) -> Callable[..., Value]:
+    """Give a function's own options to configurations, with the first under another name."""
+
+    def call(**options: object) -> Value:
+        return func(options.pop(first), **options)
+
+    head, *others = inspect.signature(func).parameters.values()
+    # Options that are passed on, such as allow_pickle, would let a configuration run code.
+    named = [option for option in others if option.kind is not option.VAR_KEYWORD]
+    head = head.replace(name=first, kind=head.POSITIONAL_OR_KEYWORD)
+    vars(call)["__signature__"] = inspect.Signature([head, *named])
+    return call
 
 
-@register("source", "npy")
-def _npy(path: str, sep: str = "_", verify: bool | None = None) -> DSS:
-    return DSSDisk.from_npy(path, sep, verify=verify)
-
-
-@register("source", "npz")
-def _npz(path: str, sep: str | None = None) -> DSS:
-    return DSS.from_npz(path, sep)
-
-
-@register("source", "hdf5")
-def _hdf5(path: str) -> DSS:
-    return DSSDisk.from_hdf5(path)
+register("source", "open")(_with_options_of(DSS.open, "path"))
+register("source", "npy")(_with_options_of(DSSDisk.from_npy, "path"))
+register("source", "npz")(_with_options_of(DSS.from_npz, "path"))
+register("source", "hdf5")(_with_options_of(DSSDisk.from_hdf5, "path"))
 
 
 @register("step", "group")
@@ -77,8 +55,32 @@ def _group(data: DSS, key: KeyLike) -> DSS:
 @register("step", "pick")
 def _pick(data: DSS, keys: Keys = None, where: Mapping[str, Keys] | None = None) -> DSS:
     for name, values in (where or {}).items():
-        data = data.filter(partial(np.isin, test_elements=np.array(key_list(values))), name)
+        wanted = _present(data, name, key_list(values))
+        data = data.filter(partial(np.isin, test_elements=wanted), name)
     return data if keys is None else data.only(*key_list(keys))
+
+
+def _present(data: DSS, name: str, values: list[Value]) -> Array:
+    """Return the values that are picked as an array, and refuse any that no row has."""
+    columns = [as_column(key, data[key]) for key in data if name in key]
+    if not columns or not values:
+        return np.array(values)
+    dtype = columns[0].dtype
+    plain = [
+        v.astimezone(UTC).replace(tzinfo=None) if getattr(v, "tzinfo", None) else v for v in values
+    ]
+    fitting = (str, date) if dtype.kind == "M" else (str,) if may_be_text(dtype) else (Real,)
+    if odd := [v for v in values if not isinstance(v, fitting) and dtype.kind != "O"]:
+        raise ValueError(f"pick cannot find {odd[0]!r} in {name!r}, which holds {dtype}.")
+    wanted = np.array(plain, {"M": "M8", "f": dtype, "O": object}.get(dtype.kind))
+    is_found = np.zeros(len(wanted), bool)
+    for (block,) in chain.from_iterable(map(chunks, columns)):
+        if (is_found := is_found | np.isin(wanted, block)).all():
+            return wanted
+    raise ValueError(
+        f"pick finds no row whose {name!r} is {values[is_found.argmin()]!r}. Check the value, or "
+        "leave it out."
+    )
 
 
 @register("step", "sort")
@@ -127,35 +129,11 @@ def _flip(
 register("transform", "flip")(training_only(_flip))
 register("sampler", "buckets")(Buckets)
 register("sampler", "proportional")(Proportional)
-
-
-@register("sampler", "by_length")
-def _by_length(by: KeyLike) -> ByLength:
-    return ByLength(by)  # since "name" is taken, for the sampler itself
+register("sampler", "by_length")(_with_options_of(ByLength, "by"))  # as "name" is taken
+register("format", "dataset")(Loader.dataset)
+register("format", "torch")(Loader.torch)
 
 
 @register("sampler", "quotas")
 def _quotas(by: KeyLike, counts: Value) -> Quotas:
     return Quotas(by, dict(counts))  # pairs too, since the keys of a TOML table are always text
-
-
-@register("format", "dataset")
-def _dataset(
-    loader: Loader[DSS],
-    x: Selector = None,
-    y: Selector = None,
-    w: Selector = None,
-    repeat: bool = False,
-) -> "Dataset":
-    return loader.dataset(x=x, y=y, w=w, repeat=repeat)
-
-
-@register("format", "torch")
-def _torch(
-    loader: Loader[DSS],
-    device: str | None = None,
-    x: Selector = None,
-    y: Selector = None,
-    w: Selector = None,
-) -> TorchBatches:
-    return loader.torch(device, x=x, y=y, w=w)

@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Literal, TypeVar
 
+from skds.config.checks import check_type
 from skds.keys import listing, suggestion
 from skds.pickling import public
 from skds.skdict import Value
@@ -92,6 +94,10 @@ class Bound:
         self.training_only = getattr(self.func, "training_only", False)
 
         signature = inspect.signature(self.func)
+        with suppress(
+            NameError, AttributeError, TypeError
+        ):  # Some annotations are for type checkers alone.
+            signature = inspect.signature(self.func, eval_str=True)
         parameters = list(signature.parameters.values())[_LEADING[kind] :]
         if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters):
             known = [parameter.name for parameter in parameters]
@@ -100,6 +106,12 @@ class Bound:
             signature.bind(*[None] * _LEADING[kind], **self.options)
         except TypeError as error:
             raise ValueError(f"The {kind} {name!r} is {error}.") from error
+        for option in (parameter for parameter in parameters if parameter.name in self.options):
+            annotation = option.annotation
+            if annotation is option.empty and isinstance(option.default, bool):
+                annotation = bool  # Any text would count as true.
+            what = f"{option.name} of the {kind} {name!r}"
+            check_type(what, self.options[option.name], annotation)
 
     def __call__(self, *arguments: object) -> Value:
         return self.func(*arguments, **self.options)

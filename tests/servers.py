@@ -14,7 +14,8 @@ from werkzeug.wrappers import Request, Response
 
 class Server:
     """Each word in `faults` spoils one request of `method`: "error", "stall", "denied", "cut",
-    "short", or "shifted", which serves the range that starts a byte sooner."""
+    "short", "busy", which asks for a second's wait, "trickle", or "shifted", which serves the range
+    that starts a byte sooner."""
 
     def __init__(self, app):
         self._app, self.url = app, None
@@ -47,6 +48,8 @@ class Server:
         if fault == "shifted":
             first, last = map(int, environ["HTTP_RANGE"].removeprefix("bytes=").split("-"))
             environ["HTTP_RANGE"], fault = f"bytes={first - 1}-{last - 1}", None
+        if fault == "busy":
+            return Response(status=429, headers={"Retry-After": "1"})(environ, start_response)
         if fault == "stall":
             self.is_closed.wait(60)
         if fault in ("error", "stall", "denied"):
@@ -60,7 +63,9 @@ class Server:
         size = len(reply.data)
         with self._lock:
             self.sent += size
-        if fault:
+        if fault == "trickle":
+            reply.response = (b"0" for _ in range(size) if not self.is_closed.wait(0.05))
+        elif fault:
             reply.data = reply.data[: size // 2]
             reply.content_length = size if fault == "cut" else size // 2
         return reply(environ, start_response)

@@ -1,6 +1,7 @@
 """Folders in which a writer's own records decide which files hold the rows."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 
 from skds.formats.patterns import exists
@@ -11,14 +12,11 @@ from skds.skdict import Value
 
 # The folder that marks each kind of table, and a line that gives its rows.
 _TABLES = {
-    "_delta_log": (
-        "a Delta",
-        "DSS.open(deltalake.DeltaTable({path!r}).file_uris()), or if it has deletion vectors, "
-        "DSS.from_arrow(polars.read_delta({path!r}))",
-    ),
+    "_delta_log": ("a Delta", "DSS.from_arrow(polars.read_delta({path!r}))"),
     ".hoodie": ("a Hudi", "DSS.from_arrow(daft.read_hudi({path!r}).to_arrow())"),
     "metadata": ("an Iceberg", "DSS.from_arrow(catalog.load_table(name).scan().to_arrow())"),
 }
+_CACHED_MAP = re.compile(r"/cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow$")
 
 
 def marks_around(store: Store, top: str) -> list[str]:
@@ -79,11 +77,13 @@ def saved_files(store: Store, folder: str) -> list[str]:
 
 
 def without_leftovers(store: Store, paths: list[str]) -> list[str]:
-    """Beside a saved dataset, Hugging Face leaves caches and the files of earlier saves."""
+    """Beside a saved or downloaded dataset, Hugging Face leaves caches and earlier saves."""
     stale = set()
     for folder in {path.rpartition("/")[0] for path in paths if path.endswith(".arrow")}:
         live = set(saved_files(store, folder))
         own = {path for path in paths if path.rpartition("/")[0] == folder}
+        if not live and exists(store, within(folder, "dataset_info.json")):
+            live = {path for path in own if not _CACHED_MAP.search(path)}
         if own & live:
             stale |= own - live
     return [path for path in paths if path not in stale]

@@ -85,6 +85,14 @@ def _give_up_at_exit() -> None:
         raise InterruptedError("Python is exiting")
 
 
+def pause(seconds: float) -> None:
+    """Wait before another try, but keep no thread that reads ahead from ending with Python."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        _give_up_at_exit()
+        time.sleep(min(left, _POLL_SECONDS))
+
+
 def is_timeout(error: BaseException) -> bool:
     """Each client has its own class for this, and some wrap it."""
     return any("Timeout" in type(found).__name__ for found in (error, error.__cause__))

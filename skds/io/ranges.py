@@ -1,14 +1,19 @@
-"""Checking that a reply holds the range of bytes that was asked for, which fsspec does not."""
+"""Checking what fsspec does not: that a reply holds the bytes asked for, and keeps coming."""
 
+import asyncio
 import re
 from typing import TYPE_CHECKING, Any
 
+from skds import budgets
+from skds.arguments import library_of
+
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse
+    from aiohttp import ClientResponse, StreamReader
     from fsspec import AbstractFileSystem
 
 _ASKED = re.compile(r"bytes=(\d+)-(\d+)")
 _GIVEN = re.compile(r"(\d+)-(\d+)/(\d+)?")
+_FEWEST_BYTES = 1024  # in `budgets.SILENCE_SECONDS`, below which a reply counts as silent
 
 
 def _check_range(asked: str | None, given: str | None) -> None:
@@ -20,6 +25,17 @@ def _check_range(asked: str | None, given: str | None) -> None:
             raise OSError(f"its Content-Range was {given!r}, in reply to {asked!r}")
 
 
+def _watch(body: "StreamReader", before: int = -_FEWEST_BYTES) -> None:
+    """Fail a reply that only trickles in. A client's own timeout starts anew with each byte."""
+    if body.is_eof() or body.exception():
+        return
+    if body.total_bytes < before + _FEWEST_BYTES:
+        body.set_exception(TimeoutError("the reply has almost stopped"))
+        return
+    loop = asyncio.get_running_loop()
+    body.on_eof(loop.call_later(budgets.SILENCE_SECONDS, _watch, body, body.total_bytes).cancel)
+
+
 async def check_web_reply(reply: "ClientResponse") -> None:
     """Check a reply, as aiohttp's ``raise_for_status``. fsspec looks at the status itself."""
     try:
@@ -27,6 +43,7 @@ async def check_web_reply(reply: "ClientResponse") -> None:
     except OSError:
         reply.close()
         raise
+    _watch(reply.content)
 
 
 async def checked_s3_call(fs: "AbstractFileSystem", *args: object, **request: Any) -> Any:
@@ -38,4 +55,8 @@ async def checked_s3_call(fs: "AbstractFileSystem", *args: object, **request: An
         except OSError:
             reply["Body"].close()
             raise
+        # The body is aiohttp's reply, in a wrapper that differs between versions of aiobotocore.
+        body = getattr(reply["Body"], "_raw_stream", reply["Body"])
+        if library_of(stream := getattr(body, "content", None)) == "aiohttp":
+            _watch(stream)
     return reply

@@ -4,12 +4,14 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import TYPE_CHECKING, TypeVar
 
 from skds import budgets
 from skds.arguments import PathLike, library_of
 from skds.errors import StorageError
-from skds.io.connections import Connection, connect, is_timeout
+from skds.io.connections import Connection, connect, is_timeout, pause
 from skds.io.credentials import Access, plain_options, recall, remember, without_secrets
 from skds.io.paths import as_path, is_url
 from skds.io.range_cache import RangeCache
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 VERSION = "?versionId="  # follows the name of one version of a file in S3
+_SERVER = ("host", "port", "username", "user", "account_name")
+_LONGEST_WAIT = 120.0  # in seconds, that a server may ask for
 _SEND_SECRETS = (
     "Or send the set by multiprocessing or with executor=, which carry its credentials along."
 )
@@ -133,7 +137,9 @@ class Store:
 
     def address(self, path: str) -> tuple[str, str, str]:
         """All that says where a file is: its URL, any archive around it, and the server."""
-        options = self._access.scrubbed(repr(plain_options(self._options)))
+        # Some clients take their server from the URL, and leave it out of their paths.
+        server = {name: value for name, value in self.fs.storage_options.items() if name in _SERVER}
+        options = self._access.scrubbed(repr(plain_options(server | self._options)))
         return self.fs.unstrip_protocol(self.signed(path)), self._url.partition("::")[2], options
 
     def unzipped(self, path: str) -> "Store":
@@ -167,11 +173,15 @@ class Store:
                 raise
             except Exception as error:
                 # Only text is kept. The error would hold all callers' frames in a cycle.
-                kind, text = _diagnosis(error)
-                deadline = min(deadline, time.monotonic() + budgets.RETRY_SECONDS)
+                (kind, text), wait = _diagnosis(error), _asked_wait(error)
+                deadline = min(deadline, time.monotonic() + budgets.RETRY_SECONDS) + wait
+                if wait > _LONGEST_WAIT:
+                    text += f"; the server asks for a wait of {wait:,.0f} seconds"
+                    break
                 if kind not in (OSError, TimeoutError) or not pauses or time.monotonic() > deadline:
                     break
-            time.sleep(pauses.pop(0))
+            pause(max(wait, pauses.pop(0)))
+            began += wait
         # Outside the handler, since the client's own error may quote a signed URL.
         if kind is FileNotFoundError:
             hint = self._hint() if self._ticket else " Check its name."
@@ -185,14 +195,42 @@ def _diagnosis(error: Exception) -> tuple[type[OSError], str]:
     cause = error.__cause__
     if is_timeout(error):
         return TimeoutError, _described(cause or error)
-    # fsspec reports any failed HEAD request as a missing file.
-    is_masked = isinstance(error, FileNotFoundError) and library_of(cause) == "aiohttp"
-    found = cause if cause is not None and is_masked else error
-    status = getattr(found, "status", None)
+    found = _unmasked(error)
+    # These are the names in aiohttp, Azure's client and gcsfs.
+    names = (name for name in ("status", "status_code", "code") if hasattr(found, name))
+    status = getattr(found, next(names, ""), None)
     if isinstance(found, FileNotFoundError | NotADirectoryError) or status in (404, 410):
         return FileNotFoundError, _described(found)
-    is_denied = isinstance(found, PermissionError) or "Credentials" in type(found).__name__
-    return PermissionError if is_denied or status in (401, 403) else OSError, _described(found)
+    is_denied = (
+        isinstance(found, PermissionError)
+        or status in (401, 403)
+        or any(word in type(found).__name__ for word in ("Credential", "Authentication"))
+        or str(found).startswith("Forbidden: ")  # as gcsfs says it
+    )
+    return PermissionError if is_denied else OSError, _described(found)
+
+
+def _unmasked(error: Exception) -> BaseException:
+    """Return the client's own error, where fsspec or adlfs reports a failure as a missing file."""
+    cause = error.__cause__
+    is_masked = isinstance(error, FileNotFoundError) and library_of(cause) in ("aiohttp", "azure")
+    return cause if cause is not None and is_masked else error
+
+
+def _asked_wait(error: Exception) -> float:
+    """Return the seconds that a reply's Retry-After asks for, or 0."""
+    for found in (error, error.__cause__):
+        reply = getattr(found, "response", None) or found
+        if isinstance(reply, Mapping):  # of botocore
+            headers = reply.get("ResponseMetadata", {}).get("HTTPHeaders")
+        else:
+            headers = getattr(reply, "headers", None)
+        asked = str((headers or {}).get("retry-after", "")).strip()
+        if asked.isdecimal():
+            return float(asked)
+        with suppress(ValueError):
+            return max(0.0, parsedate_to_datetime(asked).timestamp() - time.time())
+    return 0.0
 
 
 def _described(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import NamedTuple
 
@@ -11,11 +12,12 @@ from skds.arguments import MOST_PARTS, whole_number
 from skds.columns.base import Column, read
 from skds.columns.checks import dense
 from skds.columns.joining import joined
+from skds.columns.lazy import Computed
 from skds.columns.reading import chunks
 from skds.keys import Key, KeyLike, Keys, show
 from skds.ops.apportion import class_table, largest_remainder
 from skds.ops.grouped import assign_groups
-from skds.ops.hashing import hash_together, salted
+from skds.ops.hashing import folder_words, hash_together, salted
 from skds.ops.labels import joint_codes, refuse_continuous, refuse_missing, rows_by_code
 from skds.ops.tables import Table
 from skds.ops.times import Duration
@@ -51,6 +53,7 @@ class SplitOptions:
     salt: int | str | None = None
     time: KeyLike = None
     gap: Duration | None = None
+    from_folders: frozenset[Key] = frozenset()  # the columns whose type their folders decide
 
     def __post_init__(self) -> None:
         if self.time is not None and len(self.names) > 1:
@@ -238,6 +241,9 @@ def _by_id(
         parts = np.concatenate([_remainders(columns, len(shares)) for columns in ids])
         _refuse_empty("the set", named, parts)
     else:
+        for columns in ids:
+            for key in options.from_folders.intersection(columns):
+                columns[key] = Computed(partial(folder_words, key), columns[key])
         hashes = np.concatenate([hash_together(columns) for columns in ids])
         hashes = hashes if options.salt is None else salted(hashes, options.salt)
         parts = _by_hash(hashes, shares)

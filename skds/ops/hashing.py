@@ -1,7 +1,9 @@
 """A hash of each row's values, the same on every platform."""
 
 import hashlib
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import reduce
 
 import numpy as np
@@ -15,6 +17,8 @@ from skds.keys import Key, show
 from skds.values import Array, is_missing, object_array, plain_type
 
 _MISSING_WORD = 0x7FF8 << 48  # the bits of NaN
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]{1,19})(\.0)?")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def _mix(words: Array) -> Array:
@@ -51,6 +55,24 @@ def _words(key: Key, values: Array) -> Array:
         return np.where(whole, as_integer, np.ascontiguousarray(wide).view(np.uint64))
     words = [_text_word(key, item) for item in values.ravel().tolist()]
     return np.array(words, np.uint64).reshape(values.shape)
+
+
+def folder_words(key: Key, values: Array) -> Array:
+    """Hash the values of folders as they are written, since a new folder may change their type."""
+    if values.dtype.kind not in "bfO":
+        return _words(key, values)
+    items = values.ravel().tolist()
+    words = {item: _folder_word(key, str(item)) for item in set(items)}
+    return np.array([words[item] for item in items], np.uint64).reshape(values.shape)
+
+
+def _folder_word(key: Key, text: str) -> int:
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return int(whole[1]) % 2**64
+    if _DATE.fullmatch(text):
+        with suppress(ValueError):
+            return int(_words(key, np.array([text], "M8[D]"))[0])
+    return _text_word(key, text.lower() if text in ("True", "False") else text)
 
 
 def _summed_by_row(hashes: Array, offsets: Array) -> Array:

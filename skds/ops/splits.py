@@ -37,7 +37,9 @@ class _Division:
         self.tables = [table for tables in each for table in tables]
         self.lineages = list(map(self.source.lineage, self.tables))
         self.meanings: dict[Key, Meaning] = {}
-        self.options = self._salted(options)
+        keys = (key for table in self.tables for key in table.columns)
+        folders = (key for key in keys if self.source.schema.meaning(key).added_from == "folders")
+        self.options = replace(self._salted(options), from_folders=frozenset(folders))
         self.sources = numbered_sources(
             self.tables, list(map(self._firsts, self.tables, self.lineages))
         )

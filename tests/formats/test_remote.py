@@ -2,9 +2,11 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 from helpers import SHARES, assert_aligned, flat, numbered, rows_of
 from writers import each_writer, hdf5, parquet, table
 
@@ -166,3 +168,52 @@ def test_what_a_store_cannot_do_safely_is_refused(s3, web):
     s3.fs.pipe(f"{url}/theirs.npy", b"x")
     with pytest.raises(FileExistsError, match="theirs.npy"):
         numbered(3).to_npy(url, **options)
+
+
+@pytest.mark.parametrize("store", ["web", "s3"])
+def test_a_busy_server_is_waited_for_and_a_trickle_is_given_up(store, request, monkeypatch):
+    server, path = request.getfixturevalue(store), parquet("a", table(4000), 4000)
+    data = uploaded(server, path) if store == "s3" else DSS.open(f"{server.url}/{path}")
+    monkeypatch.setattr(budgets, "RETRY_SECONDS", 0.1)
+    server.faults, began = ["busy"], time.monotonic()
+    assert data["row"][:].tolist() == list(range(4000))
+    assert time.monotonic() - began >= 1
+    monkeypatch.setattr(budgets, "SILENCE_SECONDS", 0.3)
+    server.faults = ["trickle"] * 9
+    with pytest.raises(TimeoutError, match="a.parquet"):
+        data["row"][:]
+    server.reset()
+
+
+@pytest.mark.parametrize(
+    "denial",
+    [
+        OSError("Forbidden: b/bucket/o\nno access"),  # These two are as gcsfs raises them,
+        type("HttpError", (Exception,), {"code": 401})(),
+        type("HttpResponseError", (Exception,), {"status_code": 403})(),  # and these as adlfs does.
+        type("ClientAuthenticationError", (Exception,), {})(),
+    ],
+)
+def test_a_denial_is_not_tried_again(denial, monkeypatch):
+    asked = Mock(side_effect=denial)
+    monkeypatch.setattr(MemoryFileSystem, "info", asked)
+    with pytest.raises(PermissionError, match="a.parquet"):
+        DSS.open("memory://a.parquet")
+    assert asked.call_count == 1
+
+
+def test_one_path_on_two_hosts_is_two_files():
+    from servers import serving_ftp
+
+    for name in "ab":
+        DSS(host=[name]).to_parquet(f"{name}/t/0.parquet")
+    with serving_ftp(Path("a"), "word") as first, serving_ftp(Path("b"), "word") as second:
+        data = DSS.open([f"ftp://me:word@{host}/t/*.parquet" for host in (first, second, first)])
+        assert data["host"][:].tolist() == ["a", "b"]
+
+
+def test_folders_in_a_url_are_unescaped(web):
+    for folder in ("k=x", "k=a%2Fb"):
+        DSS(v=[1]).to_parquet(f"t/{folder}/0.parquet")
+    data = DSS.open([f"{web.url}/t/{folder}/0.parquet?a=b" for folder in ("k%3Dx", "k%3Da%252Fb")])
+    assert data["k"][:].tolist() == ["x", "a/b"]

@@ -1,6 +1,8 @@
 """What a library wrote with its ordinary options opens as the same library reads it back."""
 
+import contextlib
 import datetime
+import os
 import re
 import zoneinfo
 from pathlib import Path
@@ -91,6 +93,54 @@ def test_partitioned_folders_give_what_was_written(write, by):
     assert DSS.open("t", columns=by).load() == data.only(*by).load()
 
 
+def write_folders(values, top="t"):
+    for value in values:
+        DSS(written=[str(value)]).to_parquet(f"{top}/k={value}/0.parquet")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [["007", "7"], [True, False], [0.5, 1.0, -2.25], ["1.1", "1.10"], ["nan", "1"], ["-0", "0"]],
+    ids=str,
+)
+def test_partition_values_keep_their_identity(values):
+    with_pyarrow(pd.DataFrame({"k": values, "id": range(len(values))}), ["k"])
+    found = DSS.open("t").sort("id")["k"][:].tolist()
+    assert list(map(repr, found)) == list(map(repr, values))
+
+
+def test_months_are_numbers_and_a_question_mark_is_text():
+    write_folders(["01", "12"])
+    assert DSS.open("t")["k"][:].tolist() == [1, 12]
+    if os.name == "posix":
+        write_folders(["why?", "x"], "what?/t")
+        assert DSS.open("what?/t")["k"][:].tolist() == ["why?", "x"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        range(100, 120),
+        np.arange(20) / 2,
+        np.datetime64("2024-01-01") + np.arange(20),
+        [True, False],
+    ],
+)
+def test_a_new_folder_moves_no_id(values):
+    def parts(salt):
+        data = DSS.open("t").split({"a": 0.5, "b": 0.5}, ids=["k", "written"], salt=salt)
+        return {text: part for part in "ab" for text in data[part, "written"][:]}
+
+    write_folders(values)
+    before = {}
+    for salt in range(6):
+        with contextlib.suppress(ValueError):  # Two ids may well leave a part empty.
+            before[salt] = parts(salt)
+    write_folders(["web"])
+    assert before
+    assert all(old.items() <= parts(salt).items() for salt, old in before.items())
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     "options", [{}, {"partition_on": ["month"]}, {"write_metadata_file": True}]
@@ -119,9 +169,9 @@ def test_a_delta_table_is_refused_with_a_line_that_works():
     for source in ("lake", "lake/t/*/*.parquet", "lake/**/*.parquet", "lake/t/site=07", "lake/t"):
         with pytest.raises(ValueError, match="is a Delta table") as refusal:
             DSS.open(source)
-    line = re.search(r"DSS\.open\(.*?file_uris\(\)\)", str(refusal.value))[0]
+    line = re.search(r"DSS\.from_arrow\(.*\)\)", str(refusal.value))[0]
     expected = random_frame(1)[["id", "x", "site"]]
-    assert_same(eval(line).sort("id"), expected)
+    assert_same(eval(line, {"DSS": DSS, "polars": pl}).sort("id"), expected)
 
 
 @pytest.mark.heavy
@@ -137,6 +187,13 @@ def test_hugging_face_folders_give_what_load_from_disk_gives():
     assert len(list(Path("one").glob("*.arrow"))) == 6
     for source in ("one", "one/*.arrow"):
         assert DSS.open(source)["id"][:].tolist() == list(range(12))
+
+    numbers(7).to_parquet("raw.parquet")
+    downloaded = datasets.Dataset.from_parquet("raw.parquet", cache_dir="downloads")
+    downloaded.map(lambda row: {"id": -row["id"]})
+    folder = Path(downloaded.cache_files[0]["filename"]).parent
+    assert len(list(folder.glob("*.arrow"))) == 2
+    assert DSS.open(folder)["id"][:].tolist() == list(range(7))
 
     datasets.DatasetDict(train=numbers(5), extra=numbers(3)).save_to_disk("two")
     saved = datasets.load_from_disk("two")

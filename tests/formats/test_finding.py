@@ -160,7 +160,7 @@ def test_only_folders_at_or_below_the_source_count():
         (files[0], ""),
     ]:
         assert set(DSS.open(source).pretty) == {"id", *names}
-    assert DSS.open(files)["b"][:].tolist() == [2, 3]
+    assert DSS.open(files)["b"][:].tolist() == ["02", "3"]
 
 
 @pytest.mark.parametrize(

@@ -29,11 +29,13 @@ SWEPT_BYTES = range(512 * KB, 8 * MB)  # arrays that are read through before a d
 
 # Files.
 HELD_CHUNK_BYTES = 256 * MB  # of decoded chunks, in one pass
-LINGERING_CHUNK_BYTES = 32 * MB  # of those that a slow stream may come back to
+LOT_BYTES = 8 * MB  # of the chunks that are prepared in one call
+PREPARED_AHEAD_BYTES = 96 * MB  # of the blocks whose chunks are prepared before they are due
+SHARED_CHUNK_BYTES = 96 * MB  # of the stored chunks that several lots need
 MERGED_CHUNK_BYTES = 1500 * KB  # neighbouring chunks are decoded together up to this size
 REPEATED_CHUNK_BYTES = 2048 * MB  # decoding this much a second time gets a warning
 WASTED_EPOCH_BYTES = 32 * MB  # decoding this much for few rows gets a hint
-LABEL_BYTES = 64 * MB  # of labels that are read to look for bursts, or weights kept in memory
+LABEL_BYTES = 64 * MB  # of the weights that a sampler keeps in memory, or a loader's likely labels
 RUN_BYTES = 8 * MB  # of one read from a file with no chunks
 BRIDGED_BYTES = 4 * KB  # reading a gap this small is cheaper than another call
 PAGE_BYTES = 16 * KB  # metadata come in small reads, and a request for each would be slow
@@ -61,6 +63,7 @@ ALL_QUANTILE_VALUES = 1 << 25  # for all features of a pass
 # These decide the order that a seed gives, and so they never change.
 LANE_CHUNK_BYTES = 96 * MB  # of the chunks that all lanes are at
 LANE_WINDOW_BYTES = 16 * MB
+LANE_WINDOW_ROWS = 1 << 17
 LANE_RUN_BYTES = 1400 * KB  # small chunks count as one up to this size
 PINNED_BYTES = 64 * MB  # of the rows of oversampled groups, which stay in memory
 LANE_FEWEST_RUNS = 384

@@ -18,7 +18,6 @@ class Purpose(IntEnum):
     TRANSFORM = 1
     REPLAY = 2
     BUCKET = 3
-    LANES = 4
     MIX = 5
 
 

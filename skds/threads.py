@@ -23,11 +23,11 @@ def cores() -> int:
 
 
 def ahead_of_use(items: Iterable[A], count: int) -> Iterator[A]:
-    """The same items, each made `count` places before it is given."""
+    """Yield items that were made up to `count` places earlier. The lead grows from none."""
     made: deque[A] = deque()
-    for item in items:
+    for number, item in enumerate(items):
         made.append(item)
-        if len(made) > count:
+        if len(made) > min(count, (number + 1) // 2):
             yield made.popleft()
     while made:
         yield made.popleft()

@@ -9,11 +9,14 @@ import numpy as np
 from skds import budgets
 from skds.columns.base import Column, Rows, offsets_of, spans
 from skds.columns.lazy import Fused, Joined, Runs, Selected
-from skds.columns.reading import LazyColumn, chunked_bytes
+from skds.columns.reading import LazyColumn, chunked_bytes, typical_inputs
 from skds.columns.source import regular_borders
 from skds.columns.stored import Stored
 from skds.keys import Key
 from skds.values import Array
+
+# An address names a row by its chunk, in the bits above these, and by its place in that chunk.
+PLACE_BITS = 40
 
 
 class Chunking(NamedTuple):
@@ -30,6 +33,16 @@ class Chunking(NamedTuple):
     def rows_of(self, chunk: int) -> Rows:
         run = slice(*self.borders[chunk : chunk + 2].tolist())
         return run if self.rows is None else self.rows[run]
+
+    def rows_at(self, addresses: Array, pinned: Array) -> Array:
+        """Turn addresses into row numbers. The `pinned` rows are a chunk after the last."""
+        shifts = self.borders - (np.arange(len(self.borders)) << PLACE_BITS)
+        places = addresses + shifts.take(addresses >> PLACE_BITS)
+        rows = places if self.rows is None else self.rows.take(places, mode="clip")
+        if len(pinned):
+            beyond = places - self.borders[-1]
+            rows = np.where(beyond >= 0, pinned.take(beyond, mode="clip"), rows)
+        return rows
 
 
 class _Runs(NamedTuple):
@@ -147,6 +160,11 @@ def _through(view: LazyColumn, runs: _Runs) -> _Runs:
     each = numbers[np.searchsorted(borders, index, side="right") - 1]
     starts = np.flatnonzero(np.diff(each, prepend=-1))
     return _Runs(np.append(starts, len(each)), each[starts])
+
+
+def stored_columns(columns: Iterable[Column]) -> list[Stored]:
+    """List the columns in chunked files that a typical row of these is made of."""
+    return [c for c, _ in typical_inputs(columns) if isinstance(c, Stored) and chunked_bytes(c)]
 
 
 def stored_order(column: Column) -> Array | None:

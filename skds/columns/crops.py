@@ -25,6 +25,12 @@ class Repeated(LazyColumn):
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         return ReadPlan([(self._sources[0], numbers_of(rows, len(self)) // self._repeats)], read)
 
+    def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        owners, which = np.unique(numbers_of(rows, len(self)) // self._repeats, return_inverse=True)
+        return ReadPlan([(self._sources[0], owners)], partial(Selected, index=which))
+
+    _is_held_as_view = True
+
 
 class Crops(LazyColumn):
     """The crops of each row on a grid. Where the source allows, no more than they is read."""
@@ -60,6 +66,27 @@ class Crops(LazyColumn):
             return ReadPlan([], partial(crop, owners, self._sources[0]))
         distinct, which = np.unique(owners, return_inverse=True)
         return ReadPlan([(self._sources[0], distinct)], partial(crop, which))
+
+    def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        numbers = numbers_of(rows, len(self))
+        if self._is_direct:
+            return ReadPlan([], partial(Selected, self, numbers))
+        owners, which = np.unique(numbers // self._repeats, return_inverse=True)
+        index = which * self._repeats + numbers % self._repeats
+        return ReadPlan([(self._sources[0], owners)], lambda b: Selected(self._of(b), index))
+
+    def _of(self, source: Column) -> "Crops":
+        """Make the same crops of another column."""
+        size = self._empty.shape[1 : 1 + len(self._grid)]
+        room = np.subtract(source.shape[1 : 1 + len(size)], size)
+        return Crops(
+            source, size, self._stride.tolist(), (room // self._stride + 1 < self._grid).any()
+        )
+
+    def _typical_inputs(self) -> Sequence[tuple[Column, int]]:
+        return [] if self._is_direct else [(self._sources[0], 1)]
+
+    _is_held_as_view = True
 
 
 def _corners(grid: tuple[int, ...], stride: Array, room: Array, numbers: Array) -> Array:

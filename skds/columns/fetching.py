@@ -1,25 +1,20 @@
 """Fetching stored chunks ahead of use, and holding each for as long as reads go on needing it."""
 
-import mmap
 import os
-import pickle
-import tempfile
-import weakref
+import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, cast
 
 from skds import budgets
 from skds.columns.base import Block
 from skds.errors import warn
-from skds.system import allow_open_files
 from skds.threads import cores
 
 _FEWEST_HELD = 2  # however large they are, since one read may straddle two chunks
 _REMOTE_THREADS = 24
-_LOCAL_THREADS = 8
 
 Names: TypeAlias = tuple[Hashable, ...]
 SINGLE_ROWS_REMEDY = "load() the set, or save it with to_npy() and map that with DSSDisk.from_npy()"
@@ -35,28 +30,6 @@ class ChunkSource(Protocol):
     def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]: ...
 
 
-class OnDisk:
-    """Decoded blocks in a temporary file, which is mapped only while they are in use."""
-
-    def __init__(self, blocks: list[Block]) -> None:
-        buffers: list[pickle.PickleBuffer] = []
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        allow_open_files(4 * self._file.fileno())
-        self._pickled = pickle.dumps(blocks, protocol=5, buffer_callback=buffers.append)
-        self._places = []
-        for buffer in buffers:
-            start = self._file.tell()
-            self._places.append(slice(start, start + self._file.write(buffer.raw())))
-            self._file.write(bytes(64 - self._file.tell() % 64))  # which aligns the next
-        self._file.write(b"\0")  # An empty file cannot be mapped.
-        self._file.flush()
-
-    def blocks(self) -> list[Block]:
-        mapped = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
-        return pickle.loads(self._pickled, buffers=[mapped[place] for place in self._places])
-
-
 @dataclass(eq=False)
 class Fetch:
     """The reading of neighbouring chunks. Unless it was started ahead, it happens on demand."""
@@ -66,7 +39,7 @@ class Fetch:
     start: int
     stop: int
     width: int
-    future: Future[list[Block] | OnDisk] | None = None
+    future: Future[list[Block]] | None = None
 
     @property
     def size(self) -> int:
@@ -75,12 +48,11 @@ class Fetch:
     def blocks(self) -> list[Block]:
         if self.future is None:
             return self.source.read(self.names, self.start, self.stop)
-        found = self.future.result()
-        return found.blocks() if isinstance(found, OnDisk) else found
+        return self.future.result()
 
 
 def threads_for(source: ChunkSource) -> int:
-    return _REMOTE_THREADS if source.is_remote else min(cores(), _LOCAL_THREADS)
+    return _REMOTE_THREADS if source.is_remote else cores()
 
 
 def fetches_of(
@@ -104,6 +76,10 @@ def fetches_of(
     return found
 
 
+# Gives the fetches of some sorted chunks for one read. It decides when those are decoded.
+Fetcher: TypeAlias = Callable[[ChunkSource, Names, Iterable[tuple[int, int]]], dict[int, Fetch]]
+
+
 class ChunkPrefetcher:
     """Decodes the chunks of one pass on threads. It drops each that the next read does not need."""
 
@@ -117,10 +93,11 @@ class ChunkPrefetcher:
         self._pools: dict[int, ThreadPoolExecutor] = {}
         self._owner = os.getpid()
 
-    def begin_read(self) -> None:
+    def begin_read(self) -> Fetcher:
         self._earlier, self._current, self._held, self._bytes = self._current, {}, set(), 0
+        return self._fetches
 
-    def fetches(
+    def _fetches(
         self, source: ChunkSource, names: Names, chunks: Iterable[tuple[int, int]]
     ) -> dict[int, Fetch]:
         """As `fetches_of`, with as many under way as memory allows."""
@@ -137,16 +114,13 @@ class ChunkPrefetcher:
 
     def _hold(self, fetch: Fetch) -> None:
         if fetch.future is None:
-            self._start(fetch, list)
+            count = threads_for(fetch.source)
+            if count not in self._pools:
+                self._pools[count] = ThreadPoolExecutor(count, "skds")
+            read = partial(fetch.source.read, fetch.names, fetch.start, fetch.stop)
+            fetch.future = self._pools[count].submit(read)
         self._bytes += 0 if fetch in self._held else fetch.size
         self._held.add(fetch)
-
-    def _start(self, fetch: Fetch, keep: Callable[[list[Block]], list[Block] | OnDisk]) -> None:
-        count = threads_for(fetch.source)
-        if count not in self._pools:
-            self._pools[count] = ThreadPoolExecutor(count, "skds")
-        read = partial(fetch.source.read, fetch.names, fetch.start, fetch.stop)
-        fetch.future = self._pools[count].submit(lambda: keep(read()))
 
     def _warn_of_repeats(self, fetch: Fetch) -> None:
         key, before = (id(fetch.source), fetch.names, fetch.start), self._repeated_bytes
@@ -164,46 +138,59 @@ class ChunkPrefetcher:
                 pool.shutdown(wait=False, cancel_futures=True)
 
 
-class StreamPrefetcher(ChunkPrefetcher):
-    """For an order of many streams, each of which is part way through a chunk.
+class SharedChunks:
+    """Decodes chunks in the thread that reads them, and keeps those that are asked for twice.
 
-    Chunks that memory has no room for wait on disk, so each is still decoded once. A slow stream
-    is not in every read, so small chunks linger for a while.
+    Most are needed once. But a light column may have far longer chunks than the others, and
+    windows reach into the chunks beside their own.
     """
 
     def __init__(self) -> None:
-        super().__init__()
-        self._reads = 0
-        self._last_read: dict[Fetch, int] = {}
+        self._lock = threading.Lock()
+        self._seen: set[Hashable] = set()
+        self._kept: dict[Hashable, Fetch] = {}  # from the least to the most recently used
+        self._bytes = 0
 
-    def begin_read(self) -> None:
-        self._reads += 1
-        ages = {fetch: self._reads - 1 - read for fetch, read in self._last_read.items()}
-        lingering = 0
-        for fetch in sorted(filter(ages.get, ages), key=lambda fetch: ages[fetch] * fetch.size):
-            lingering += fetch.size
-            if lingering > budgets.LINGERING_CHUNK_BYTES:
-                del self._last_read[fetch]
-        self._held &= self._last_read.keys()
-        self._bytes = sum(fetch.size for fetch in self._held)
-        self._current = {
-            key: kept
-            for key, known in self._current.items()
-            if (kept := {start: f for start, f in known.items() if f in self._last_read})
-        }
+    def begin_read(self) -> Fetcher:
+        return partial(self._fetches, {})
 
-    def fetches(
-        self, source: ChunkSource, names: Names, chunks: Iterable[tuple[int, int]]
+    def _fetches(
+        self,
+        of_read: dict[Hashable, dict[int, Fetch]],
+        source: ChunkSource,
+        names: Names,
+        chunks: Iterable[tuple[int, int]],
     ) -> dict[int, Fetch]:
-        known = self._current.setdefault((id(source), names), {})
-        found = fetches_of(source, names, chunks, known)
-        for fetch in dict.fromkeys(found.values()):
-            self._last_read[fetch] = self._reads
-            if fetch.future is not None:
-                continue
-            if self._bytes + fetch.size <= budgets.HELD_CHUNK_BYTES or not self._held:
-                self._hold(fetch)
-            else:
-                self._start(fetch, OnDisk)
-        known |= found
-        return found
+        runs, known = dict(chunks), of_read.setdefault((id(source), names), {})
+        with self._lock:
+            known |= {s: f for s in runs if (f := self._used((id(source), names, s))) is not None}
+            fetches = fetches_of(source, names, runs.items(), known)
+            fresh = [f for f in dict.fromkeys(fetches.values()) if f.future is None]
+            # A read that is too large to hold decodes its chunks one by one, as it takes its rows.
+            if sum(fetch.size for fetch in fresh[1:]) > budgets.SHARED_CHUNK_BYTES:
+                return fetches
+            for fetch in fresh:
+                fetch.future = Future()
+            for start in runs.keys() - known.keys():
+                self._note((id(source), names, start), fetches[start])
+        known |= fetches
+        for fetch in fresh:
+            future = cast(Future[list[Block]], fetch.future)
+            try:
+                future.set_result(source.read(names, fetch.start, fetch.stop))
+            except Exception as error:  # Whoever reads its rows gets the error.
+                future.set_exception(error)
+        return fetches
+
+    def _used(self, key: Hashable) -> Fetch | None:
+        if (fetch := self._kept.pop(key, None)) is not None:
+            self._kept[key] = fetch
+        return fetch
+
+    def _note(self, key: Hashable, fetch: Fetch) -> None:
+        if key in self._seen:
+            self._kept[key] = fetch
+            self._bytes += fetch.size
+        self._seen.add(key)
+        while self._bytes > budgets.SHARED_CHUNK_BYTES and len(self._kept) > 1:
+            self._bytes -= self._kept.pop(next(iter(self._kept))).size

@@ -18,11 +18,15 @@ from skds.columns.base import (
     places_of,
     read,
     row_bytes,
+    spans,
 )
 from skds.columns.kinds import kind_of
 from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, chunked_bytes
 from skds.keys import Key
 from skds.values import OBJECT, Array, DType
+
+# A function's results are held in place of its inputs unless they are so much larger.
+_GROWTH, _SMALL_ROW_BYTES = 4, 64
 
 
 def _as_rows(index: Array | range) -> Rows:
@@ -117,9 +121,12 @@ class Joined(LazyColumn):
         )
         return kind_of(empties[0]).join(self._what, empties, self._dtype)
 
+    def _typical_inputs(self) -> Sequence[tuple[Column, int]]:
+        return [(self._widest_part, 1)]
+
     @cached_property
-    def _chunked_bytes(self) -> int:
-        return max(map(chunked_bytes, self._sources))
+    def _widest_part(self) -> Column:
+        return max(self._sources, key=lambda part: (chunked_bytes(part), row_bytes(part)))
 
     @cached_property
     def _within(self) -> tuple[list[Column], list[Array | range]]:
@@ -139,11 +146,17 @@ class Joined(LazyColumn):
         return {name: value for name, value in super().__getstate__().items() if name != "_routing"}
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return self._routed_plan(rows, memo, _arranged)
+
+    def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return self._routed_plan(rows, memo, _arranged_as_view)
+
+    def _routed_plan(self, rows: Rows, memo: ReadMemo, arrange: Callable[..., Block]) -> ReadPlan:
         columns, indices = self._within
         owned, places = memo.once(self._offsets.tobytes(), rows, _routed, self._offsets, rows)
         picked = memo.once(self._routing, rows, _picked_in, indices, owned, memo)
         needs = [(columns[owner], own) for owner, own in picked]
-        return ReadPlan(needs, partial(_arranged, self._what, places, self._empty))
+        return ReadPlan(needs, partial(arrange, self._what, places, self._empty))
 
 
 class Fused(Joined):
@@ -163,6 +176,11 @@ def _picked_in(
 def _arranged(what: str, places: Array | None, empty: Block, *pieces: Block) -> Block:
     block = kind_of(empty).join(what, [empty, *pieces], empty.dtype)
     return block if places is None else read(block, places)
+
+
+def _arranged_as_view(what: str, places: Array | None, empty: Block, *pieces: Column) -> Column:
+    joined = Joined([empty, *pieces], empty.dtype, what)
+    return joined if places is None else Selected(joined, places)
 
 
 def _routed(offsets: Array, rows: Rows) -> tuple[list[tuple[int, Rows]], Array | None]:
@@ -195,9 +213,15 @@ class Computed(LazyColumn):
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         return ReadPlan([(source, rows) for source in self._sources], self._func)
 
+    def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        needs, func = self._plan(rows, memo)
+        return ReadPlan(needs, partial(Computed, func, empty=self._empty))
+
     @cached_property
-    def _row_bytes(self) -> int:
-        return max(8, row_bytes(self._empty), sum(map(row_bytes, self._sources)))
+    def _is_held_as_view(self) -> bool:
+        inputs = sum(map(row_bytes, self._sources))
+        is_larger = row_bytes(self._empty) > _GROWTH * max(inputs, _SMALL_ROW_BYTES)
+        return is_larger or any(getattr(s, "_is_held_as_view", False) for s in self._sources)
 
 
 class Several(VirtualColumn):
@@ -226,40 +250,6 @@ class Several(VirtualColumn):
     @property
     def shape(self) -> Shape:
         return (len(self),)
-
-
-class Shortcut(Computed):
-    """A computed column that is read through an equal and quicker view.
-
-    Its sources still decide its order and its fingerprints, so those do not depend on the route.
-    """
-
-    def __init__(self, func: Callable[..., Block], *sources: Column, route: Column) -> None:
-        self._route = route
-        self._height = 1 + max(getattr(view, "_height", 0) for view in (route, *sources))
-        super().__init__(func, *sources, empty=func(*map(no_rows, sources)))
-
-    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        return ReadPlan([(self._route, rows)], _as_it_is)
-
-
-class Pinned(LazyColumn):
-    """A column of which some rows, given in order, are also in memory and are taken from there."""
-
-    def __init__(self, source: Column, rows: Array, block: Block) -> None:
-        self._rows = rows
-        super().__init__(len(source), [Joined([source, block], source.dtype)])
-
-    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        moved = memo.once(id(self._rows), rows, self._moved, rows)
-        return ReadPlan([(self._sources[0], moved)], _as_it_is)
-
-    def _moved(self, rows: Rows) -> Array:
-        numbers = numbers_of(rows, len(self))
-        places = self._rows.searchsorted(numbers)
-        return np.where(
-            self._rows.take(places, mode="clip") == numbers, len(self) + places, numbers
-        )
 
 
 class Progression(LazyColumn):
@@ -302,6 +292,32 @@ class Windows(LazyColumn):
             [(self._sources[0], places)], lambda flat: flat.reshape(shape + flat.shape[1:])
         )
 
+    def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        reach, offsets = int(self._offsets.max()), self._offsets
+        needed, places = memo.once(
+            ("reach", reach), rows, _reached, numbers_of(rows, len(self)), reach
+        )
+        return ReadPlan(
+            [(self._sources[0], needed)], lambda b: Selected(Windows(b, offsets), places)
+        )
+
+    def _typical_inputs(self) -> Sequence[tuple[Column, int]]:
+        return [(self._sources[0], self._offsets.size)]
+
+    @cached_property
+    def _is_held_as_view(self) -> bool:
+        return self._offsets.size > 1 or getattr(self._sources[0], "_is_held_as_view", False)
+
     @cached_property
     def _row_bytes(self) -> int:
         return self._offsets.size * (row_bytes(self._sources[0]) + 8)
+
+
+def _reached(starts: Array, reach: int) -> tuple[Array, Array]:
+    """List the rows that windows lie in, and find where each window starts among those."""
+    firsts = np.unique(starts)
+    lengths = np.minimum(np.diff(firsts, append=firsts[-1] + reach + 1), reach + 1)
+    return spans(firsts, lengths), offsets_of(lengths)[firsts.searchsorted(starts)]
+
+
+Shortcut = Computed

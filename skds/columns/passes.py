@@ -65,5 +65,5 @@ def _carried_out(task: bytes) -> bytes:
     func, readings = pickle.loads(task)
     with closing(ChunkPrefetcher()) as prefetcher:
         return cloudpickle.dumps(
-            [func(*readings.pop(0).start(prefetcher)()) for _ in range(len(readings))]
+            [func(*readings.pop(0).start(prefetcher.begin_read())()) for _ in range(len(readings))]
         )

@@ -36,7 +36,7 @@ from skds.columns.base import (
     run_slices,
     user_form,
 )
-from skds.columns.fetching import ChunkPrefetcher
+from skds.columns.fetching import ChunkPrefetcher, Fetcher
 from skds.columns.mapped import is_mapped
 from skds.threads import ahead_of_use, on_threads
 from skds.values import Array, DType
@@ -68,7 +68,7 @@ class ReadMemo:
 
     def __init__(self) -> None:
         self._found: dict[Hashable, tuple[Any, Rows]] = {}
-        self.starters: list[Callable[[ChunkPrefetcher], None]] = []  # of what can be fetched ahead
+        self.starters: list[Callable[[Fetcher], None]] = []  # of what can be fetched ahead
 
     def once(self, name: Hashable, rows: Rows, compute: Callable[..., T], *given: object) -> T:
         key = name, _identity(rows)
@@ -96,9 +96,18 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
         self._sources = sources
         # Worked out now, from the sources' own, so that a long chain needs no recursion later.
         _ = self._height, self._is_even, self._row_bytes, self._chunked_bytes
+        _ = self._is_held_as_view
 
     @abstractmethod
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan: ...
+
+    def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        """Plan some rows of a view that `_is_held_as_view`, as a view that needs no chunks."""
+        return self._plan(rows, memo)
+
+    def _typical_inputs(self) -> Sequence[tuple[Column, int]]:
+        """Name the columns that a typical row needs, and how many rows of each."""
+        return [(source, 1) for source in self._sources]
 
     def _read(self, rows: Rows) -> Block:
         if not count_of(rows, self._count):
@@ -135,8 +144,13 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
 
     @cached_property
     def _chunked_bytes(self) -> int:
-        """About how many bytes of a row lie in stored chunks, which can only be read whole."""
-        return sum(map(chunked_bytes, {id(source): source for source in self._sources}.values()))
+        """The bytes of a row in the widest of its stored columns that lie in chunks, or 0."""
+        return max(map(chunked_bytes, self._sources), default=0)
+
+    @cached_property
+    def _is_held_as_view(self) -> bool:
+        """Whether its rows are so much larger than their sources that those are better held."""
+        return any(getattr(source, "_is_held_as_view", False) for source in self._sources)
 
     def _bytes_of(self, rows: Rows) -> int:
         return bytes_together([self], rows)
@@ -205,6 +219,25 @@ def views_in(column: Column) -> list[Column]:
     return found
 
 
+def typical_inputs(columns: Iterable[Column]) -> list[tuple[Column, int]]:
+    """List each column that a typical row of these is made of, with how many of its rows."""
+    inputs, waiting = dict[int, tuple[Column, int]](), [(column, 1) for column in columns]
+    while waiting:
+        column, rows = waiting.pop()
+        if rows > inputs.get(id(column), (None, 0))[1]:
+            inputs[id(column)] = column, rows
+            if isinstance(column, LazyColumn):
+                waiting += [(source, rows * each) for source, each in column._typical_inputs()]
+    return list(inputs.values())
+
+
+def reading_bytes(columns: Sequence[Column]) -> int:
+    """Estimate the memory that reading a row takes. What the columns share counts once."""
+    sizes = [(view, rows * row_bytes(view)) for view, rows in typical_inputs(columns)]
+    sources = sum(size for view, size in sizes if not getattr(view, "_sources", ()))
+    return max(1, sources, sum(map(row_bytes, columns)), *(size for _, size in sizes))
+
+
 def roots(column: Column) -> list[Column]:
     """The columns that a view comes down to, each once."""
     return [c for c in views_in(column) if not (isinstance(c, LazyColumn) and c._sources)]
@@ -219,7 +252,9 @@ class _ViewRead(NamedTuple):
     plan: ReadPlan
 
 
-def _steps(columns: Sequence[Column], rows: Rows, memo: ReadMemo) -> list[_ViewRead]:
+def _steps(
+    columns: Sequence[Column], rows: Rows, memo: ReadMemo, plan_of: Callable[..., ReadPlan]
+) -> list[_ViewRead]:
     """The views that a read touches, each before those that it needs."""
     steps = []
     asked: dict[int, dict[Hashable, Rows]] = {}
@@ -239,7 +274,7 @@ def _steps(columns: Sequence[Column], rows: Rows, memo: ReadMemo) -> list[_ViewR
         requests = list(asked[id(view)].values())
         wanted = requests[0] if len(requests) == 1 else _merged(requests, len(view), memo)
         if count_of(wanted, len(view)):
-            plan = view._plan(wanted, memo)
+            plan = plan_of(view, wanted, memo)
         else:
             plan = ReadPlan([], partial(read, view._empty, np.arange(0)))
         steps.append(_ViewRead(view, requests, wanted, plan))
@@ -271,7 +306,7 @@ class PlannedRead:
 
         # Each step: its inputs, its function, and the row counts of the slots that it then fills.
         self._steps: list[tuple[list[Need | int], Callable[..., Block], list[int]]] = []
-        for view, requests, _, plan in reversed(_steps(columns, rows, memo)):
+        for view, requests, _, plan in reversed(_steps(columns, rows, memo, self._plan_of)):
             counts = [count_of(request, len(view)) for request in requests]
             self._steps.append((inputs(plan.needs), plan.combine, counts))
             for request in requests:
@@ -279,11 +314,18 @@ class PlannedRead:
         self._results = inputs([(column, rows) for column in columns])
         self._starters = memo.starters
 
-    def start(self, prefetcher: ChunkPrefetcher) -> "PlannedRead":
+    @staticmethod
+    def _plan_of(view: LazyColumn, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return view._plan(rows, memo)
+
+    @staticmethod
+    def _part(block: Block, rows: Rows) -> Block:
+        return read(block, rows)
+
+    def start(self, fetcher: Fetcher) -> "PlannedRead":
         """Begin to fetch the stored chunks that it needs."""
-        prefetcher.begin_read()
         for start in self._starters:
-            start(prefetcher)
+            start(fetcher)
         return self
 
     def _inputs(self) -> list[list[Need | int]]:
@@ -316,8 +358,15 @@ class PlannedRead:
             if len(counts) == 1:
                 slots.append(block)
             else:
-                slots += [read(block, slice(*ends)) for ends in pairwise(offsets_of(counts))]
-        return _without_aliases(blocks_of(self._results))
+                slots += [self._part(block, slice(*ends)) for ends in pairwise(offsets_of(counts))]
+        # A block that stands twice is copied, since its reader may change either.
+        firsts, blocks = dict[int, int](), blocks_of(self._results)
+        return [
+            block
+            if firsts.setdefault(id(block), i) == i
+            else self._part(block, np.arange(len(block)))
+            for i, block in enumerate(blocks)
+        ]
 
 
 def misread(found: str) -> RuntimeError:
@@ -331,19 +380,10 @@ def read_together(columns: Sequence[Column], rows: Rows) -> list[Block]:
     return [read(column, rows) for column in columns]
 
 
-def _without_aliases(blocks: list[Block]) -> list[Block]:
-    """Copy a block that stands twice, since its reader may change either."""
-    firsts: dict[int, int] = {}
-    return [
-        block if firsts.setdefault(id(block), i) == i else read(block, np.arange(len(block)))
-        for i, block in enumerate(blocks)
-    ]
-
-
 def bytes_together(columns: Sequence[Column], rows: Rows) -> int:
     """About how much memory the reading of `rows` takes, by the sizes of those very rows."""
     uneven = [column for column in columns if not is_even(column)]
-    steps = _steps(uneven, rows, ReadMemo())
+    steps = _steps(uneven, rows, ReadMemo(), PlannedRead._plan_of)
     needs = [*((c, rows) for c in uneven), *(need for step in steps for need in step.plan.needs)]
     return (
         sum(count_of(rows, len(c)) * row_bytes(c) for c in columns if is_even(c))
@@ -367,7 +407,7 @@ def within_budget(
 def chunk_slices(*columns: Column, widen: int = 1) -> Iterator[slice]:
     """Cover aligned columns in bounded chunks; `widen` allows for wider temporaries."""
     budget = budgets.PASS_BYTES // widen
-    runs = run_slices(len(columns[0]), max(1, budget // sum(map(row_bytes, columns))))
+    runs = run_slices(len(columns[0]), max(1, budget // reading_bytes(columns)))
     if all(map(is_even, columns)):
         return runs
 
@@ -382,19 +422,16 @@ def chunks(*columns: Column, widen: int = 1) -> Iterator[list[Block]]:
 
 
 def read_runs(
-    columns: Sequence[Column],
-    runs: Iterable[Rows],
-    threads: int = 0,
-    prefetching: type[ChunkPrefetcher] = ChunkPrefetcher,
+    columns: Sequence[Column], runs: Iterable[Rows], threads: int = 0
 ) -> Iterator[list[Block]]:
     """One read after another. A stored chunk that several in a row need is fetched once.
 
     With `threads`, so many reads are carried out ahead of their use.
     """
-    with closing(prefetching()) as prefetcher:
+    with closing(ChunkPrefetcher()) as prefetcher:
         reads: Iterator[Callable[[], list[Block]]]
         if any(map(chunked_bytes, columns)):
-            reads = (PlannedRead(columns, rows).start(prefetcher) for rows in runs)
+            reads = (PlannedRead(columns, rows).start(prefetcher.begin_read()) for rows in runs)
             reads = reads if threads else ahead_of_use(reads, _READS_AHEAD)
         else:
             reads = (partial(read_together, columns, rows) for rows in runs)

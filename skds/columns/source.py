@@ -39,6 +39,10 @@ class Source(ABC):
     def row_bytes(self, name: Hashable) -> int:
         return row_bytes(self.empty(name))
 
+    @abstractmethod
+    def opened_bytes(self) -> int:
+        """Count the bytes of a row in all columns that were opened, whichever are in use."""
+
     def is_blank(self, name: Hashable) -> bool:
         """Whether the column holds nothing but gaps, and so has no type of its own."""
         return False

@@ -1,8 +1,8 @@
 """Columns that stay in their files, and are read only where rows are asked for."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
-from itertools import groupby, pairwise
+from functools import cached_property, partial
+from itertools import groupby
 from operator import itemgetter
 from typing import Protocol, cast
 from weakref import WeakValueDictionary
@@ -15,19 +15,16 @@ from skds.columns.base import (
     Block,
     Rows,
     Shape,
-    count_of,
     in_order,
     numbers_of,
-    offsets_of,
-    places_of,
     read,
 )
-from skds.columns.buffers import aligned_empty
-from skds.columns.fetching import ChunkPrefetcher, Fetch, fetches_of, threads_for
+from skds.columns.fetching import Fetch, Fetcher, fetches_of, threads_for
+from skds.columns.gathering import gathered
 from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, misread
 from skds.columns.source import Source, regular_borders
 from skds.threads import on_threads
-from skds.values import Array, DType, converted
+from skds.values import Array, DType
 
 
 class Stored(LazyColumn):
@@ -81,8 +78,8 @@ class _Request:
         self._order: Array | None = None
         self._blocks: dict[Hashable, Block] | None = None
 
-    def start(self, prefetcher: ChunkPrefetcher | None) -> None:
-        """Find the chunks, and have `prefetcher` begin to fetch them."""
+    def start(self, fetcher: Fetcher) -> None:
+        """Find the chunks, and have `fetcher` begin to fetch them."""
         source, borders = self._source, self._source.borders
         if borders is None:
             return
@@ -93,12 +90,7 @@ class _Request:
         cuts = np.searchsorted(numbers, borders)
         touched = np.flatnonzero(np.diff(cuts))
         chunks = zip(borders[touched].tolist(), borders[touched + 1].tolist(), strict=True)
-        names = tuple(self.names)
-        found = (
-            prefetcher.fetches(source, names, chunks)
-            if prefetcher
-            else fetches_of(source, names, chunks, {})
-        )
+        found = fetcher(source, tuple(self.names), chunks)
         # Rows go to the fetch of their own chunk, since the ranges of two fetches may overlap.
         self._pieces, first = [], 0
         ends = zip(found.values(), cuts[touched + 1].tolist(), strict=True)
@@ -129,23 +121,18 @@ class _Request:
 
     def _chunked(self, names: list[Hashable]) -> list[Block]:
         if self._pieces is None:
-            self.start(None)
+            self.start(partial(fetches_of, known={}))
         pieces, self._pieces = self._pieces or [], None
         waiting = [fetch.size for fetch, _ in pieces if fetch.future is None]
         empties = list(map(self._source.empty, names))
-        if not waiting and all(type(e) is np.ndarray and not e.dtype.hasobject for e in empties):
-            return _gathered(pieces, empties, self._order)
-        count = min(
-            threads_for(self._source),
-            len(waiting),
-            budgets.HELD_CHUNK_BYTES // 2 // max([1, *waiting]),
-        )
+        if not waiting:
+            return gathered(
+                [(fetch.blocks(), rows) for fetch, rows in pieces], empties, self._order
+            )
+        room = budgets.HELD_CHUNK_BYTES // 2 // max(1, *waiting)
+        count = min(threads_for(self._source), len(waiting), room)
         taken = on_threads(_taken, pieces, count, 2 * count) if count > 1 else map(_taken, pieces)
-        blocks = self._source.joined(names, list(taken))
-        if self._order is None:
-            return blocks
-        places = places_of(self._order)
-        return [read(block, places) for block in blocks]
+        return gathered([(blocks, slice(None)) for blocks in taken], empties, self._order)
 
 
 def _check_cover(pieces: list[tuple[Fetch, Rows]], numbers: Array) -> None:
@@ -162,32 +149,6 @@ def _check_cover(pieces: list[tuple[Fetch, Rows]], numbers: Array) -> None:
         done += len(own)
     if done != len(numbers):
         raise misread(f"The pieces of a read hold {done} of its {len(numbers)} rows")
-
-
-def _gathered(
-    pieces: list[tuple[Fetch, Rows]], empties: list[Array], order: Array | None
-) -> list[Array]:
-    """Dense columns of chunks that are held. Each row goes straight to its place in `order`."""
-    ends = offsets_of([count_of(rows, fetch.stop - fetch.start) for fetch, rows in pieces])
-    outs = [aligned_empty((int(ends[-1]), *like.shape[1:]), like.dtype) for like in empties]
-    for (fetch, rows), (start, stop) in zip(pieces, pairwise(ends.tolist()), strict=True):
-        for block, out in zip(fetch.blocks(), outs, strict=True):
-            block = converted("A stored chunk", block, out.dtype)
-            if order is not None and out.size:
-                taken = block[rows] if isinstance(rows, slice) else block.take(rows, axis=0)
-                _whole_rows(out)[order[start:stop]] = _whole_rows(np.ascontiguousarray(taken))
-            elif isinstance(rows, slice):
-                out[start:stop] = block[rows]
-            else:
-                block.take(rows, axis=0, out=out[start:stop], mode="wrap")
-    return outs
-
-
-def _whole_rows(array: Array) -> Array:
-    """Each row as one item, which numpy moves far more quickly than value by value."""
-    if array.ndim == 1:
-        return array
-    return array.reshape(len(array), -1).view(f"V{array.nbytes // len(array)}")[:, 0]
 
 
 def _taken(piece: tuple[Fetch, Rows]) -> list[Block]:
@@ -237,6 +198,9 @@ class Sliced(Source):
 
     def empty(self, name: Hashable) -> Block:
         return np.empty((0, *self._array.shape[1:]), self._array.dtype)
+
+    def opened_bytes(self) -> int:
+        return self.row_bytes(None)
 
     def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
         block = np.asanyarray(self._array[start:stop])

@@ -1,7 +1,6 @@
 """A set's batches for any epoch and step. It keeps no position; its users do."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cached_property, partial
 from itertools import chain
 
@@ -9,17 +8,16 @@ import numpy as np
 
 from skds import budgets
 from skds.columns.base import Column, is_even, row_bytes
+from skds.columns.chunking import Chunking, stored_columns
 from skds.columns.convert import all_in_memory, as_column
-from skds.columns.fetching import ChunkPrefetcher, StreamPrefetcher
-from skds.columns.lazy import Computed, Pinned, Progression, select
-from skds.columns.reading import chunked_bytes, roots
-from skds.columns.stored import Stored
+from skds.columns.lazy import Computed, Progression, select
+from skds.columns.reading import chunked_bytes
+from skds.columns.sizes import stored_bytes
 from skds.engine.cache import cached, cached_rows
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
 from skds.engine.fingerprints.samples import rows_digest, sampled_digest
 from skds.engine.options import Options
-from skds.engine.orders.lanes import LaneShuffle
-from skds.engine.pipeline import Batch, BatchBlock, Pipeline, cut, read_blocks
+from skds.engine.pipeline import Batch, BatchBlock, Pipeline, cut, read_blocks, read_chunk_first
 from skds.engine.plans import BatchPlan
 from skds.engine.pool import Pool
 from skds.engine.processing import Functions, Process, Task
@@ -42,13 +40,18 @@ class Feed:
         options: Options,
         batch_class: type[SKDict],
         wanted: Collection[Key] = (),
+        targets: Collection[Key] | None = None,
     ) -> None:
-        """Naming the `wanted` entries spares the others from being checked and read."""
+        """Naming the `wanted` entries spares the others from being checked and read.
+
+        The `targets` are kept from coming in bursts. By default that is ``y``, if it is cheap.
+        """
         self.options, self._data = options, data
         keys = [key for key in data if key in wanted or options.sampler is not None] or list(data)
         self.sources = {key: as_column(key, data[key]) for key in keys}
         self.count = common_length(self.sources)
 
+        self._targets = _likely_targets(self.sources, targets)
         columns = dict(self.sources)
         if options.index is not None:
             refuse_existing(data, [keyify(options.index)])
@@ -92,41 +95,32 @@ class Feed:
             if is_float(column.dtype):
                 self._columns[key] = Computed(partial(with_floats, key=key, dtype=floats), column)
 
-    def _pipeline(self, pool: Pool[Task, Batch]) -> Pipeline[BatchPlan]:
+    def _pipeline(self, pool: Pool[Task, Batch], chunking: Chunking | None) -> Pipeline[BatchPlan]:
+        read = partial(read_blocks, self._columns)
+        if chunking is not None and any(map(chunked_bytes, self._columns.values())):
+            read = partial(read_chunk_first, self._columns, chunking, self._pinned)
         process = partial(_processed, self._columns, self._cache, pool)
-        prefetching = StreamPrefetcher if self.schedule.ordering.has_streams else ChunkPrefetcher
-        return Pipeline(
-            read=partial(read_blocks, self._columns | self._pinned, prefetching=prefetching),
-            process=process if self._is_processed else cut,
-            collate=self.collation if self.collation.has_work else None,
-        )
+        collate = self.collation if self.collation.has_work else None
+        return Pipeline(read, process if self._is_processed else cut, collate)
 
-    def schedule_for(self, seed: int, kind: type[Schedule] = Schedule) -> Schedule:
-        return kind(self._data, self._columns.values(), self.options, seed)
+    def warn_of_bursts(self, keys: Collection[Key], most_bytes: int) -> None:
+        """Plan the batches anew, so that these targets do not come in bursts."""
+        if most_bytes and self.schedule.is_chunked:
+            self._targets = _likely_targets(self.sources, keys)
+            self.use(self.schedule_for(self.schedule.seed))
+
+    def schedule_for(self, seed: int) -> Schedule:
+        return Schedule(self._data, self._columns.values(), self._targets, self.options, seed)
 
     def use(self, schedule: Schedule) -> None:
-        self.schedule = schedule
+        self.schedule, ordering = schedule, schedule.ordering
         self._functions.seed = schedule.seed
-        if len(rows := schedule.ordering.pinned) and not self._pinned:
+        if ordering.chunking is not None and len(ordering.pinned) and not self._pinned:
             slow = {key: column for key, column in self._columns.items() if chunked_bytes(column)}
-            fits = len(rows) * sum(map(row_bytes, slow.values())) <= budgets.PINNED_BYTES
-            blocks = (all_in_memory if fits else _in_scratch_files)(select(slow, rows))
-            self._pinned = {key: Pinned(slow[key], rows, blocks[key]) for key in slow}
-        self.pipeline = self._pipeline(self._pool)
-
-    def warn_of_bursts(self, keys: Iterable[Key], most_bytes: int) -> None:
-        """Look at these labels, unless that takes reading more than so much from files."""
-        ordering = self.schedule.ordering
-        if not (isinstance(ordering, LaneShuffle) and self.schedule.is_chunked):
-            return
-        for key in keys:
-            labels = self.sources.get(key)
-            if labels is None or labels.ndim > 1 or labels.dtype.kind not in "biuSUO":
-                continue
-            is_remote = any(isinstance(r, Stored) and r.source.is_remote for r in roots(labels))
-            if not is_remote and len(labels) * chunked_bytes(labels) <= most_bytes:
-                with suppress(TypeError, ValueError):  # Not all targets are classes.
-                    ordering.warn_of_bursts(key, labels)
+            fits = len(ordering.pinned) * sum(map(row_bytes, slow.values())) <= budgets.PINNED_BYTES
+            copy = all_in_memory if fits else _in_scratch_files
+            self._pinned = copy(select(slow, ordering.pinned))
+        self.pipeline = self._pipeline(self._pool, ordering.chunking)
 
     @cached_property
     def data_digest(self) -> str:
@@ -147,7 +141,7 @@ class Feed:
 
     def _batch(self, plan: BatchPlan) -> Batch:
         """One batch, for which no workers are started."""
-        (batch,) = self._pipeline(Pool(self._functions, workers=0, threads=0)).batches([plan])
+        (batch,) = self._pipeline(Pool(self._functions, workers=0, threads=0), None).batches([plan])
         return batch
 
     def example(self) -> Batch:
@@ -172,6 +166,18 @@ class Feed:
 
     def close(self) -> None:
         self._pool.close()
+
+
+def _likely_targets(
+    columns: Mapping[Key, Column], given: Collection[Key] | None
+) -> dict[Key, Column]:
+    if given is not None:
+        return {key: columns[key] for key in given if key in columns}
+    if (labels := columns.get(keyify("y"))) is None:
+        return {}
+    is_remote = any(column.source.is_remote for column in stored_columns([labels]))
+    is_cheap = not is_remote and len(labels) * stored_bytes([labels]) <= budgets.LABEL_BYTES
+    return {keyify("y"): labels} if is_cheap else {}
 
 
 def _in_scratch_files(columns: Mapping[Key, Column]) -> dict[Key, Column]:

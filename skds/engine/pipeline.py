@@ -5,23 +5,33 @@ exporter may hand the batches on.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat, starmap, tee
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from operator import call
+from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 from skds import budgets
 from skds.columns.base import Block, Column, is_even, pieces_of, user_form
-from skds.columns.fetching import ChunkPrefetcher
-from skds.columns.reading import bytes_together, read_runs, within_budget
+from skds.columns.chunking import Chunking
+from skds.columns.preparing import ChunkPlan, ChunkPool
+from skds.columns.reading import (
+    bytes_together,
+    chunked_bytes,
+    read_runs,
+    read_together,
+    within_budget,
+)
 from skds.columns.watched import watched
 from skds.engine.plans import BatchPlan
 from skds.keys import Key
+from skds.threads import ahead_of_use, cores, on_threads
 
 Batch: TypeAlias = dict[Key, Block]
 Plan = TypeVar("Plan")
 
-_READING_THREADS = 2
+_MOST_READING_THREADS = 6  # Each holds a block.
 
 
 class BatchBlock(NamedTuple):
@@ -59,17 +69,40 @@ class Pipeline(Generic[Plan]):
         return self.process is cut and self.collate is None
 
 
-def read_blocks(
-    columns: Mapping[Key, Column],
-    plans: Iterable[BatchPlan],
-    prefetching: type[ChunkPrefetcher] = ChunkPrefetcher,
-) -> Iterator[BatchBlock]:
-    """The stage "read": the rows of each plan, gathered on threads a little ahead of their use."""
+def read_blocks(columns: Mapping[Key, Column], plans: Iterable[BatchPlan]) -> Iterator[BatchBlock]:
+    """Read the rows of each plan, on threads and a little ahead of their use."""
     plans, ahead = tee(_within_budget(list(columns.values()), plans))
     runs = (plan.to_read for plan in ahead)
-    sources = list(map(watched, columns.values()))
-    for values in read_runs(sources, runs, _READING_THREADS, prefetching):
+    for values in read_runs(list(map(watched, columns.values())), runs, _reading_threads()):
         yield BatchBlock(next(plans), dict(zip(columns, values, strict=True)))
+
+
+def read_chunk_first(
+    columns: Mapping[Key, Column],
+    chunking: Chunking,
+    pinned: Mapping[Key, Column],
+    plans: Iterable[BatchPlan],
+) -> Iterator[BatchBlock]:
+    """Read plans that name their chunks. Columns that lie in no chunks are read row by row."""
+    chunked = {key: watched(column) for key, column in columns.items() if chunked_bytes(column)}
+    others = {key: watched(column) for key, column in columns.items() if key not in chunked}
+
+    def block(plan: BatchPlan, gather: Callable[[], list[Block]]) -> BatchBlock:
+        values = dict(zip(others, read_together(list(others.values()), plan.to_read), strict=True))
+        values |= zip(chunked, gather(), strict=True)
+        return BatchBlock(plan, {key: values[key] for key in columns})
+
+    copies = [pinned[key] for key in chunked if pinned]
+    with closing(ChunkPool(list(chunked.values()), chunking, copies)) as pool:
+        plans = _within_budget(list(columns.values()), plans)
+        reads: Iterable[Callable[[], BatchBlock]]
+        reads = (partial(block, plan, pool.request(cast(ChunkPlan, plan.chunks))) for plan in plans)
+        reads = ahead_of_use(reads, budgets.PREPARED_AHEAD_BYTES // budgets.BLOCK_BYTES)
+        yield from on_threads(call, reads, _reading_threads(), _reading_threads())
+
+
+def _reading_threads() -> int:
+    return min(max(2, cores()), _MOST_READING_THREADS)
 
 
 def _within_budget(columns: list[Column], plans: Iterable[BatchPlan]) -> Iterable[BatchPlan]:

@@ -8,7 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import Column, Rows, row_bytes
+from skds.columns.base import Column, Rows
+from skds.columns.chunking import PLACE_BITS
+from skds.columns.preparing import ChunkPlan
+from skds.columns.reading import reading_bytes
 from skds.randomness import Rng
 from skds.values import Array
 
@@ -21,6 +24,7 @@ class BatchPlan(NamedTuple):
     purpose: tuple[int, ...] = ()  # of its random numbers, with the epoch if it has one
     step: int = 0
     first_place: int = 0  # of this rank's share of a batch
+    chunks: ChunkPlan | None = None  # if the rows come from an order over chunks
 
     @property
     def to_read(self) -> Rows:
@@ -29,8 +33,12 @@ class BatchPlan(NamedTuple):
 
     def part(self, start: int, stop: int) -> "BatchPlan":
         size = len(self.rows) // self.batches
-        rows = self.rows[start * size : stop * size]
-        return self._replace(rows=rows, batches=stop - start, step=self.step + start)
+        run, chunks = slice(start * size, stop * size), self.chunks
+        if chunks is not None:
+            later = np.unique(chunks.addresses[run.stop :] >> PLACE_BITS)
+            chunks = ChunkPlan(chunks.addresses[run], np.append(chunks.unfinished, later))
+        step = self.step + start
+        return self._replace(rows=self.rows[run], batches=stop - start, step=step, chunks=chunks)
 
     def random_key(self, batch: int) -> tuple[int, ...]:
         """With the seed, this decides the random numbers of one of the batches."""
@@ -39,7 +47,7 @@ class BatchPlan(NamedTuple):
 
 def block_batches(columns: Iterable[Column], batch_size: int) -> tuple[int, int]:
     """How many batches the first block has, and how many the largest."""
-    size = batch_size * (8 + sum(map(row_bytes, columns)))
+    size = batch_size * (8 + reading_bytes(list(columns)))
     return max(1, budgets.FIRST_BLOCK_BYTES // size), max(1, budgets.BLOCK_BYTES // size)
 
 

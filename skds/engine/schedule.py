@@ -1,21 +1,25 @@
 """From a seed, an epoch and a step to the plans of one rank."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+
+import numpy as np
 
 from skds.arguments import MOST_BATCH_ROWS, whole_number
 from skds.columns.base import Column
 from skds.columns.chunking import chunking_of, fused_groups
 from skds.columns.convert import as_column
+from skds.columns.preparing import ChunkPlan
 from skds.engine.options import Options, Shuffle
 from skds.engine.orders.base import EndlessOrder, Ordering, RowsToOrder, Unshuffled
+from skds.engine.orders.bursts import bursty_codes
 from skds.engine.orders.exact import ExactShuffle
-from skds.engine.orders.lanes import LaneShuffle
 from skds.engine.orders.runs import RunShuffle
 from skds.engine.orders.samplers import Sampled, label_columns
 from skds.engine.orders.streams import Streams
 from skds.engine.plans import BatchPlan, block_batches, growing_runs
-from skds.ops.labels import classes_in
+from skds.keys import Key
+from skds.ops.labels import classes_in, refuse_continuous
 from skds.ops.tables import row_count
 from skds.randomness import Purpose
 from skds.skdict import SKDict, Value
@@ -25,7 +29,6 @@ _SHUFFLES: dict[Shuffle, type[Ordering]] = {
     False: Unshuffled,
     True: ExactShuffle,
     "chunks": RunShuffle,
-    "lanes": LaneShuffle,
 }
 _MOST_BLOCKS_IN_WINDOW = 3  # A window of very wide rows is too large to read at once.
 
@@ -33,11 +36,15 @@ _MOST_BLOCKS_IN_WINDOW = 3  # A window of very wide rows is too large to read at
 class Schedule:
     """Plans a loader's batches. It depends on the seed and the options alone."""
 
-    edition = 2  # Loader states hold it. It grows whenever a seed comes to give other batches.
-
     def __init__(
-        self, data: SKDict, wanted: Collection[Column], options: Options, seed: int
+        self,
+        data: SKDict,
+        wanted: Collection[Column],
+        targets: Mapping[Key, Column],
+        options: Options,
+        seed: int,
     ) -> None:
+        """An order over chunks is stratified by any of the `targets` that would come in bursts."""
         self.seed, self._options, self._wanted = seed, options, wanted
         count, batch_size = len(next(iter(wanted))), options.batch_size
         # The chunks are those of all entries, whichever of them are exported.
@@ -47,8 +54,7 @@ class Schedule:
         self.shuffle = _resolved(options, self.is_chunked)
         if options.steps_per_epoch is not None or options.sampler is not None:  # which repeat rows
             whole_number("batch_size", batch_size, 1, max(count, MOST_BATCH_ROWS))
-        groups = self._groups(columns)
-        self.ordering = self._ordering(data, table, groups) if count else Unshuffled(table)
+        self.ordering = self._ordering(data, table, targets) if count else Unshuffled(table)
         self._order = EndlessOrder(self.ordering)
         if options.steps_per_epoch is None:
             self._epoch_rows = self._order.epoch_rows
@@ -60,24 +66,24 @@ class Schedule:
         self.tail = 0 if options.drop_remainder else tail
         self.steps = full_steps + bool(self.tail)
 
-    def _groups(self, columns: Sequence[Column]) -> "Column | None":
-        """Return each row's fused group, if the order is to spread those over the epoch."""
-        may_spread = self.is_chunked and self.shuffle == "lanes" and self._options.stratify is None
-        return fused_groups(columns) if may_spread else None
-
-    def _ordering(self, data: SKDict, table: RowsToOrder, groups: "Column | None") -> Ordering:
-        def shuffled() -> Ordering:
-            return _SHUFFLES[self.shuffle](table) if groups is None else Streams(table, groups)
+    def _ordering(
+        self, data: SKDict, table: RowsToOrder, targets: Mapping[Key, Column]
+    ) -> Ordering:
+        def in_lanes() -> Streams:
+            groups = fused_groups(table.columns) if self.is_chunked else None
+            may_stratify = self.is_chunked and self._options.stratify is None
+            codes = bursty_codes(table, groups, targets) if may_stratify else None
+            return Streams(table, groups if codes is None else codes)
 
         sampler: Value = self._options.sampler
-        if self._options.stratify is not None:
-            codes = classes_in(label_columns(data, self._options.stratify))[1]
+        if self._options.stratify not in (None, False):
+            columns = label_columns(data, self._options.stratify)
+            classes, codes = classes_in(columns)
+            refuse_continuous(columns, len(classes))
             return Streams(table, codes, is_exact=self.shuffle is True)
-        if sampler is None:
-            return shuffled()
         if self.shuffle == "lanes":
-            return sampler._in_lanes(data, table, shuffled)
-        return Sampled(table, sampler, data)
+            return in_lanes() if sampler is None else sampler._in_lanes(data, table, in_lanes)
+        return _SHUFFLES[self.shuffle](table) if sampler is None else Sampled(table, sampler, data)
 
     def share(self, size: int) -> range:
         """This rank's places in a batch of `size` rows. Earlier ranks get the odd ones."""
@@ -90,19 +96,22 @@ class Schedule:
         """This rank's rows in a full batch."""
         return len(self.share(self._options.batch_size))
 
+    def _own(self, values: Array, batches: int) -> Array:
+        share = self.share(len(values) // batches)
+        return values.reshape(batches, -1)[:, share.start : share.stop].ravel()
+
     def plan(self, rows: Array, batches: int, purpose: tuple[int, ...], step: int) -> BatchPlan:
-        """This rank's share of the `rows` of all ranks."""
-        share = self.share(len(rows) // batches)
-        own = rows.reshape(batches, -1)[:, share.start : share.stop].ravel()
-        return BatchPlan(own, batches, purpose, step, share.start)
+        """Plan this rank's share of the `rows` of all ranks."""
+        first_place = self.share(len(rows) // batches).start
+        return BatchPlan(self._own(rows, batches), batches, purpose, step, first_place)
 
     def blocks(self, step: int = 0) -> Iterator[tuple[int, int]]:
         """The steps from `step` on, in the runs that are read together. The last stands alone."""
         first, largest = block_batches(self._wanted, self.own_rows)
         window = self.ordering.window_batches
-        if self.is_chunked and self.shuffle != "lanes":  # Each block may decode every chunk.
-            first = largest = LaneShuffle(self.ordering.table).window_batches or largest
-        elif window and (self.is_chunked or window <= _MOST_BLOCKS_IN_WINDOW * largest):
+        if self.is_chunked:  # A short block would wait for as many chunks as a long one.
+            first = largest
+        elif window and window <= _MOST_BLOCKS_IN_WINDOW * largest:
             first = largest = window  # Part of a window would ask the disk for scattered rows.
         yield from growing_runs(step, self.steps - 1, first, largest)
         if step < self.steps:
@@ -114,12 +123,16 @@ class Schedule:
     def plan_of(self, epoch: int, start: int, stop: int) -> BatchPlan:
         epoch = epoch if self._options.training else 0
         first, size = epoch * self._epoch_rows, self._options.batch_size
-        rows = self._order.rows(first + start * size, first + min(stop * size, self._epoch_rows))
-        return self.plan(rows, stop - start, (Purpose.TRANSFORM, epoch), start)
+        end = first + min(stop * size, self._epoch_rows)
+        drawn = self._order.drawn(first + start * size, end)
+        plan = self.plan(drawn, stop - start, (Purpose.TRANSFORM, epoch), start)
+        drawn = np.asarray(plan.rows)
+        chunks = self.ordering.chunking and ChunkPlan(drawn, self._order.unfinished(end))
+        return plan._replace(rows=self.ordering.rows_at(drawn), chunks=chunks)
 
     def opening_rows(self, count: int) -> Array:
-        """The first rows of the run, for all ranks."""
-        return self._order.rows(0, min(count, self._order.epoch_rows))
+        """Return the first rows of the run, for all ranks."""
+        return self.ordering.rows_at(self._order.drawn(0, min(count, self._order.epoch_rows)))
 
 
 def _resolved(options: Options, is_chunked: bool) -> Shuffle:

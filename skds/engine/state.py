@@ -9,8 +9,9 @@ from skds.columns.base import row_numbers
 from skds.engine.feed import Feed
 from skds.engine.fingerprints.values import digest
 from skds.engine.schedule import Schedule
+from skds.errors import warn
 from skds.keys import Keys, keyify, listing, show
-from skds.migrations.states import SCHEDULES, upgraded_state
+from skds.migrations.states import upgraded_state
 from skds.skdict import Value
 
 _VERSION = 2
@@ -49,8 +50,7 @@ def _settings(feed: Feed, schedule: Schedule) -> dict[str, Value]:
         "drop_remainder": bool(options.drop_remainder),
         "steps_per_epoch": options.steps_per_epoch,
         "sampler": None if options.sampler is None else type(options.sampler).__name__,
-        "stratify": None if options.stratify is None else _names(options.stratify),
-        "edition": schedule.edition,
+        "stratify": _names(options.stratify) if options.stratify not in (None, False) else None,
         "batches": schedule.steps,
         "seed": schedule.seed,
         "order": digest(schedule.opening_rows(_COMPARED_ROWS)),
@@ -73,16 +73,15 @@ def restored(feed: Feed, state: Mapping[str, Value]) -> Position:
             raise ValueError(f"The state has version {state['version']!r}. Upgrade skds.")
         position = Position(**{item.name: state[item.name] for item in fields(Position)})
         settings, seed = dict(state["settings"]), state["settings"]["seed"]
-        if (kind := SCHEDULES.get(settings["edition"])) is None:
-            raise ValueError(f"The state's edition is {settings['edition']!r}. Upgrade skds.")
     except (KeyError, TypeError) as error:
         raise ValueError(f"This is not what state_dict() returns ({error!r}).") from error
     schedule = feed.schedule
     seed = schedule.seed if isinstance(feed.options.rng, Integral) else seed
-    if (seed, kind) != (schedule.seed, type(schedule)):
-        schedule = feed.schedule_for(seed, kind)
+    if seed != schedule.seed:
+        schedule = feed.schedule_for(seed)
+    is_order_gone = state.get("is_order_gone", False)
     for name, own in _settings(feed, schedule).items():
-        if settings.get(name) != own:
+        if settings.get(name) != own and not (is_order_gone and name == "order"):
             raise ValueError(
                 f"The state is from other data or settings: its {name} is {settings.get(name)!r}, "
                 f"and this loader's {own!r}. Make the loader as it was made then."
@@ -92,5 +91,11 @@ def restored(feed: Feed, state: Mapping[str, Value]) -> Position:
     if position.step >= max(1, schedule.steps):
         raise ValueError(f"The state's step {position.step} is past the end of an epoch.")
     position.replay = row_numbers(position.replay, feed.count).tolist()
+    if is_order_gone and position.step:
+        warn(
+            f"The state is from a version of skds with another order for these batches, so epoch "
+            f"{position.epoch} starts again. Its first {position.step:,} steps are done anew."
+        )
+        position.step, position.global_step = 0, position.global_step - position.step
     feed.use(schedule)
     return position

@@ -79,6 +79,9 @@ class FileSource(Source):
     def row_bytes(self, name: Hashable) -> int:
         return self._widths[name]
 
+    def opened_bytes(self) -> int:
+        return sum(self._widths.values())
+
     def is_blank(self, name: Hashable) -> bool:
         return name in self._blanks
 

@@ -24,6 +24,7 @@ from skds.columns.pages import mapping_of
 from skds.columns.passes import map_blocks
 from skds.columns.reading import chunked_bytes
 from skds.columns.scattered import by_stretch, dealt_out, is_scattered
+from skds.columns.sizes import stored_bytes
 from skds.io.entries import EntryWriter
 from skds.io.npy_file import load_npy_file
 from skds.io.paths import as_path
@@ -82,7 +83,7 @@ def _spill_pieces(key: Key, pieces: Iterable[Column], folder: PathLike | None) -
 
 
 def _outgrows_memory(column: Column) -> bool:
-    return len(column) * chunked_bytes(column) > budgets.HELD_CHUNK_BYTES // 2
+    return len(column) * stored_bytes([column]) > budgets.HELD_CHUNK_BYTES // 2
 
 
 def read_in_lots(

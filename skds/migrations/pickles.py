@@ -39,6 +39,8 @@ GONE = {
 # From a class or function to what it became. What nothing replaces goes to `migrations.retired`.
 MOVED = {
     "Scaler": "migrations.retired.Scaler",
+    "columns.lazy.Shortcut": "columns.lazy.Computed",
+    "columns.matrices._Matrix": "migrations.retired.Attributes",
     "ops.reweighting._cells": "migrations.retired.inner_bins",
     "schema.Schema": "migrations.retired.Attributes",
     "schema.Seams": "migrations.retired.Seams",
@@ -77,6 +79,7 @@ def _computed(state: State) -> State:
     """Replace the `Scaler` in a view that ``DSS.standardize`` made."""
     from skds.migrations.retired import as_function
 
+    state.pop("_route", None)  # 0.3 read a stack of stored columns through a second view.
     return state | {"_func": as_function(state["_func"])}
 
 

@@ -1,6 +1,6 @@
-"""Brings a loader's saved state up to today's version, and keeps the orders that it was in."""
+"""Brings a loader's saved state up to today's version."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from skds.columns.base import Column, read
 from skds.columns.kinds import map_items
@@ -9,24 +9,11 @@ from skds.columns.source import Source
 from skds.columns.stored import Stored
 from skds.engine.feed import Feed
 from skds.engine.fingerprints.samples import rows_digest, sampled_runs, without_padding
-from skds.engine.schedule import Schedule
+from skds.engine.orders.samplers import Quotas
 from skds.keys import Key, key_order, show
 from skds.migrations.digests import released_digest as digest
 from skds.migrations.file_order import refuse_moved
 from skds.skdict import Value
-
-
-class _Unspread(Schedule):
-    """The orders of 0.1 and 0.2, which did not spread fused groups over the epoch."""
-
-    edition = 1
-
-    def _groups(self, columns: Sequence[Column]) -> None:
-        return None
-
-
-# A loader that resumes stays in the orders of its state's edition, and saves that edition again.
-SCHEDULES: dict[int, type[Schedule]] = {kind.edition: kind for kind in (_Unspread, Schedule)}
 
 
 def upgraded_state(state: Mapping[str, Value], feed: Feed) -> Mapping[str, Value]:
@@ -35,12 +22,17 @@ def upgraded_state(state: Mapping[str, Value], feed: Feed) -> Mapping[str, Value
         return state
     refuse_moved(feed.sources.values())
     settings = dict(state["settings"])
-    settings["edition"] = 2 if settings.pop("spreading of fused groups", None) else 1
+    settings.pop("spreading of fused groups", None)
     if settings.get("choice of rows") in (None, rows_digest(feed.sources, digest)):  # 0.2 had none.
         settings["choice of rows"] = feed.rows_digest
     if settings["data"] != feed.data_digest and settings["data"] in _data_digests(feed.sources):
         settings["data"] = feed.data_digest
-    return {**state, "version": 2, "settings": settings}
+    # Orders in lanes, stratified ones and quotas that are met over several batches were redrawn.
+    is_redrawn = settings["shuffle"] == "lanes" or settings.get("stratify") is not None
+    if isinstance(sampler := feed.options.sampler, Quotas):
+        size = feed.options.batch_size
+        is_redrawn |= any(quota < 1 and quota * size % 1 for quota in sampler.counts.values())
+    return {**state, "version": 2, "settings": settings, "is_order_gone": is_redrawn}
 
 
 def _data_digests(columns: Mapping[Key, Column]) -> Iterator[str]:

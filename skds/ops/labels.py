@@ -1,5 +1,6 @@
 """Columns read as labels: the class of each row, and the distinct values in sorted order."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
@@ -10,7 +11,7 @@ from skds.columns.base import Column, cached_runs, nominal_row_bytes, read
 from skds.columns.checks import dense
 from skds.columns.lazy import Computed
 from skds.columns.reading import chunks
-from skds.keys import Key, show
+from skds.keys import Key, listing, show
 from skds.skdict import Value
 from skds.values import Array, is_missing, is_real
 
@@ -116,7 +117,7 @@ def factorize(key: Key, column: Column) -> tuple[Array, Array]:
     return read(column, examples), codes
 
 
-def classes_in(values: Mapping[Key, Value]) -> tuple[list[Value], Array]:
+def classes_in(values: Mapping[Key, Value], most: float = math.inf) -> tuple[list[Value], Array]:
     """The sorted classes of some label columns, and each row's position among them.
 
     It reads in blocks and holds about a byte a row. A class of several columns is a tuple.
@@ -130,6 +131,8 @@ def classes_in(values: Mapping[Key, Value]) -> tuple[list[Value], Array]:
         examples[own] = np.arange(len(own))
         names = zip(*(block[examples].tolist() for block in blocks), strict=True)
         numbers = [arrivals.setdefault(name, len(arrivals)) for name in names]
+        if len(arrivals) > most:
+            raise ValueError(f"{listing(map(show, values))} has more than {most:,} classes.")
         codes = codes.astype(np.min_scalar_type(len(arrivals)), copy=False)
         codes[done : done + len(own)] = np.array(numbers)[own]
         done += len(own)

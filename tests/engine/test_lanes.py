@@ -114,11 +114,9 @@ def test_auto_is_exact_on_arrays_and_true_is_the_same_for_any_source():
     assert sorted(flat(rows_of(numbered(999).loader(64, shuffle="lanes")))) == list(range(999))
 
 
-def test_samplers_and_huge_chunks_say_what_they_cost():
+def test_samplers_say_what_they_cost():
     with pytest.warns(SkdsWarning, match="A sampler needs single rows.* MB.*lanes"):
         chunked()[1].loader(64, sampler=Buckets("y"))
-    with pytest.warns(SkdsWarning, match="rows of just 1.*smaller chunks"):
-        chunked(size=5000)[1].drop("y").loader(64)
 
 
 @pytest.mark.heavy

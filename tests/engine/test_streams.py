@@ -83,7 +83,8 @@ def test_ranks_share_the_batches_and_each_gets_every_large_group(decoded):
 @pytest.mark.heavy
 def test_chunks_that_memory_has_no_room_for_wait_on_disk(decoded, monkeypatch):
     monkeypatch.setattr(budgets, "HELD_CHUNK_BYTES", 1 << 20)
-    monkeypatch.setattr(budgets, "LINGERING_CHUNK_BYTES", 0)
+    for name in ("LOT_BYTES", "BLOCK_BYTES", "PREPARED_AHEAD_BYTES"):
+        monkeypatch.setattr(budgets, name, 1 << 20)
     monkeypatch.setattr(budgets, "LANE_WINDOW_BYTES", 1 << 20)
     monkeypatch.setattr(budgets, "LANE_CHUNK_BYTES", 8 << 20)
     data, rows = fused((500,) * 40, 500, 200), []
@@ -132,11 +133,87 @@ def test_stratify_takes_several_columns_of_any_set(kind):
         data.loader(6, stratify="a", shuffle=False)
 
 
-def test_a_class_that_would_come_in_bursts_gets_a_warning():
-    data = labelled(np.arange(40_000) < 200)
-    with pytest.warns(SkdsWarning, match="class True of {'y'}.*stratify='y'"):
-        data.kfeed("x", "y", batch_size=1024)
-    data.kfeed("x", "y", batch_size=1024, stratify="y")
+@pytest.mark.parametrize("dtype", [bool, "float32", str])
+def test_a_target_that_would_come_in_bursts_is_stratified_unasked(dtype, decoded):
+    labels = (np.arange(40_000) < 200).astype(dtype)
+    data = labelled(labels).rename({"y": "rare"})
+
+    def batches_with_it(**options):
+        dataset = data.dataset(1000, rng=0, x="row", y="rare", **options)
+        return sum((rows.numpy() < 200).any() for rows, _ in dataset)
+
+    assert batches_with_it() == 40
+    assert batches_with_it(stratify=False) < 30
+
+
+def test_sorted_classes_in_few_large_chunks_are_all_in_every_batch(decoded):
+    data = DSS.open(parquet("a", table(20_000) | dict(y=np.arange(20_000) // 2000), 2000))
+    batches = list(data.loader(100, rng=0))
+    assert {len(set(batch["y"])) for batch in batches} == {10}
+    assert decoded["x"] == 20_000
+
+
+def test_a_target_that_is_mixed_or_measured_leaves_the_order_alone(decoded):
+    rng = np.random.default_rng(0)
+    for labels in (rng.integers(3, size=9000), np.sort(rng.random(9000)), np.arange(9000)):
+        data = labelled(labels)
+        assert rows_of(data.loader(64, rng=0)) == rows_of(data.loader(64, rng=0, stratify=False))
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_every_rank_gets_its_share_of_every_class(is_stored):
+    labels = np.arange(6400) % 64
+    data = labelled(labels) if is_stored else DSS(y=labels)
+    for rank in range(4):
+        seen = flat(rows_of(data.loader(64, rng=0, stratify="y", shard=(rank, 4)), "y"))
+        assert np.abs(np.bincount(seen, minlength=64) - 25).max() <= 5
+
+
+def test_every_rank_gets_its_share_of_a_small_group():
+    data = fused((20_000, 200))
+    for rank in range(4):
+        seen = flat(rows_of(data.loader(64, rng=0, shard=(rank, 4)), "group"))
+        assert abs(sum(seen) - 50) <= 8
+
+
+def test_an_order_does_not_depend_on_the_columns_that_are_read(decoded):
+    data = labelled(np.arange(30_000) % 3)
+    expected = rows_of(data.loader(64, rng=0))
+    wider = data.define("wide", lambda x: np.tile(x, 50), "x")
+    for other, options in [(data.only("row"), {}), (wider, {"cast_floats": "f2", "index": "i"})]:
+        assert rows_of(other.loader(64, rng=0, **options)) == expected
+
+
+def test_each_row_is_computed_once_and_rows_that_were_cut_never(decoded):
+    seen = []
+    data = labelled(np.arange(9000) % 10).filter(lambda y: y < 3, "y")
+    data = data.define("twice", lambda row: seen.append(row) or 2 * row, "row")
+    loader = data.loader(64, rng=0)
+    seen.clear()
+    assert all((batch["twice"] == 2 * batch["row"]).all() for batch in loader)
+    assert sorted(np.concatenate(seen)) == data["row"][:].tolist()
+    assert all((np.diff(rows) > 0).all() for rows in seen)
+
+
+def test_windows_are_cut_from_held_rows_and_not_held_themselves():
+    windows = labelled(np.arange(40_000)).only("row", "y").windows(500, horizon={"y": 1})
+
+    def epoch():
+        for batch in windows.loader(50, rng=0):
+            assert (batch["row"][:, [0, -1]] == batch["y"][:, None] - [500, 1]).all()
+
+    assert peak_megabytes(epoch) < 130  # All windows would take 158.
+
+
+def test_a_light_column_in_one_long_chunk_is_decoded_at_most_twice(decoded, monkeypatch):
+    monkeypatch.setattr(budgets, "LOT_BYTES", 1)
+    data = labelled(np.arange(9000) % 3)
+    data["score"] = DSS.open(parquet("friend", dict(score=np.arange(9000, dtype="i2")), 9000))[
+        "score"
+    ]
+    loader = data.loader(64, rng=0)
+    assert all((batch["score"] == batch["row"]).all() for batch in loader)
+    assert decoded["score"] <= 2 * 9000
 
 
 @pytest.mark.parametrize("pinned", [0, 1 << 20])
@@ -226,7 +303,7 @@ def test_a_shared_input_is_computed_once(finish, is_shuffled, decoded, monkeypat
 
 
 @pytest.mark.parametrize("dtype", [None, "float32"])
-def test_stored_columns_that_are_stacked_as_they_are_decoded(dtype):
+def test_stored_columns_are_cut_before_they_are_stacked(dtype):
     values = np.random.default_rng(0).normal(size=(900, 3))
     values[5, 1] = 1e300  # which is cut before it would have to fit
     columns = dict(row=np.arange(900), a=values[:, 0], b=values[:, 1], c=values[:, 2].astype("f4"))

@@ -1,7 +1,8 @@
 """The objects and loaders that were stored with the second release.
 
-Running this file with commit 6786ab2 on the path wrote ``files_2``, ``pickles_2.zip``,
-``states_2.json`` and ``orders_2.json``. ``behaviour_2.json.gz`` is what 0332cc3 made of those.
+Running this file with commit 6786ab2 on the path wrote ``files_2``, ``pickles_2.zip`` and
+``states_2.json``. ``behaviour_2.json.gz`` is what 0332cc3 made of those, and ``orders.json`` holds
+the orders over chunks as 0.4 first gave them.
 `objects` calls what that release had, so no test runs it.
 """
 
@@ -194,4 +195,3 @@ if __name__ == "__main__":
     write_folder(2, write_files)
     write_pickles(2, objects())
     write_lines("states_2.json", {name: stored_state(resumable(name)) for name in RESUMED})
-    write_lines("orders_2.json", {name: order_digest(name) for name in ORDERED})

@@ -25,7 +25,7 @@ from pinning import (
 )
 
 import skds
-from skds import DSS, DSSDisk, DSSLazy, Recipe
+from skds import DSS, DSSDisk, DSSLazy, Recipe, SkdsWarning
 
 # These hold zarr's own objects, which load only in the version that made them, and a PosixPath.
 FOREIGN = set() if zarr.__version__.startswith("3.1.") else {(2, "a.zarr")}
@@ -37,7 +37,7 @@ if os.name != "posix":  # Its URL ends in a path as Linux writes it.
 FOREIGN |= {(2, "functions"), (3, "functions")}
 BEHAVIOUR = {release: stored_behaviour(release) for release in (2, 3)}
 STATES = {release: json.loads((HERE / f"states_{release}.json").read_text()) for release in (2, 3)}
-ORDERS = json.loads((HERE / "orders_2.json").read_text())
+ORDERS = json.loads((HERE / "orders.json").read_text())
 each_class = pytest.mark.parametrize("cls", [DSS, DSSDisk, DSSLazy])
 
 
@@ -133,9 +133,22 @@ def test_a_recipe_gives_what_it_gave_also_once_saved_again(release, name):
 def test_a_loader_state_resumes(release, name):
     stored = STATES[release][name]
     first, second = (third_release.resumable(name) for _ in range(2))
+    settings = stored["state"]["settings"]
+    if settings["shuffle"] == "lanes" or settings.get("stratify"):
+        assert_starts_its_epoch_again(first, second, stored["state"])
+        return
     first.load_state_dict(stored["state"])
     second.load_state_dict(first.state_dict())
     assert rows_of(first)[:20] == rows_of(second)[:20] == stored["rest"]
+
+
+def assert_starts_its_epoch_again(loader, fresh, state):
+    with pytest.warns(SkdsWarning, match=f"epoch {state['epoch']} starts again"):
+        loader.load_state_dict(state)
+    assert (loader.epoch, loader.global_step) == (state["epoch"], state["epoch"] * len(loader))
+    for _ in range(state["epoch"]):
+        list(fresh)
+    assert rows_of(loader) == rows_of(fresh)
 
 
 def padded_records(monkeypatch):
@@ -157,6 +170,9 @@ def test_a_state_resumes_whose_digest_saw_more_than_the_values(data, monkeypatch
     """0.1 wrote the state on the records, and 0.2 that on the folder."""
     stored = json.loads((HERE / "states_digests.json").read_text())[data.__name__]
     loader = data(monkeypatch).loader(8, rng=1)
+    if data is small_folder:
+        assert_starts_its_epoch_again(loader, data(monkeypatch).loader(8, rng=1), stored["state"])
+        return
     loader.load_state_dict(stored["state"])
     assert rows_of(loader) == stored["rest"]
 
@@ -164,7 +180,3 @@ def test_a_state_resumes_whose_digest_saw_more_than_the_values(data, monkeypatch
 @pytest.mark.parametrize("name", second_release.ORDERED)
 def test_a_seed_gives_the_order_that_it_gave(name):
     assert list(second_release.order_digest(name)) == ORDERS[name]
-
-
-def test_a_fused_set_is_in_the_order_of_0_2_only_after_a_state_of_0_2():
-    assert rows_of(second_release.resumable("fused"))[3:] != STATES[2]["fused"]["rest"]

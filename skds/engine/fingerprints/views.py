@@ -24,7 +24,8 @@ _DERIVED = {
     "_is_even",
     "_within",
     "_routing",
-    "_route",
+    "_is_held_as_view",
+    "_widest_part",
     "_gatherer",
     "_files",
 }

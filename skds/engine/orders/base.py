@@ -4,15 +4,15 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from skds import budgets
 from skds.columns.base import Column
-from skds.columns.chunking import Chunking
+from skds.columns.chunking import PLACE_BITS, Chunking
 from skds.columns.fetching import SINGLE_ROWS_REMEDY
-from skds.columns.reading import chunked_bytes
+from skds.columns.sizes import stored_bytes
 from skds.errors import warn
 from skds.randomness import Purpose, stream
 from skds.threads import in_background
@@ -44,10 +44,10 @@ class RowsToOrder(NamedTuple):
 class Ordering(ABC):
     """Gives the order of any epoch. It has no position, so any rank can start anywhere."""
 
-    # How many batches are mixed with each other, and so are best read together.
+    # How many batches are mixed with each other, if they are best read together.
     window_batches: int | None = None
     is_slow_to_draw = False
-    has_streams = False  # whether groups of rows go through their chunks each at its own pace
+    chunking: Chunking | None = None  # of an ordering whose orders are `ChunkOrder`s of files
     pinned: Array = np.arange(0)  # the sorted rows that are best kept in memory
 
     def __init__(self, table: RowsToOrder) -> None:
@@ -55,6 +55,10 @@ class Ordering(ABC):
 
     @abstractmethod
     def order(self, epoch: int) -> Order: ...
+
+    def rows_at(self, drawn: Array) -> Array:
+        """Turn what an order holds into row numbers."""
+        return drawn
 
     @abstractmethod
     def warn_of_costs(self) -> None:
@@ -65,7 +69,7 @@ def warn_of_single_rows(table: RowsToOrder, cause: str) -> None:
     if table.chunking is None or (chunks := table.chunking.chunks) < 2:
         return
     touched = round(chunks * (1 - (1 - 1 / chunks) ** table.batch_size))
-    megabytes = table.chunking.stored_rows * sum(map(chunked_bytes, table.wanted)) / chunks / 1e6
+    megabytes = table.chunking.stored_rows * stored_bytes(table.wanted) / chunks / 1e6
     warn(
         f"{cause} needs single rows, but these are stored in {chunks:,} chunks that can only be "
         f"read whole: one batch needs up to {touched:,} of them, or {touched * megabytes:,.1f} MB. "
@@ -76,7 +80,7 @@ def warn_of_single_rows(table: RowsToOrder, cause: str) -> None:
 
 def warn_of_few_rows(table: RowsToOrder) -> None:
     stored = 0 if table.chunking is None else table.chunking.stored_rows
-    size = stored * sum(map(chunked_bytes, table.wanted))
+    size = stored * stored_bytes(table.wanted)
     if stored > _MOST_DECODED_FOR_A_ROW * table.rows and size > budgets.WASTED_EPOCH_BYTES:
         warn(
             f"Each epoch decodes {stored:,} stored rows to give {table.rows:,}. Call cached(dir) "
@@ -130,6 +134,20 @@ class WindowedOrder(InOrder, ABC):
         return rows
 
 
+class ChunkOrder(WindowedOrder):
+    """An order of addresses, which name each row's chunk, that knows when a chunk is done with."""
+
+    @abstractmethod
+    def open_after(self, window: int) -> Array:
+        """Find the chunks that are begun but not finished at the end of a window."""
+
+    def unfinished(self, position: int) -> Array:
+        """Find the chunks that may be needed both before and after a position."""
+        window, place = divmod(position - 1, self._window_rows)
+        rest = self._window(window)[place + 1 :] >> PLACE_BITS
+        return np.append(np.flatnonzero(np.bincount(rest)), self.open_after(window))
+
+
 def slice_across(piece: Callable[[int], Order], size: int, start: int, stop: int) -> Array:
     """The positions from `start` to `stop` of pieces of one `size` that lie end to end."""
     if start == stop:
@@ -161,7 +179,7 @@ class EndlessOrder:
         self._upcoming: dict[tuple[int, int], Future[Order]] = {}  # by process and epoch
         self.epoch_rows = len(self._latest[1])
 
-    def rows(self, start: int, stop: int) -> Array:
+    def drawn(self, start: int, stop: int) -> Array:
         rows = slice_across(self._order, self.epoch_rows, start, stop)
         if self._ordering.is_slow_to_draw and stop % self.epoch_rows > self.epoch_rows // 2:
             # Drawing takes a fifth of a fast epoch, so it is done during the one before.
@@ -169,6 +187,11 @@ class EndlessOrder:
             if (os.getpid(), epoch) not in self._upcoming:
                 self._upcoming = {(os.getpid(), epoch): in_background(self._ordering.order, epoch)}
         return rows
+
+    def unfinished(self, position: int) -> Array:
+        """Find the chunks that may be needed both before and after a position."""
+        epoch, place = divmod(position - 1, self.epoch_rows)
+        return cast(ChunkOrder, self._order(epoch)).unfinished(place + 1)
 
     def _order(self, epoch: int) -> Order:
         latest, order = self._latest

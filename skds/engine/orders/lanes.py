@@ -1,84 +1,74 @@
-"""The order that reads each stored chunk once, and gives each rank chunks of its own.
+"""Dealing chunks to lanes, each of which goes through its own one after another.
 
-The set is cut into stretches, one for each lane, and a batch is all lanes side by side. So even
-sorted data are mixed in every batch. A lane goes through its chunks in random order, and shuffles
-their rows within a window. A rank's share of a batch is a run of lanes.
+The set is cut into stretches, one for each lane, and a batch takes its share of rows from every
+lane. So even sorted data are mixed in every batch, and each chunk is needed for one short time.
+A rank's share of a batch is a run of lanes.
 """
 
-from collections.abc import Collection
+import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import Column, nominal_row_bytes, offsets_of, read, row_bytes
-from skds.columns.chunking import Chunking
+from skds.columns.base import Column, nominal_row_bytes, offsets_of, read, spans
+from skds.columns.chunking import Chunking, stored_columns
 from skds.columns.reading import chunked_bytes
 from skds.columns.source import regular_borders
-from skds.engine.orders.base import Order, Ordering, RowsToOrder, WindowedOrder, warn_of_few_rows
-from skds.engine.orders.exact import permutation
+from skds.engine.orders.base import RowsToOrder
 from skds.engine.orders.runs import run_rows
-from skds.errors import warn
-from skds.keys import Key, name_of, show
-from skds.ops.labels import classes_in
-from skds.randomness import Purpose, stream
 from skds.values import Array
 
 # These numbers decide the order that a seed gives.
 _MOST_LANES = 64
+_FEWEST_LANES = 8  # for files of many columns, of which a loader may read only a few
+_USUAL_ROW_BYTES = 128
 _CHUNKS_IN_A_BAND = 6
-
-_FEWEST_MIXED = 8  # With fewer lanes, sorted data mix badly.
-
-
-_BURSTY = 0.25  # of the batches, which lack a class that the exact shuffle would give them
-
-
-class Pieces(NamedTuple):
-    """For each class that a chunk holds: its rows there, and how many of lower classes are."""
-
-    chunks: Array
-    classes: Array
-    counts: Array
-    firsts: Array
-
-
-def pieces_by_chunk(chunking: Chunking, codes: Column) -> Pieces:
-    found = []
-    for chunk in range(chunking.chunks):
-        counts = np.bincount(read(codes, chunking.rows_of(chunk)))
-        classes = np.flatnonzero(counts)
-        counts = counts[classes]
-        found.append([np.full(len(classes), chunk), classes, counts, np.cumsum(counts) - counts])
-    return Pieces(*np.concatenate(found, axis=1))
 
 
 class LaneLayout(NamedTuple):
-    """How the lanes of a table fit in memory."""
+    """How the chunks of a table fit in memory. It takes no notice of which columns are read."""
 
+    chunking: Chunking
     lanes: int
-    window: int  # in batches
-    chunk_bytes: int
-    is_cramped: bool  # whether large chunks allow fewer lanes than are wanted
+    window: int  # the batches whose rows are mixed with each other
+    row_bytes: int
 
     @classmethod
-    def of(cls, chunking: Chunking, columns: Collection[Column], batch_size: int) -> "LaneLayout":
-        width = 8 + sum(row_bytes(c) if chunked_bytes(c) else nominal_row_bytes(c) for c in columns)
-        stored = chunking.stored_rows * (sum(map(chunked_bytes, columns)) or width)
-        width = max(width, stored // int(chunking.borders[-1]))
-        chunk_bytes = max(1, stored // chunking.chunks)
-        wanted = min(_MOST_LANES, batch_size)
-        is_roomy = stored <= budgets.LANE_CHUNK_BYTES or chunking.chunks == 1
-        lanes = wanted if is_roomy else min(wanted, budgets.LANE_CHUNK_BYTES // chunk_bytes)
-        window = max(1, budgets.LANE_WINDOW_BYTES // (width * batch_size))
-        return cls(_power_of_two(lanes), window, chunk_bytes, lanes < wanted)
+    def of(cls, table: RowsToOrder) -> "LaneLayout":
+        """Lay out a table. Where its rows lie in no chunks, runs of them count as such."""
+        if (chunking := table.chunking) is None:
+            chunking = Chunking(regular_borders(table.rows, run_rows(table)), None, table.rows)
+            widest = width = sum(map(nominal_row_bytes, table.columns))
+        else:
+            sources = {id(column.source): column.source for column in stored_columns(table.columns)}
+            width = sum(source.opened_bytes() for source in sources.values())
+            widest = max(map(chunked_bytes, table.columns))
+        # It is rounded, so that opening a further column rarely changes the order.
+        width = 1 << round(math.log2(max(1, width)))
+        chunking = _coarsened(chunking, width)
+        chunk_rows, lanes = max(1, chunking.stored_rows // chunking.chunks), _MOST_LANES
+        if chunking.stored_rows * width > budgets.LANE_CHUNK_BYTES and chunking.chunks > 1:
+            room = budgets.LANE_CHUNK_BYTES // chunk_rows
+            fewest = min(_FEWEST_LANES, room // max(widest, _USUAL_ROW_BYTES))
+            lanes = min(lanes, max(room // width, fewest))
+        lanes = _power_of_two(min(lanes, table.batch_size))
+        stored = max(budgets.LANE_WINDOW_BYTES // width, lanes * chunk_rows // 8)
+        rows = min(budgets.LANE_WINDOW_ROWS, stored * table.rows // chunking.stored_rows)
+        return cls(chunking, lanes, max(1, rows // table.batch_size), width)
+
+    @classmethod
+    def without_chunks(cls, table: RowsToOrder) -> "LaneLayout":
+        """Lay out a table as one chunk, so that any row may come anywhere."""
+        whole = Chunking(np.array([0, table.rows]), None, table.rows)
+        return cls(whole, 1, max(1, budgets.LANE_WINDOW_ROWS // table.batch_size), 0)
 
 
-def _coarsened(chunking: Chunking, columns: Collection[Column]) -> Chunking:
-    """Many small chunks in runs, since each read has a cost of its own."""
-    stored = chunking.stored_rows * sum(map(chunked_bytes, columns))
+def _coarsened(chunking: Chunking, row_bytes: int) -> Chunking:
+    """Make one chunk of each run of small ones, since each read has a cost of its own."""
     run = min(
-        budgets.LANE_RUN_BYTES * chunking.chunks // max(1, stored),
+        budgets.LANE_RUN_BYTES * chunking.chunks // max(1, chunking.stored_rows * row_bytes),
         chunking.chunks // budgets.LANE_FEWEST_RUNS,
     )
     borders = np.append(chunking.borders[: -1 : max(1, run)], chunking.borders[-1])
@@ -89,133 +79,105 @@ def _power_of_two(most: int) -> int:
     return 1 << max(0, most.bit_length() - 1)
 
 
-def lane_of_each_stretch(lanes: int, chunks: int) -> Array:
-    """Any run of lanes is spread over the set, in bands that few chunks straddle."""
+class Pieces(NamedTuple):
+    """The rows of one stream in one chunk, as a run of that chunk's rows sorted by stream."""
+
+    chunks: Array
+    streams: Array
+    counts: Array
+    firsts: Array
+
+    @classmethod
+    def of(cls, chunking: Chunking, codes: "Column | None") -> "Pieces":
+        """Divide chunks by each row's stream. With no `codes`, there is just one."""
+        if codes is None:
+            zeros = np.zeros(chunking.chunks, np.int64)
+            return cls(np.arange(chunking.chunks), zeros, np.diff(chunking.borders), zeros)
+        pieces = []
+        for chunk in range(chunking.chunks):
+            counts = np.bincount(read(codes, chunking.rows_of(chunk)))
+            streams = np.flatnonzero(counts)
+            counts = counts[streams]
+            pieces.append([np.full(len(streams), chunk), streams, counts, counts.cumsum() - counts])
+        return cls(*np.concatenate(pieces, axis=1))
+
+    def at(self, places: Array) -> "Pieces":
+        return Pieces(*(values[places] for values in self))
+
+
+class Timetable(NamedTuple):
+    """One pass through all rows: the pieces by stream, then by lane, then in the lane's order."""
+
+    pieces: Pieces
+    offsets: Array  # of the pieces, end to end
+    cells: Array  # for each piece, its place in the flattened `sizes`
+    sizes: Array  # for each stream, its rows in each lane
+
+    @classmethod
+    def of(
+        cls, pieces: Pieces, paces: Array, layout: LaneLayout, rng: np.random.Generator
+    ) -> "Timetable":
+        """Give each lane an equal share of the draws, where each stream goes at its own pace."""
+        count, lanes = layout.chunking.chunks, layout.lanes
+        chunks = np.roll(np.arange(count), rng.integers(count))  # other stretches in each pass
+        demand = np.bincount(pieces.chunks, pieces.counts * paces[pieces.streams], count)[chunks]
+        ends, owners = np.append(0, demand.cumsum()), _lane_of_each_stretch(lanes, count)
+        total = max(1, round(ends[-1]))
+        cuts = offsets_of(shares(np.array([total]), np.ones((1, lanes), int))[0, owners])
+        cuts = cuts * (ends[-1] / total)
+
+        # A chunk that lies across the end of a stretch is divided among lanes.
+        places = np.argsort(chunks)[pieces.chunks]
+        first = np.minimum(cuts.searchsorted(ends[places], "right") - 1, lanes - 1)
+        last = np.clip(cuts.searchsorted(ends[places + 1]) - 1, first, lanes - 1)
+        stretches, parts = spans(first, last - first + 1), last - first + 1
+        pieces, places = pieces.at(np.arange(len(parts)).repeat(parts)), places.repeat(parts)
+        begins, goes_on = stretches > first.repeat(parts), stretches < last.repeat(parts)
+        scale = pieces.counts / np.maximum(demand[places], np.finfo(float).tiny ** 0.5)
+        low = np.where(begins, np.rint((cuts[stretches] - ends[places]) * scale), 0)
+        high = np.where(
+            goes_on, np.rint((cuts[stretches + 1] - ends[places]) * scale), pieces.counts
+        )
+        counts, firsts = (high - low).astype(np.int64), pieces.firsts + low.astype(np.int64)
+
+        # Every other lane runs backwards, so two that share a chunk need it at the same time.
+        turns = np.where(begins, -1, np.where(goes_on, count, rng.permutation(count)[places]))
+        cells = pieces.streams * lanes + owners[stretches]
+        order = np.lexsort((np.where(stretches % 2, -turns, turns), cells))
+        order = order[counts[order] > 0]
+        sizes = np.bincount(cells, counts, len(paces) * lanes).astype(np.int64)
+        pieces = pieces._replace(counts=counts, firsts=firsts).at(order)
+        return cls(pieces, offsets_of(pieces.counts), cells[order], sizes.reshape(-1, lanes))
+
+    def cursors(self, streams: Array, drawn: Array) -> Array:
+        """Find where each lane of some streams stands among `offsets`, after so many draws."""
+        starts = offsets_of(self.sizes.ravel())[:-1].reshape(self.sizes.shape)[streams]
+        return starts + shares(drawn, self.sizes[streams])
+
+
+def _lane_of_each_stretch(lanes: int, chunks: int) -> Array:
+    """Spread any run of lanes over the set, in bands that few chunks straddle."""
     bands = np.zeros(1, int)
     while len(bands) < min(lanes, _power_of_two(chunks // _CHUNKS_IN_A_BAND)):
         bands = np.concatenate([2 * bands, 2 * bands + 1])
     return np.arange(lanes).reshape(len(bands), -1)[bands].ravel()
 
 
-class LaneShuffle(Ordering):
-    """``shuffle="lanes"``. Where the rows lie in no chunks, runs of them count as such."""
+def shares(counts: Array, sizes: Array, phase: float = 0.5) -> Array:
+    """Divide each count among a row of `sizes` in proportion. No share falls as its count rises.
 
-    def __init__(self, table: RowsToOrder) -> None:
-        super().__init__(table)
-        if table.chunking is None:
-            borders = regular_borders(table.rows, run_rows(table))
-            self.chunking = Chunking(borders, None, table.rows)
-            self.layout = LaneLayout.of(self.chunking, table.columns, table.batch_size)
-        else:
-            self.chunking = _coarsened(table.chunking, table.wanted)
-            self.layout = LaneLayout.of(self.chunking, table.wanted, table.batch_size)
-            self.window_batches = self.layout.window
-
-    def order(self, epoch: int) -> Order:
-        return _Lanes(self.chunking, self.layout, self.table.batch_size, self.table.seed, epoch)
-
-    def warn_of_costs(self) -> None:
-        layout, chunks = self.layout, self.chunking.chunks
-        if self.table.chunking is not None and layout.is_cramped and layout.lanes < _FEWEST_MIXED:
-            warn(
-                f"The {chunks:,} stored chunks take {layout.chunk_bytes / 1e6:,.0f} MB each, so a "
-                f"batch mixes the rows of just {layout.lanes}. That is too few if they are sorted. "
-                "Rewrite them in smaller chunks or row groups, as to_parquet() does, or with "
-                "to_npy()."
-            )
-        warn_of_few_rows(self.table)
-
-    def warn_of_bursts(self, key: Key, labels: Column) -> None:
-        """A class is absent for part of the epoch if its chunks do not fill one lane."""
-        rows, sizes = self.table.rows, np.diff(self.chunking.borders)
-        if self.table.chunking is None or self.chunking.chunks < 2:
-            return
-        names, codes = classes_in({key: labels})
-        chunks, classes, counts, _ = pieces_by_chunk(self.chunking, codes)
-        absent = 1 - np.bincount(classes, sizes[chunks]) * self.layout.lanes / rows
-        by_chance = np.exp(-np.bincount(classes, counts) * self.table.batch_size / rows)
-        if (absent - by_chance).max() > _BURSTY:
-            worst = int((absent - by_chance).argmax())
-            warn(
-                f"The class {names[worst]!r} of {show(key)} lies in few chunks, so it comes in "
-                f"bursts: about {absent[worst]:.0%} of the batches have none of it. Pass "
-                f"stratify={name_of(key)!r} to spread it over the epoch."
-            )
-
-
-class _Lane(NamedTuple):
-    """A lane's pieces of chunks, in the order in which it reads them."""
-
-    chunks: list[int]
-    firsts: list[int]  # the place in its chunk at which each piece starts
-    offsets: Array  # of the pieces in the lane
-
-
-class _Lanes(WindowedOrder):
-    """One epoch in that order."""
-
-    def __init__(
-        self, chunking: Chunking, layout: LaneLayout, batch_size: int, seed: int, epoch: int
-    ) -> None:
-        super().__init__(int(chunking.borders[-1]), layout.window * batch_size)
-        self._chunking, self._window_batches, self._batch_size = chunking, layout.window, batch_size
-        self._seed, self._epoch = seed, epoch
-        full, tail = divmod(len(self), batch_size)
-        self._places, self._tail_places = (
-            np.arange(layout.lanes + 1) * size // layout.lanes for size in (batch_size, tail)
-        )
-        self._lanes = self._dealt(np.diff(full * self._places + self._tail_places))
-        self._shuffled: dict[int, Order] = {}
-
-    def _dealt(self, lengths: Array) -> dict[int, _Lane]:
-        rng, count = stream(self._seed, Purpose.LANES, self._epoch), self._chunking.chunks
-        chunks = np.roll(np.arange(count), rng.integers(count))  # other stretches in each epoch
-        ends = offsets_of(np.diff(self._chunking.borders)[chunks])
-        owners = lane_of_each_stretch(len(lengths), count)
-        cuts, lanes = offsets_of(lengths[owners]), {}
-        for stretch, owner in enumerate(owners.tolist()):
-            start, stop = cuts[stretch : stretch + 2]
-            slots = np.arange(ends.searchsorted(start, "right") - 1, ends.searchsorted(stop))
-            rng.shuffle(slots[1:-1])
-            # Every other lane runs backwards, so two that share a chunk need it at the same time.
-            slots = slots[::-1] if stretch % 2 else slots
-            firsts = np.maximum(ends[slots], start)
-            offsets = offsets_of(np.minimum(ends[slots + 1], stop) - firsts)
-            lanes[owner] = _Lane(chunks[slots].tolist(), (firsts - ends[slots]).tolist(), offsets)
-        return lanes
-
-    def _mixed(self, number: int) -> Array:
-        step, size = number * self._window_batches, self._batch_size
-        rows = np.empty(min(self._window_batches * size, len(self) - step * size), np.intp)
-        full = len(rows) // size
-        batches, tail = rows[: full * size].reshape(full, size), rows[full * size :]
-        rng = stream(self._seed, Purpose.LANES, self._epoch, 0, number)
-        earlier, self._shuffled = self._shuffled, {}
-        for owner, lane in self._lanes.items():
-            own, own_tail = batches[:, slice(*self._places[owner : owner + 2])], tail[:0]
-            if len(tail):
-                own_tail = tail[slice(*self._tail_places[owner : owner + 2])]
-            start = step * own.shape[1]
-            drawn = self._drawn(lane, start, start + own.size + len(own_tail), earlier)
-            rng.shuffle(drawn)
-            own[:], own_tail[:] = drawn[: own.size].reshape(own.shape), drawn[own.size :]
-        return rows if self._chunking.rows is None else self._chunking.rows[rows]
-
-    def _drawn(self, lane: _Lane, start: int, stop: int, earlier: dict[int, Order]) -> Array:
-        """The rows at some places of a lane. Part of a chunk is a random part of it."""
-        pieces, offsets = [np.arange(0)], lane.offsets
-        for i in range(offsets.searchsorted(start, "right") - 1, offsets.searchsorted(stop)):
-            chunk = lane.chunks[i]
-            first, end = self._chunking.borders[chunk : chunk + 2].tolist()
-            shift = lane.firsts[i] - offsets[i]
-            wanted = slice(max(start, offsets[i]) + shift, min(stop, offsets[i + 1]) + shift)
-            if wanted.stop - wanted.start == end - first:
-                pieces.append(np.arange(first, end))
-                continue
-            if chunk in earlier:
-                self._shuffled[chunk] = earlier[chunk]
-            elif chunk not in self._shuffled:
-                rng = stream(self._seed, Purpose.LANES, self._epoch, 1, chunk)
-                self._shuffled[chunk] = permutation(end - first, rng)
-            pieces.append(first + self._shuffled[chunk][wanted])
-        return np.concatenate(pieces)
+    That holds for a division in two, so the sizes are halved again and again.
+    """
+    width = sizes.shape[1]
+    is_large = int(sizes.sum()) * int(counts.max(initial=0)) >> 62 or sizes.sum() >> 31
+    kind = object if is_large else np.int64
+    levels = [np.zeros((len(sizes), 1 << (width - 1).bit_length()), kind)]
+    levels[0][:, :width] = sizes
+    while levels[0].shape[1] > 1:
+        levels.insert(0, levels[0][:, ::2] + levels[0][:, 1::2])
+    divided = counts[:, None].astype(kind)
+    for wholes, halves in pairwise(levels):
+        rounding = wholes * int(phase * 2**30) // 2**30
+        left = (divided * halves[:, ::2] + rounding) // np.maximum(wholes, 1)
+        divided = np.stack([left, divided - left], axis=-1).reshape(len(counts), -1)
+    return divided[:, :width].astype(np.int64)

@@ -18,16 +18,15 @@ from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunked_bytes, chunks
 from skds.engine.orders.base import (
+    ChunkOrder,
     Order,
     Ordering,
     RowsToOrder,
-    WindowedOrder,
     cycle_of,
     cycle_rows,
     slice_across,
     warn_of_single_rows,
 )
-from skds.engine.orders.lanes import LaneShuffle
 from skds.engine.orders.streams import Streams, WeightedStream
 from skds.io.scratch import spill
 from skds.keys import ByKey, Key, KeyLike, Keys, listing, show
@@ -150,9 +149,7 @@ class Buckets:
 
         return order
 
-    def _in_lanes(
-        self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Ordering]
-    ) -> Ordering:
+    def _in_lanes(self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Streams]) -> Ordering:
         return Streams(table, *self._draws(data))
 
     def _draws(self, data: SKDict) -> tuple[Array, Array]:
@@ -225,7 +222,7 @@ class Quotas:
         if (each % steps).any():
             table = RowsToOrder(len(codes), batch_size, seed, None, [codes], [codes])
             streams = Streams(table, codes, each, is_exact=True)
-            return lambda epoch: streams.order(epoch)[0 : steps * batch_size]
+            return lambda epoch: streams.rows_at(streams.order(epoch)[0 : steps * batch_size])
         groups = rows_by_code(codes, len(each))
         draws = [(groups[i], i, count) for i, count in enumerate(each.tolist()) if count]
 
@@ -235,9 +232,7 @@ class Quotas:
 
         return order
 
-    def _in_lanes(
-        self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Ordering]
-    ) -> Ordering:
+    def _in_lanes(self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Streams]) -> Ordering:
         return Streams(table, *self._draws(data, table.batch_size))
 
     def _draws(self, data: SKDict, batch_size: int) -> tuple[Array, Array]:
@@ -305,9 +300,7 @@ class Proportional:
         count = len(weights)
         return lambda epoch: stream(seed, Purpose.ORDER, epoch).choice(count, count, p=weights)
 
-    def _in_lanes(
-        self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Ordering]
-    ) -> Ordering:
+    def _in_lanes(self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Streams]) -> Ordering:
         return WeightedStream(table, self._weights(data))
 
     def _weights(self, data: SKDict) -> Column:
@@ -349,9 +342,7 @@ class ByLength:
         lengths = _lengths(*table_of(data).column(self.name))
         return lambda epoch: _like_lengths(lengths, batch_size, stream(seed, Purpose.ORDER, epoch))
 
-    def _in_lanes(
-        self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Ordering]
-    ) -> Ordering:
+    def _in_lanes(self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Streams]) -> Ordering:
         return _LanesByLength(lanes(), _lengths(*table_of(data).column(self.name)))
 
 
@@ -365,31 +356,37 @@ def _like_lengths(lengths: Array, batch_size: int, rng: np.random.Generator) -> 
 
 
 class _LanesByLength(Ordering):
-    """The rows of another ordering, put into batches of like length within each window."""
+    """The rows of an order over chunks, put into batches of like length within each window."""
 
-    def __init__(self, lanes: Ordering, lengths: Array) -> None:
+    def __init__(self, lanes: Streams, lengths: Array) -> None:
         super().__init__(lanes.table)
-        self.lanes, self.lengths = lanes, lengths
-        self.window_batches, self.has_streams = lanes.window_batches, lanes.has_streams
+        self.lanes, self.lengths, self.chunking = lanes, lengths, lanes.chunking
 
     def order(self, epoch: int) -> Order:
         return _SortedWindows(self, epoch)
+
+    def rows_at(self, drawn: Array) -> Array:
+        return self.lanes.rows_at(drawn)
 
     def warn_of_costs(self) -> None:
         self.lanes.warn_of_costs()
 
 
-class _SortedWindows(WindowedOrder):
+class _SortedWindows(ChunkOrder):
     def __init__(self, ordering: _LanesByLength, epoch: int) -> None:
         table = ordering.table
-        super().__init__(table.rows, LaneShuffle(table).layout.window * table.batch_size)
+        super().__init__(table.rows, ordering.lanes.layout.window * table.batch_size)
         self._ordering, self._epoch, self._order = ordering, epoch, ordering.lanes.order(epoch)
 
     def _mixed(self, window: int) -> Array:
-        start, table = window * self._window_rows, self._ordering.table
-        rows = self._order[start : min(start + self._window_rows, len(self))]
-        rng = stream(table.seed, Purpose.ORDER, self._epoch, window)
-        return rows[_like_lengths(self._ordering.lengths[rows], table.batch_size, rng)]
+        start, ordering = window * self._window_rows, self._ordering
+        drawn = self._order[start : min(start + self._window_rows, len(self))]
+        rng = stream(ordering.table.seed, Purpose.ORDER, self._epoch, window)
+        lengths = ordering.lengths[ordering.rows_at(drawn)]
+        return drawn[_like_lengths(lengths, ordering.table.batch_size, rng)]
+
+    def open_after(self, window: int) -> Array:
+        return self._order.open_after(window)
 
 
 def _lengths(key: Key, column: Column) -> Array:

@@ -1,43 +1,32 @@
-"""Orders in which each group of rows is a stream of its own, spread evenly over the epoch.
+"""The one order over chunks, in which each group of rows is a stream that is spread over the epoch.
 
-The chunks are dealt to lanes, and each stream goes through its rows of every lane chunk by chunk.
-A window takes from each stream its share, and deals those rows out to its batches in turn. Streams
-follow the same timetable, so those that share a chunk need it at about the same time.
+A plain shuffle has one stream. Fused groups, the classes of `stratify` and the buckets of a
+sampler each have their own. A window takes from each stream its share, lane by lane, and deals
+those rows out to its batches.
 """
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from itertools import count, pairwise
-from typing import NamedTuple
 
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import (
-    Column,
-    nominal_row_bytes,
-    numbers_of,
-    offsets_of,
-    places_of,
-    read,
-    row_bytes,
-    spans,
-)
-from skds.columns.chunking import Chunking
-from skds.columns.lazy import Progression
-from skds.columns.reading import chunk_slices, chunked_bytes
+from skds.columns.base import Column, offsets_of, places_of, read, spans
+from skds.columns.chunking import PLACE_BITS
+from skds.columns.reading import chunk_slices
 from skds.engine.orders.base import (
-    Order,
+    ChunkOrder,
     Ordering,
     RowsToOrder,
-    WindowedOrder,
     cycle_of,
     cycle_rows,
     slice_across,
+    warn_of_few_rows,
     warn_of_single_rows,
 )
-from skds.engine.orders.lanes import LaneShuffle, Pieces, lane_of_each_stretch, pieces_by_chunk
+from skds.engine.orders.lanes import LaneLayout, Pieces, Timetable, shares
 from skds.keys import T
 from skds.ops.labels import rows_by_code
 from skds.randomness import Purpose, stream
@@ -46,14 +35,6 @@ from skds.values import Array
 
 _THINNEST = 4  # decoded rows for each row of a stream, beyond which it is copied
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
-
-
-class _Timetable(NamedTuple):
-    """One pass of all streams: their pieces by stream, then by lane, then in the lane's order."""
-
-    pieces: Pieces
-    offsets: Array  # of the pieces, end to end
-    sizes: Array  # for each stream, its rows in each lane
 
 
 class _Recent(dict[Hashable, Value]):
@@ -69,37 +50,27 @@ class _Recent(dict[Hashable, Value]):
         return self[name]
 
 
-def _shares(counts: Array, sizes: Array, phase: float) -> Array:
-    """Divide each count among a row of `sizes` in proportion. No share falls as its count rises.
-
-    That holds for a division in two, so the sizes are halved again and again.
-    """
-    width = sizes.shape[1]
-    kind = object if sizes.sum() >> 31 else np.int64  # Products of two row counts may not fit.
-    levels = [np.pad(sizes, [(0, 0), (0, (1 << (width - 1).bit_length()) - width)]).astype(kind)]
-    while levels[0].shape[1] > 1:
-        levels.insert(0, levels[0][:, ::2] + levels[0][:, 1::2])
-    found = counts[:, None].astype(kind)
-    for wholes, halves in pairwise(levels):
-        left = (found * halves[:, ::2] + wholes * int(phase * 2**30) // 2**30) // np.maximum(
-            wholes, 1
-        )
-        found = np.stack([left, found - left], axis=-1).reshape(len(counts), -1)
-    return found[:, :width].astype(np.int64)
-
-
 def _slots(counts: Array, batches: int, rng: np.random.Generator) -> Array:
-    """Where in a window each row goes, for rows that are listed stream by stream."""
-    size = int(counts.sum()) // batches
-    # Each run of as many rows as batches takes one place in all of them. Any part of a run is
-    # spread evenly too, since it goes round the batches in steps of the golden ratio.
+    """Find each row's place in a window, for rows that are listed by stream and then by lane."""
+    total = int(counts.sum())
+    size = total // batches
+    # Each run of as many rows as batches has one row in each. Any part of a run is spread evenly
+    # too, since it goes round the batches in steps of the golden ratio.
     step = next(s for s in count(round(batches * _GOLDEN_RATIO)) if math.gcd(s, batches) == 1)
     turns = (np.arange(batches) * step + rng.integers(batches)) % batches
-    # The streams' places interleave, so that a rank gets its share of each, from a few lanes.
-    starts, within = offsets_of(counts), (np.arange(size) + rng.uniform(size=size)) * batches
-    owners = starts.searchsorted(within, "right") - 1
-    places = places_of(np.argsort((within - starts[owners]) / counts[owners], kind="stable"))
-    return np.add.outer(places, turns * size).ravel()
+    if counts.max() == total:
+        return np.add.outer(np.arange(size), turns * size).ravel()
+    # Each stream is dealt from another point on, and a batch is sorted by how far through their
+    # streams its rows are. So a rank gets its share of every stream, and that from a few lanes.
+    starts = offsets_of(counts)[:-1]
+    turned = ((np.arange(len(counts)) * _GOLDEN_RATIO + rng.random()) % 1 * counts).astype(int)
+    firsts = np.column_stack([starts + turned, starts]).ravel()
+    dealt = spans(firsts, np.column_stack([counts - turned, turned]).ravel())
+    progress = dealt - (starts - rng.random(len(counts))).repeat(counts)
+    progress *= (np.iinfo(np.uint16).max / np.maximum(counts, 1)).repeat(counts)
+    order = progress.astype(np.uint16).reshape(size, batches).T.argsort(axis=1, kind="stable")
+    order = order * batches + np.arange(batches)[:, None]
+    return places_of(dealt.take(order[places_of(turns)].ravel()))
 
 
 class Streams(Ordering):
@@ -110,31 +81,30 @@ class Streams(Ordering):
     """
 
     def __init__(
-        self, table: RowsToOrder, codes: Column, draws: Array | None = None, is_exact: bool = False
+        self,
+        table: RowsToOrder,
+        codes: "Column | None" = None,
+        draws: Array | None = None,
+        is_exact: bool = False,
     ) -> None:
         super().__init__(table)
-        self._plain, self._codes, self._is_exact = LaneShuffle(table), codes, is_exact
-        self.window = self._plain.layout.window
-        self.has_streams = not is_exact
-        self.window_batches = self._plain.window_batches if self.has_streams else None
-        whole = Chunking(np.array([0, table.rows]), None, table.rows)
-        self._chunking = whole if is_exact else self._plain.chunking
-        self._pieces = pieces_by_chunk(self._chunking, codes)
-        self._sizes = np.bincount(self._pieces.classes, self._pieces.counts).astype(np.int64)
+        self._codes, self._is_exact, self._has_one_pace = codes, is_exact, draws is None
+        layout = LaneLayout.without_chunks(table) if is_exact else LaneLayout.of(table)
+        self.layout, self._chunking = layout, layout.chunking
+        self.chunking = None if is_exact or table.chunking is None else layout.chunking
+        self._pieces = Pieces.of(layout.chunking, codes)
+        self._sizes = np.bincount(self._pieces.streams, self._pieces.counts).astype(np.int64)
         self._draws = self._sizes if draws is None else draws
-        self._listed = {} if draws is None else self._rows_of(self._small_streams())
-        if self._listed and self.has_streams and table.chunking is not None:
-            self.pinned = np.sort(np.concatenate(list(self._listed.values())))
+        self._listed = {} if draws is None else self._pin(self._small_streams())
         self._is_streamed = self._draws > 0
         self._is_streamed[list(self._listed)] = False
-        # Streams that go through the same chunks at different paces each need their own.
-        paces = np.count_nonzero(self._is_streamed[self._pieces.classes]) // self._chunking.chunks
-        crowding = 1 if draws is None else max(1, int(paces))
-        lanes = self._plain.layout.lanes >> (crowding - 1).bit_length()
-        self._lanes = 1 if is_exact else max(1, lanes)
+        if draws is not None:  # Streams that go through a chunk at other paces each need a copy.
+            streamed = np.count_nonzero(self._is_streamed[self._pieces.streams])
+            crowding = max(1, int(streamed) // self._chunking.chunks)
+            self.layout = layout._replace(lanes=max(1, layout.lanes >> (crowding - 1).bit_length()))
 
     def _small_streams(self) -> Array:
-        """Those that are drawn row by row, from a copy: the oversampled ones that fit in memory.
+        """Find the streams to draw from a copy: the oversampled ones that fit in memory.
 
         So is one that is spread thinly over many chunks, whose every pass would decode them all.
         """
@@ -142,69 +112,98 @@ class Streams(Ordering):
             return np.flatnonzero(self._draws)
         repeated = np.flatnonzero(self._draws > self._sizes)
         repeated = repeated[np.argsort(self._sizes[repeated], kind="stable")]
-        columns = self.table.wanted
-        width = 8 + sum(row_bytes(c) if chunked_bytes(c) else nominal_row_bytes(c) for c in columns)
-        fits = np.cumsum(self._sizes[repeated]) * width <= budgets.PINNED_BYTES
+        fits = np.cumsum(self._sizes[repeated]) * self.layout.row_bytes <= budgets.PINNED_BYTES
         pieces = self._pieces
-        decoded = np.bincount(pieces.classes, np.diff(self._chunking.borders)[pieces.chunks])
+        decoded = np.bincount(pieces.streams, np.diff(self._chunking.borders)[pieces.chunks])
         return repeated[fits | (decoded > _THINNEST * self._sizes)[repeated]]
 
-    def _rows_of(self, streams: Array) -> dict[int, Array]:
+    def _pin(self, streams: Array) -> dict[int, Array]:
+        """Make a last chunk of the rows of some streams, and return each one's addresses."""
+        if self._codes is None or not len(streams):
+            return {}
         is_wanted = np.isin(np.arange(len(self._sizes)), streams)
-        runs = chunk_slices(self._codes) if len(streams) else ()
-        found = [run.start + np.flatnonzero(is_wanted[read(self._codes, run)]) for run in runs]
-        rows = np.concatenate([np.arange(0), *found])
-        each = rows_by_code(read(self._codes, rows), len(self._sizes))
-        return {number: rows[each[number]] for number in streams.tolist()}
+        runs = chunk_slices(self._codes)
+        rows = [run.start + np.flatnonzero(is_wanted[read(self._codes, run)]) for run in runs]
+        self.pinned = np.concatenate(rows)
+        places = rows_by_code(read(self._codes, self.pinned), len(self._sizes))
+        return {n: (self._chunking.chunks << PLACE_BITS) + places[n] for n in streams.tolist()}
+
+    def rows_at(self, drawn: Array) -> Array:
+        return self._chunking.rows_at(drawn, self.pinned)
 
     def warn_of_costs(self) -> None:
         if self._is_exact:
             warn_of_single_rows(self.table, "An exact order")
         else:
-            self._plain.warn_of_costs()
+            warn_of_few_rows(self.table)
 
-    def order(self, epoch: int) -> Order:
+    def order(self, epoch: int) -> ChunkOrder:
         return _Epoch(self, epoch, int(self._draws.sum()))
 
+    def _drawn_before(self, epoch: int, *positions: int) -> Array:
+        """Count the rows that each stream has given in the whole run, at places in an epoch."""
+        phase = stream(self.table.seed, Purpose.MIX, epoch).random()
+        each = np.array([self._draws] * len(positions))
+        return epoch * self._draws + shares(np.array(positions), each, phase)
+
     def mixed(self, epoch: int, start: int, stop: int, recent: _Recent) -> Array:
-        """The rows at these positions, which are whole batches or the short last one."""
-        seed, draws = self.table.seed, self._draws
-        phase = stream(seed, Purpose.MIX, epoch).random()
-        # How many rows each stream has given in the whole run, before and after these positions.
-        first, last = epoch * draws + _shares(np.array([start, stop]), np.array([draws] * 2), phase)
-        rng, offsets = stream(seed, Purpose.MIX, epoch, 0, start), offsets_of(last - first)
+        """Return the addresses at some positions: whole batches, or the short last one."""
+        first, last = self._drawn_before(epoch, start, stop)
+        rng, offsets = (
+            stream(self.table.seed, Purpose.MIX, epoch, 0, start),
+            offsets_of(last - first),
+        )
         slots = _slots(last - first, max(1, (stop - start) // self.table.batch_size), rng)
         # A stream that begins another pass here must keep its order, or a row would repeat early.
         is_ordered = ~self._is_streamed | (first // self._sizes < (last - 1) // self._sizes)
         for number in np.flatnonzero(is_ordered).tolist():
             slots[offsets[number] : offsets[number + 1]].sort()
 
-        result = np.empty(stop - start, np.intp)
+        result = np.empty(stop - start, np.int64)
         for number, rows in self._listed.items():
             passes = partial(recent.of, self._passes, number)
             drawn = slice_across(passes, cycle_rows(rows), int(first[number]), int(last[number]))
             result[slots[offsets[number] : offsets[number + 1]]] = drawn
-        for cycle, own, starts, counts in self._runs(first, last):
-            drawn = self._taken(cycle, own, starts - cycle * self._sizes[own], counts, recent)
+        for cycle, streams, starts, counts in self._cycles(first, last):
+            drawn = self._taken(
+                cycle, streams, starts - cycle * self._sizes[streams], counts, recent
+            )
             ends = offsets_of(counts)
-            for i in np.flatnonzero(is_ordered[own]):  # These would else come lane by lane.
+            for i in np.flatnonzero(is_ordered[streams]):  # These would else come lane by lane.
                 rng.shuffle(drawn[ends[i] : ends[i + 1]])
             if len(drawn) == len(slots):
                 result[slots] = drawn
             else:
-                result[slots[spans(offsets[own] + starts - first[own], counts)]] = drawn
+                result[slots[spans(offsets[streams] + starts - first[streams], counts)]] = drawn
         return result
 
-    def _runs(self, first: Array, last: Array) -> Iterator[tuple[int, Array, Array, Array]]:
-        """Each pass that some draws lie in, with its streams and their first draws and counts."""
+    def open_chunks(self, epoch: int, position: int, recent: _Recent) -> Array:
+        """Find the chunks that are begun but not finished at a position in an epoch."""
+        cycles, drawn = np.divmod(self._drawn_before(epoch, position)[0], self._sizes)
+        is_open = np.zeros(self._chunking.chunks, bool)
+        for cycle in np.unique(cycles[self._is_streamed & (drawn > 0)]).tolist():
+            timetable = recent.of(self._timetable, cycle)
+            # Streams in a later pass have finished this one, and those in an earlier not begun it.
+            done = np.where(cycles == cycle, drawn, self._sizes * (cycles > cycle))
+            cursors = timetable.cursors(np.arange(len(done)), done).ravel()[timetable.cells]
+            chunks, _, counts, _ = timetable.pieces
+            taken = np.clip(cursors - timetable.offsets[:-1], 0, counts)
+            if self._has_one_pace:  # Then the other streams of a chunk are never far behind.
+                taken, counts = np.bincount(chunks, taken), np.bincount(chunks, counts)
+                chunks = np.arange(len(taken))
+            is_open[chunks[(taken > 0) & (taken < counts)]] = True
+        return np.flatnonzero(is_open)
+
+    def _cycles(self, first: Array, last: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Yield each pass that some draws lie in, with its streams, first draws and counts."""
         done = np.where(self._is_streamed, first, last)
         while (is_left := done < last).any():
             cycles = done // self._sizes
             cycle = int(cycles[is_left].min())
-            own = np.flatnonzero(is_left & (cycles == cycle))
-            counts = np.minimum(last[own], (cycle + 1) * self._sizes[own]) - done[own]
-            yield cycle, own, done[own], counts
-            done[own] += counts
+            streams = np.flatnonzero(is_left & (cycles == cycle))
+            counts = np.minimum(last[streams], (cycle + 1) * self._sizes[streams]) - done[streams]
+            yield cycle, streams, done[streams], counts
+            done[streams] += counts
 
     def _passes(self, number: int, cycle: int) -> Array:
         return cycle_of(self._listed[number], self.table.seed, number, cycle)
@@ -212,12 +211,10 @@ class Streams(Ordering):
     def _taken(
         self, cycle: int, streams: Array, starts: Array, counts: Array, recent: _Recent
     ) -> Array:
-        """A run of one pass of each of these streams, lane by lane."""
-        pieces, offsets, sizes = recent.of(self._timetable, cycle)
-        lanes = offsets_of(sizes.ravel())[:-1].reshape(sizes.shape)[streams]
-        first, end = (
-            (lanes + _shares(n, sizes[streams], 0.5)).ravel() for n in (starts, starts + counts)
-        )
+        """Return the addresses of a run of one pass of each of these streams, lane by lane."""
+        timetable = recent.of(self._timetable, cycle)
+        pieces, offsets = timetable.pieces, timetable.offsets
+        first, end = (timetable.cursors(streams, n).ravel() for n in (starts, starts + counts))
         first, end = first[first < end], end[first < end]
         lowest = offsets.searchsorted(first, "right") - 1
         touched = offsets.searchsorted(end) - lowest
@@ -226,43 +223,37 @@ class Streams(Ordering):
         lows = np.maximum(first.repeat(touched), offsets[which]) + shifts
         highs = np.minimum(end.repeat(touched), offsets[which + 1]) + shifts
         runs = zip(pieces.chunks[which].tolist(), lows.tolist(), highs.tolist(), strict=True)
-        return np.concatenate([recent.of(self._drawn, cycle, chunk)[a:b] for chunk, a, b in runs])
+        places = np.concatenate([recent.of(self._places, cycle, c)[a:b] for c, a, b in runs])
+        return (pieces.chunks[which] << PLACE_BITS).repeat(highs - lows) + places
 
     def _pieces_in(self, cycle: int) -> Pieces:
         return self._pieces
 
-    def _timetable(self, cycle: int) -> _Timetable:
-        pieces, total, lanes = self._pieces_in(cycle), self._chunking.chunks, self._lanes
+    def _timetable(self, cycle: int) -> Timetable:
         rng = stream(self.table.seed, Purpose.MIX, cycle, 1)
-        rates = self._is_streamed * self._draws / self._sizes
-        rolled = np.roll(np.arange(total), rng.integers(total))  # other stretches in each pass
-        demand = np.bincount(pieces.chunks, pieces.counts * rates[pieces.classes], total)[rolled]
-        stretches = ((np.cumsum(demand) - demand / 2) * lanes / demand.sum()).astype(int)
-        lane_of = lane_of_each_stretch(lanes, total).take(stretches, mode="clip")[places_of(rolled)]
-        cells = pieces.classes * lanes + lane_of[pieces.chunks]
-        order = np.lexsort((rng.permutation(total)[pieces.chunks], cells))
-        sizes = np.bincount(cells, pieces.counts, len(self._sizes) * lanes).astype(np.int64)
-        pieces = Pieces(*(values[order] for values in pieces))
-        return _Timetable(pieces, offsets_of(pieces.counts), sizes.reshape(-1, lanes))
+        paces = self._is_streamed * self._draws / self._sizes
+        return Timetable.of(self._pieces_in(cycle), paces, self.layout, rng)
 
-    def _drawn(self, cycle: int, chunk: int) -> Array:
-        """A chunk's rows by stream, and those of each stream in random order."""
-        rows = self._chunking.rows_of(chunk)
-        numbers = numbers_of(rows, self.table.rows)
-        order = stream(self.table.seed, Purpose.MIX, cycle, 2, chunk).permutation(len(numbers))
-        if np.diff(self._pieces.chunks.searchsorted([chunk, chunk + 1]))[0] > 1:
-            order = order[np.argsort(read(self._codes, rows)[order], kind="stable")]
-        return numbers[order].astype(np.min_scalar_type(self.table.rows))
+    def _places(self, cycle: int, chunk: int) -> Array:
+        """Sort the places in a chunk by stream, with those of each stream in random order."""
+        rows = int(self._chunking.borders[chunk + 1] - self._chunking.borders[chunk])
+        order = stream(self.table.seed, Purpose.MIX, cycle, 2, chunk).permutation(rows)
+        streams = np.diff(self._pieces.chunks.searchsorted([chunk, chunk + 1]))[0]
+        if self._codes is not None and streams > 1:
+            codes = read(self._codes, self._chunking.rows_of(chunk))
+            order = order[np.argsort(codes[order], kind="stable")]
+        return order.astype(np.min_scalar_type(-rows))
 
 
 class WeightedStream(Streams):
     """Draws with replacement. Each pass first decides how many of them fall in each chunk."""
 
     def __init__(self, table: RowsToOrder, weights: Column) -> None:
-        super().__init__(table, Progression(table.rows, 0))
+        super().__init__(table)
         self._weights = weights
         totals = np.array([self._weights_in(chunk).sum() for chunk in range(self._chunking.chunks)])
-        self._chances, self._latest = totals / totals.sum(), (-1, totals)
+        self._chances = totals / totals.sum()
+        self._latest = -1, totals
 
     def _weights_in(self, chunk: int) -> Array:
         return read(self._weights, self._chunking.rows_of(chunk)).astype(np.float64)
@@ -278,27 +269,28 @@ class WeightedStream(Streams):
 
     def _pieces_in(self, cycle: int) -> Pieces:
         pieces = self._pieces._replace(counts=self._counts(cycle))
-        return Pieces(*(values[pieces.counts > 0] for values in pieces))
+        return pieces.at(pieces.counts > 0)
 
-    def _drawn(self, cycle: int, chunk: int) -> Array:
-        rng, ends = (
-            stream(self.table.seed, Purpose.MIX, cycle, 2, chunk),
-            self._weights_in(chunk).cumsum(),
-        )
+    def _places(self, cycle: int, chunk: int) -> Array:
+        rng = stream(self.table.seed, Purpose.MIX, cycle, 2, chunk)
+        ends = self._weights_in(chunk).cumsum()
         points = np.sort(rng.random(self._counts(cycle)[chunk]))  # which are quicker to look up
-        rows = numbers_of(self._chunking.rows_of(chunk), self.table.rows)
-        return rng.permutation(rows[(ends / ends[-1]).searchsorted(points, "right")])
+        return rng.permutation((ends / ends[-1]).searchsorted(points, "right"))
 
 
-class _Epoch(WindowedOrder):
+class _Epoch(ChunkOrder):
     def __init__(self, streams: Streams, epoch: int, rows: int) -> None:
-        super().__init__(rows, streams.window * streams.table.batch_size)
+        super().__init__(rows, streams.layout.window * streams.table.batch_size)
         self._streams, self._epoch, self._recent = streams, epoch, _Recent({})
 
     def _mixed(self, window: int) -> Array:
         start, recent = window * self._window_rows, _Recent(self._recent)
         stop = min(start + self._window_rows, len(self))
         ends = sorted({start, stop - stop % self._streams.table.batch_size, stop})
-        rows = [self._streams.mixed(self._epoch, *own, recent) for own in pairwise(ends)]
+        rows = [self._streams.mixed(self._epoch, *pair, recent) for pair in pairwise(ends)]
         self._recent = recent
         return rows[0] if len(rows) == 1 else np.concatenate(rows)
+
+    def open_after(self, window: int) -> Array:
+        stop = min((window + 1) * self._window_rows, len(self))
+        return self._streams.open_chunks(self._epoch, stop, self._recent)

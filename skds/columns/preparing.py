@@ -1,0 +1,144 @@
+"""Reading shuffled rows chunk first.
+
+Each chunk is decoded, cut and computed once, in stored order and on a thread. A block of batches
+then takes each finished row from there in one move.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from skds import budgets
+from skds.columns.base import Block, Column, Rows, no_rows, numbers_of, offsets_of
+from skds.columns.chunking import PLACE_BITS, Chunking, stored_columns
+from skds.columns.fetching import SharedChunks, threads_for
+from skds.columns.gathering import gathered
+from skds.columns.lazy import Selected
+from skds.columns.reading import LazyColumn, PlannedRead, ReadMemo, ReadPlan, read_together
+from skds.columns.sizes import held_bytes, stored_bytes
+from skds.columns.spilling import OnDisk
+from skds.values import Array
+
+
+class ChunkPlan(NamedTuple):
+    """Names the chunks of some rows, and those that later rows will need again."""
+
+    addresses: Array  # For each row, its chunk above `PLACE_BITS` and its place in that below.
+    unfinished: Array
+
+
+class _HeldRead(PlannedRead):
+    """A read that stops short of views which are far larger than their sources, such as windows.
+
+    Those come as views of rows in memory, and are worked out when their rows are gathered.
+    """
+
+    @staticmethod
+    def _plan_of(view: LazyColumn, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return view._held_plan(rows, memo) if view._is_held_as_view else view._plan(rows, memo)
+
+    @staticmethod
+    def _part(block: Block, rows: Rows) -> Block:
+        if isinstance(block, LazyColumn):
+            return Selected(block, numbers_of(rows, len(block)))
+        return PlannedRead._part(block, rows)
+
+
+@dataclass(eq=False)
+class _Lot:
+    """Chunks that are prepared in one call, since each call has a cost of its own."""
+
+    columns: Future[Sequence[Column] | OnDisk]
+    size: int  # in memory
+
+
+class ChunkPool:
+    """Prepares the chunks of aligned columns for one pass, and holds each until it is finished."""
+
+    def __init__(
+        self, columns: Sequence[Column], chunking: Chunking, pinned: Sequence[Column] = ()
+    ) -> None:
+        """`pinned` are rows that are always at hand, as a chunk after the last."""
+        self._columns, self._chunking = columns, chunking
+        self._empties = list(map(no_rows, columns))
+        self._row_bytes = held_bytes(columns)
+        stored = stored_bytes(columns) * chunking.stored_rows // chunking.chunks
+        prepared = self._row_bytes * int(chunking.borders[-1]) // chunking.chunks
+        chunk_bytes = max(1, stored, prepared)
+        sources = [column.source for column in stored_columns(columns)]
+        threads = max(map(threads_for, sources), default=1)
+        # Requests to a server wait side by side, so there each chunk is a lot of its own.
+        is_remote = any(source.is_remote for source in sources)
+        self._lot_chunks = 1 if is_remote else max(1, budgets.LOT_BYTES // chunk_bytes)
+        fitting = max(1, budgets.HELD_CHUNK_BYTES // (2 * chunk_bytes * self._lot_chunks))
+        self._threads = ThreadPoolExecutor(min(threads, fitting), "skds")
+        self._shared, self._owner = SharedChunks(), os.getpid()
+        self._held: dict[int, tuple[_Lot, int]] = {}  # each chunk's lot, and its first row there
+        self._pinned = _Lot(Future(), 0)
+        self._pinned.columns.set_result(pinned)
+
+    def request(self, plan: ChunkPlan) -> Callable[[], list[Block]]:
+        """Begin to prepare the chunks that a plan names, and return what gathers its rows."""
+        chunks = plan.addresses >> PLACE_BITS
+        self._held[self._chunking.chunks] = self._pinned, 0
+        needed = np.flatnonzero(np.bincount(chunks)).tolist()
+        fresh = [chunk for chunk in needed if chunk not in self._held]
+        lots = -(-len(fresh) // self._lot_chunks)
+        for lot in range(lots):
+            self._begin(fresh[lot * len(fresh) // lots : (lot + 1) * len(fresh) // lots])
+        places = {chunk: self._held[chunk] for chunk in needed}
+        unfinished = self._held.keys() & plan.unfinished.tolist()
+        self._held = {chunk: self._held[chunk] for chunk in unfinished}
+        return partial(_gathered, plan.addresses, places, self._empties)
+
+    def _begin(self, chunks: list[int]) -> None:
+        firsts = offsets_of(np.diff(self._chunking.borders)[chunks]).tolist()
+        size = firsts[-1] * self._row_bytes
+        held = sum(lot.size for lot in {lot for lot, _ in self._held.values()})
+        # Those that memory has no room for wait on disk, so that each is still decoded once.
+        is_kept = not held or held + size <= budgets.HELD_CHUNK_BYTES
+        lot = _Lot(self._threads.submit(self._prepared, chunks, is_kept), size * is_kept)
+        self._held |= {chunk: (lot, first) for chunk, first in zip(chunks, firsts, strict=False)}
+
+    def _prepared(self, chunks: list[int], is_kept: bool) -> Sequence[Column] | OnDisk:
+        each = list(map(self._chunking.rows_of, chunks))
+        count = len(self._columns[0])
+        rows = each[0] if len(each) == 1 else np.concatenate([numbers_of(r, count) for r in each])
+        columns = _HeldRead(self._columns, rows).start(self._shared.begin_read())()
+        return columns if is_kept else OnDisk(columns)
+
+    def close(self) -> None:
+        if os.getpid() == self._owner:
+            self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _gathered(
+    addresses: Array, places: dict[int, tuple[_Lot, int]], empties: list[Block]
+) -> list[Block]:
+    lots = {lot: number for number, lot in enumerate(dict.fromkeys(p[0] for p in places.values()))}
+    chunks = np.array(list(places), np.intp)
+    lot_of = np.zeros(chunks.max(initial=0) + 1, np.min_scalar_type(len(lots)))
+    lot_of[chunks] = [lots[lot] for lot, _ in places.values()]
+    shifts = np.zeros(len(lot_of), np.int64)
+    shifts[chunks] = np.array([first for _, first in places.values()]) - (chunks << PLACE_BITS)
+
+    chunks = addresses >> PLACE_BITS
+    numbers = lot_of.take(chunks)
+    order = numbers.argsort(kind="stable")  # which for such small numbers takes a single pass
+    rows = (addresses + shifts.take(chunks)).take(order)
+    ends = numbers.take(order).searchsorted(np.arange(len(lots) + 1)).tolist()
+    pieces: list[tuple[Sequence[Block], Rows]] = []
+    for lot, (start, stop) in zip(lots, pairwise(ends), strict=True):
+        columns = lot.columns.result()
+        columns = columns.mapped() if isinstance(columns, OnDisk) else columns
+        if any(isinstance(column, LazyColumn) for column in columns):
+            pieces.append((read_together(columns, rows[start:stop]), np.arange(stop - start)))
+        else:
+            pieces.append((columns, rows[start:stop]))
+    return gathered(pieces, empties, order)

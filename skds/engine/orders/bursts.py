@@ -1,0 +1,66 @@
+"""Finding the targets whose classes lie in so few chunks that they would come in bursts."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from skds.columns.base import Column, is_ragged, no_rows, read
+from skds.engine.orders.base import RowsToOrder
+from skds.engine.orders.lanes import LaneLayout, Pieces
+from skds.keys import Key
+from skds.ops.labels import classes_in
+from skds.values import Array, is_float, is_real, may_be_text
+
+_BURSTY = 0.25  # of the batches, which lack a class that the exact shuffle would give them
+_MOST_CLASSES = 1024
+_TRIED_ROWS = 4096
+
+
+def bursty_codes(
+    table: RowsToOrder, groups: "Column | None", targets: Mapping[Key, Column]
+) -> Array | None:
+    """Return a stream for each row, by group and class, if any target would come in bursts."""
+    layout = LaneLayout.of(table)
+    if layout.chunking.chunks < 2:
+        return None
+    bursty = {}
+    for key, labels in targets.items():
+        codes = _class_codes(key, labels, layout)
+        if codes is not None and _comes_in_bursts(table, layout, groups, codes):
+            bursty[key] = codes
+    if not bursty:
+        return None
+    return classes_in(bursty if groups is None else {frozenset(): groups, **bursty})[1]
+
+
+def _class_codes(key: Key, labels: Column, layout: LaneLayout) -> Array | None:
+    """Number the classes of a target, unless its first rows show that it holds something else."""
+    is_plain = isinstance(no_rows(labels), np.ndarray) and not is_ragged(labels) and labels.ndim < 3
+    if not is_plain or not (is_real(labels.dtype) or may_be_text(labels.dtype)):
+        return None
+    rows = layout.chunking.rows_of(0)
+    tried = read(labels, rows)[:_TRIED_ROWS]
+    if is_float(labels.dtype) and (tried != np.round(tried)).any():
+        return None
+    try:
+        names, codes = classes_in({key: labels}, most=_MOST_CLASSES)
+    except (TypeError, ValueError):  # It has gaps, no order, or too many values.
+        return None
+    return codes if len(names) > 1 else None
+
+
+def _comes_in_bursts(
+    table: RowsToOrder, layout: LaneLayout, groups: "Column | None", codes: Array
+) -> bool:
+    """Compare how long each class has no chunk in any lane with what chance would give."""
+    sizes = np.diff(layout.chunking.borders)
+    # A group has its share of the lanes, and at least one.
+    members = Pieces.of(layout.chunking, groups)
+    totals = np.bincount(members.streams, members.counts)
+    lanes = np.maximum(1, layout.lanes * totals / table.rows)
+    times = np.zeros(len(sizes))
+    np.maximum.at(times, members.chunks, members.counts * (lanes / totals)[members.streams])
+    chunks, classes, counts, _ = Pieces.of(layout.chunking, codes)
+    absent = 1 - np.bincount(classes, times[chunks]) - layout.window * table.batch_size / table.rows
+    by_chance = np.exp(-np.bincount(classes, counts) * table.batch_size / table.rows)
+    return bool((absent - by_chance).max() > _BURSTY)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -67,8 +67,8 @@ def _reader_of(file: File) -> Reader:
 
 
 @lru_cache(MOST_OPEN_FILES)
-def _handle_of(reader: Reader) -> "tuple[OpenFile, dict[str, Dataset]]":
-    """Open a file, with room for its datasets. This cache keeps them from becoming garbage.
+def _handle_of(reader: Reader) -> "tuple[OpenFile, dict[Hashable, Any]]":
+    """Open a file, with room for its datasets and types. This cache keeps them from being garbage.
 
     h5py keeps its lock while it waits for a remote read. If the thread that does the read
     collected an h5py object, it would wait for that lock in turn.
@@ -125,7 +125,24 @@ class _Dataset(ArraySource):
             return block
         dataset, reader = self._open()
         with reader.ready(self._spans(dataset, start, stop)):
+            if self.dtype.names and not self.dtype.hasobject:
+                return self._records(dataset, start, stop)
             return self._block(dataset, start, stop)
+
+    def _records(self, dataset: "Dataset", start: int, stop: int) -> Array:
+        """Read a compound type, which h5py's own indexing would translate anew for each call."""
+        records, space = (
+            np.zeros((stop - start, *self.shape[1:]), self.dtype),
+            dataset.id.get_space(),
+        )
+        if records.size:
+            space.select_hyperslab((start, *[0] * (records.ndim - 1)), records.shape)
+            memory = h5py().h5s.create_simple(records.shape)
+            held, name = _handle_of(_reader_of(self.file))[1], ("type", self._name)
+            if name not in held:
+                held[name] = h5py().h5t.py_create(dataset.dtype)
+            dataset.id.read(memory, space, records, held[name])
+        return records
 
     def _open(self) -> "tuple[Dataset, Reader]":
         reader = _reader_of(self.file)
@@ -162,13 +179,25 @@ def _source(
     if not file.store.is_remote and dataset.file.filename != file.path:  # A link led there.
         file = File(file.store, dataset.file.filename)
     offset, dtype = dataset.id.get_offset(), dataset.dtype
-    is_plain = dtype.kind in "biufc" and dataset.id.get_type() == h5py().h5t.py_create(dtype)
+    is_plain = _is_numeric(dtype) and dataset.id.get_type() == h5py().h5t.py_create(dtype)
     if offset is not None and is_plain and dataset.size and dataset.id.get_storage_size():
-        return Raw(file, path, dataset.shape, np.dtype(dtype.str), offset)
+        raw = Raw(file, path, dataset.shape, np.lib.format.drop_metadata(dtype), offset)
+        if (
+            dtype.names
+        ):  # Records are read in runs, so that their fields are stacked in large calls.
+            raw.borders = regular_borders(len(raw), budgets.HDF5_UNCHUNKED_ROWS)
+        return raw
     source = _Dataset(file, path, dataset, _text_type(dataset, is_ours))
     if any(map(choice.admits, source.paths())):
         source.follow(dataset, may_fill=choice.missing == "fill")
     return source
+
+
+def _is_numeric(dtype: DType) -> bool:
+    fields = dtype.names or ()
+    return (
+        all(_is_numeric(dtype[name].base) for name in fields) if fields else dtype.kind in "biufc"
+    )
 
 
 def _text_type(dataset: "Dataset", is_ours: bool) -> DType | None:

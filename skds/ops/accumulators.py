@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skds import budgets
-from skds.columns.base import Column
+from skds.columns.base import Column, cached_runs
 from skds.columns.passes import map_blocks
 from skds.progress import Advance
 from skds.values import Array, is_missing, object_array
 
+_SAMPLED_FOR_ORIGIN = 1024
 _EPSILON = np.finfo(np.float64).eps
 _MOST_ROUNDINGS = 4096  # sums about a nearby origin do not grow worse with more rows
 
@@ -211,16 +212,21 @@ class Moments:
         self._rows += len(values)
 
     def _began(self, values: Array) -> bool:
-        """The usual case, of no weights and no gaps, in a third of the time."""
-        centred = values.astype(np.float64)
+        """Take in the first values quickly if they have no gaps, and tell whether they had none."""
+        sample = values[:: max(1, len(values) // _SAMPLED_FOR_ORIGIN)].astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            origin = np.clip(centred.mean(axis=0), values.min(axis=0), values.max(axis=0))
+            origin = np.clip(sample.mean(axis=0), sample.min(axis=0), sample.max(axis=0))
             if not np.isfinite(origin).all():
                 return False
-            centred -= origin
-            self._first = centred.sum(axis=0)
-            self._second = np.einsum("i...,i...", centred, centred)
-        self._origin = origin
+            first, second = np.zeros((2, *origin.shape))
+            for run in cached_runs(values):
+                centred = values[run].astype(np.float64)
+                centred -= origin
+                first = first + np.einsum("i...->...", centred)
+                second = second + np.einsum("i...,i...", centred, centred)
+        if not np.isfinite(first).all():
+            return False
+        self._origin, self._first, self._second = origin, first, second
         self.weight = np.array(float(len(values)))
         self._rows = len(values)
         return True

@@ -1,6 +1,8 @@
 """Arrow arrays as blocks, by the rules of pandas columns, and back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +14,7 @@ from skds.columns.ragged import Ragged, ragged_of
 from skds.errors import warn
 from skds.values import (
     Array,
+    DType,
     in_table_unit,
     is_missing,
     may_be_text,
@@ -23,6 +26,10 @@ if TYPE_CHECKING:
     import pyarrow
 
 
+def pyarrow_module(name: str = "pyarrow") -> ModuleType:
+    return optional_module(name, "arrow")
+
+
 def warn_of_missing_rows(what: str) -> None:
     warn(f"{what} has missing lists, which become empty rows.")
 
@@ -32,10 +39,10 @@ def is_list(kind: "pyarrow.DataType") -> bool:
 
 
 def fields_of(kind: "pyarrow.DataType") -> Iterator[tuple[tuple[str, ...], "pyarrow.DataType"]]:
-    """The path of each field within any records and lists, and the type of its values."""
+    """Yield the path of each field within any records and lists, and the type of its values."""
     if is_list(kind):
         yield from fields_of(kind.value_type)
-    elif optional_module("pyarrow", "arrow").types.is_struct(kind):
+    elif pyarrow_module().types.is_struct(kind):
         for field in kind:
             yield from (((field.name, *path), inner) for path, inner in fields_of(field.type))
     else:
@@ -43,8 +50,8 @@ def fields_of(kind: "pyarrow.DataType") -> Iterator[tuple[tuple[str, ...], "pyar
 
 
 def field_at(array: "pyarrow.Array | pyarrow.ChunkedArray", path: Sequence[str]) -> "pyarrow.Array":
-    """One field of an array of records, within the same lists."""
-    pa, kind = optional_module("pyarrow", "arrow"), array.type
+    """Select one field of an array of records, within the same lists."""
+    pa, kind = pyarrow_module(), array.type
     if not path:
         return array
     array = _in_one_piece(array)
@@ -55,6 +62,49 @@ def field_at(array: "pyarrow.Array | pyarrow.ChunkedArray", path: Sequence[str])
         return pa.FixedSizeListArray.from_arrays(items, kind.list_size, mask=array.is_null())
     items = field_at(array.flatten(), path)
     return pa.LargeListArray.from_arrays(_offsets(array), items, mask=array.is_null())
+
+
+def array_at(
+    table: "pyarrow.Table",
+    path: tuple[str, ...],
+    shaped: "Mapping[tuple[str, ...], pyarrow.DataType]",
+) -> "pyarrow.Array":
+    """Select a column or one of its fields, in the type that `shaped` lists for it, if any."""
+    array = field_at(table[path[0]], path[1:])
+    return array.cast(shaped[path]) if path in shaped else array
+
+
+def has_nulls(array: "pyarrow.Array | pyarrow.ChunkedArray") -> bool:
+    """Tell whether any value is missing. A missing list of no fixed size is just empty."""
+    if hasattr(array, "chunks"):
+        return any(map(has_nulls, array.chunks))
+    if hasattr(array, "storage"):
+        return has_nulls(array.storage)
+    if not hasattr(array, "value_lengths"):
+        return bool(array.null_count)
+    lacks_fixed_lists = bool(array.null_count) and hasattr(array.type, "list_size")
+    return lacks_fixed_lists or has_nulls(array.flatten())
+
+
+@cache
+def no_numbers(kind: "pyarrow.DataType") -> Array:
+    """Return the one empty array that stands for a type of numbers."""
+    return pyarrow_module().nulls(0, kind).to_numpy()
+
+
+def flat_numbers(column: "pyarrow.ChunkedArray", dtype: DType) -> Array:
+    """Convert numbers with no gaps, without giving up Python's lock as Arrow's conversion does.
+
+    Waiting to get the lock back takes far longer than the conversion.
+    """
+    if column.num_chunks == 1:
+        return _numbers_in(column.chunk(0), dtype)
+    return np.concatenate([np.empty(0, dtype), *(_numbers_in(c, dtype) for c in column.chunks)])
+
+
+def _numbers_in(array: "pyarrow.Array", dtype: DType) -> Array:
+    content = memoryview(array.buffers()[1] or b"").toreadonly()
+    return np.frombuffer(content, dtype, len(array), len(array) and array.offset * dtype.itemsize)
 
 
 def _in_one_piece(array: "pyarrow.Array | pyarrow.ChunkedArray") -> "pyarrow.Array":
@@ -73,11 +123,11 @@ def _offsets(array: "pyarrow.Array") -> Array:
 
 
 def from_arrow(what: str, array: "pyarrow.Array | pyarrow.ChunkedArray", is_whole: bool) -> Block:
-    """A block that shares the array's memory where it can.
+    """Convert an array to a block that shares its memory where it can.
 
     Text gets one width, and lists within lists one length, only if the column `is_whole`.
     """
-    pa = optional_module("pyarrow", "arrow")
+    pa = pyarrow_module()
     kind, types = array.type, pa.types
     if isinstance(array, pa.ChunkedArray) and array.num_chunks > 1 and _is_text(kind):
         return _flat(array, is_whole)  # which might not fit in one piece
@@ -111,7 +161,7 @@ def _nulls(array: "pyarrow.Array") -> Array:
 
 
 def _flat(array: "pyarrow.Array", is_whole: bool) -> Array:
-    kind, types = array.type, optional_module("pyarrow", "arrow").types
+    kind, types = array.type, pyarrow_module().types
     if types.is_nested(kind) or types.is_time(kind) or types.is_interval(kind):
         raise TypeError(f"skds has no entries of Arrow's type {kind}. Convert it with pyarrow.")
     if types.is_null(kind):
@@ -145,8 +195,8 @@ def _as_tensors(flat: Array, kind: "pyarrow.FixedShapeTensorType") -> Array:
 
 
 def to_arrow(block: Block, is_bytes: bool, zone: str = "") -> "pyarrow.Array":
-    """An array over the same memory, for numbers and times."""
-    pa = optional_module("pyarrow", "arrow")
+    """Convert a block to an array, which for numbers and times shares its memory."""
+    pa = pyarrow_module()
     if isinstance(block, Ragged):
         rows = read(block)
         return pa.LargeListArray.from_arrays(rows.offsets, to_arrow(rows.values, is_bytes, zone))

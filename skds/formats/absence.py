@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from skds.columns.arrow import pyarrow_module
 from skds.errors import StorageError
-from skds.formats.arrow import pyarrow_module
 from skds.formats.finding import Found, find, listed_friends
 from skds.formats.friends.index import INDEX
 from skds.formats.layouts import saved_files

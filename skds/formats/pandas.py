@@ -9,7 +9,7 @@ from skds.columns.base import Column, read, user_form
 from skds.columns.checks import refuse_mask
 from skds.columns.convert import as_column
 from skds.columns.series import zone_of
-from skds.formats.arrow import index_name
+from skds.formats.arrow_schema import index_name
 from skds.formats.base import by_key
 from skds.keys import Key, show, unique_names
 from skds.meaning import Meaning

@@ -1,5 +1,6 @@
 """Parquet files, whose row groups are the chunks."""
 
+import weakref
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,12 +9,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from skds import budgets
+from skds.columns.arrow import pyarrow_module
 from skds.columns.base import Block, row_bytes, run_slices
 from skds.columns.kinds import items_of, map_items
 from skds.columns.reading import read_runs
-from skds.formats.arrow import Leaf, TableConverter, TableSource, outline, pyarrow_module
+from skds.formats.arrow_schema import Layout, Leaf, layout_of
+from skds.formats.arrow_source import TableSource
+from skds.formats.arrow_tables import TableConverter
 from skds.formats.base import ColumnFilter, Contents, FieldPath
-from skds.formats.parquet_footer import MAGIC, add_footer_checksum, read_footer
+from skds.formats.parquet_footer import (
+    MAGIC,
+    add_footer_checksum,
+    footer_of_groups,
+    read_footer,
+    row_group_starts,
+)
 from skds.io.files import File, Span
 from skds.io.paths import replacing
 from skds.io.reader import Reader
@@ -35,62 +45,93 @@ _FIRST_JULIAN_DAY = np.datetime64("-4713-11-24", "us")
 _UNSIGNED_EXCESS = np.timedelta64((2**32 * 86_400_000_000 + 2**64 // 1000) % 2**64, "us")
 
 
+_PARSING_GROWTH = 10  # how many times its stored size a parsed footer takes
+_CHUNKS_TO_FOOTERS = 8  # how many times more memory decoded chunks get than parsed footers
+_parsed_bytes: dict[int, int] = {}  # of each whole footer that is held, by its id
+
+
+def _parse(footer: bytes) -> "pyarrow.parquet.FileMetaData":
+    reader = pyarrow_module("pyarrow.parquet").ParquetReader()
+    reader.open(pyarrow_module().BufferReader(MAGIC + footer))
+    return reader.metadata
+
+
 class _RowGroups(TableSource):
+    _column_count = 0
+
     def __init__(self, file: File) -> None:
-        # Kept as bytes, which take a tenth of the memory that the parsed metadata do.
         self.file, self._footer = file, read_footer(file)
         super().__init__(file, [group.num_rows for group in self._groups()])
         self.fingerprint = zlib.crc32(self._footer)
-        self._places: dict[FieldPath, int] = {}
+        self._column_count = self._metadata().num_columns
+        self._places: Mapping[FieldPath, int] = {}
 
     def _metadata(self) -> "pyarrow.parquet.FileMetaData":
-        def parsed() -> "pyarrow.parquet.FileMetaData":
-            content = pyarrow_module().BufferReader(MAGIC + self._footer)
-            return pyarrow_module("pyarrow.parquet").read_metadata(content)
+        def parse_whole() -> "pyarrow.parquet.FileMetaData":
+            metadata = _parse(self._footer)
+            _parsed_bytes[id(metadata)] = _PARSING_GROWTH * len(self._footer)
+            weakref.finalize(metadata, _parsed_bytes.pop, id(metadata))
+            return metadata
 
-        return self.file.handle("metadata", parsed)
+        return self.file.handle("metadata", parse_whole)
+
+    def _metadata_for(self, chunks: range) -> "tuple[pyarrow.parquet.FileMetaData, range]":
+        """Return metadata that describe some row groups, and the numbers of those within them.
+
+        Whole footers are held while they fit a budget. Past it, each read parses its own part.
+        """
+
+        def starts_if_too_large() -> list[int] | None:
+            size = sum(_parsed_bytes.copy().values()) + _PARSING_GROWTH * len(self._footer)
+            if size <= budgets.HELD_CHUNK_BYTES // _CHUNKS_TO_FOOTERS:
+                return None
+            return row_group_starts(self._footer, len(self._ends) - 1, self._column_count)
+
+        starts = self.file.handle("starts", starts_if_too_large)
+        if starts is None or not chunks:
+            return self._metadata(), chunks
+        return _parse(footer_of_groups(self._footer, starts, chunks)), range(len(chunks))
 
     def _groups(self) -> "list[pyarrow.parquet.RowGroupMetaData]":
         metadata = self._metadata()
         return list(map(metadata.row_group, range(metadata.num_row_groups)))
 
-    def _opened(self, reader: "Reader | pyarrow.NativeFile") -> "pyarrow.parquet.ParquetReader":
-        opened = pyarrow_module("pyarrow.parquet").ParquetReader()
-        opened.open(
-            reader,
-            metadata=self._metadata(),
+    def _open(
+        self, content: "Reader | pyarrow.NativeFile", metadata: "pyarrow.parquet.FileMetaData"
+    ) -> "pyarrow.parquet.ParquetReader":
+        reader = pyarrow_module("pyarrow.parquet").ParquetReader()
+        reader.open(
+            content,
+            metadata=metadata,
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us" if self.far_times else "ns",
         )
-        return opened
+        return reader
+
+    def _layout(self) -> Layout:
+        metadata = self._metadata()
+        schema = self._open(pyarrow_module().BufferReader(b""), metadata).schema_arrow
+        notes = {key: value for key, value in (metadata.metadata or {}).items() if b":" not in key}
+        return layout_of(schema.with_metadata(notes | (schema.metadata or {})))
 
     def described(self, choice: ColumnFilter) -> Contents:
-        schema, place = self._opened(Reader(self.file)).schema_arrow, 0
-        extra = {key: v for key, v in (self._metadata().metadata or {}).items() if b":" not in key}
-        schema = schema.with_metadata(extra | (schema.metadata or {}))
-        leaves = outline(schema)[1]
-        for leaf in leaves:
-            self._places[leaf.path] = place
-            place += _leaf_count(leaf.type)
-        if self._widen_times(schema, leaves, choice):
-            schema = self._opened(Reader(self.file)).schema_arrow.with_metadata(schema.metadata)
-        return self.contents(schema, choice)
+        layout = self._layout()
+        self._places = layout.places
+        return self.contents(
+            self._layout() if self._widen_times(layout, choice) else layout, choice
+        )
 
-    def _widen_times(
-        self, schema: "pyarrow.Schema", leaves: list[Leaf], choice: ColumnFilter
-    ) -> bool:
+    def _widen_times(self, layout: Layout, choice: ColumnFilter) -> bool:
         """Read INT96 times in microseconds if nanoseconds, which span 584 years, might wrap."""
-        stored = self._metadata().schema
         self.far_times = [
             leaf.path
-            for leaf in leaves
-            if str(leaf.type) == "timestamp[ns]"
-            and stored.column(self._places[leaf.path]).physical_type == "INT96"
-            and choice.admits(leaf.tags)
+            for leaf in layout.nanosecond_times
+            if self._stored_type(leaf.path).physical_type == "INT96" and choice.admits(leaf.tags)
         ]
         # Spark has no nanoseconds to lose. Any other writer's times must be read to tell.
-        is_sparks = any(name.startswith(b"org.apache.spark") for name in schema.metadata or ())
+        notes = layout.arrow_schema.metadata if self.far_times else None
+        is_sparks = any(name.startswith(b"org.apache.spark") for name in notes or ())
         if not (is_sparks or any(map(self._reaches_far, self.far_times))):
             self.far_times = ()
         return bool(self.far_times)
@@ -108,10 +149,15 @@ class _RowGroups(TableSource):
     def _reaches_far(self, path: FieldPath) -> bool:
         first, last = _NANOSECOND_TIMES
         for chunk in range(len(self._ends) - 1):
-            times = items_of(self._block(self._table([path], [chunk]), path))
+            times = items_of(self._block(self._table([path], range(chunk, chunk + 1)), path))
             if ((times < first) | (times > last)).any():
                 return True
         return False
+
+    def _stored_type(self, path: FieldPath) -> "pyarrow.parquet.ColumnSchema":
+        # The attribute `schema` would make a cycle, which keeps the metadata until a collection.
+        schema = pyarrow_module("pyarrow.parquet").ParquetSchema(self._metadata())
+        return schema.column(self._places[path])
 
     def _pieces(self, path: FieldPath) -> "list[pyarrow.parquet.ColumnChunkMetaData]":
         groups = self.file.handle("groups", self._groups)
@@ -119,43 +165,38 @@ class _RowGroups(TableSource):
 
     def _stored_bytes(self, leaf: Leaf) -> int:
         is_plain = pyarrow_module().types.is_primitive(leaf.type) and str(leaf.type) != "null"
-        if (
-            is_plain
-            and not self._metadata().schema.column(self._places[leaf.path]).max_repetition_level
-        ):
+        if is_plain and not self._stored_type(leaf.path).max_repetition_level:
             return 0
         item = max(1, leaf.type.bit_width // 8) if is_plain else 0
         pieces = self._pieces(leaf.path)
         return sum(max(p.total_uncompressed_size, p.num_values * item) for p in pieces)
 
     def _has_gaps(self, path: FieldPath) -> bool:
-        column = self._metadata().schema.column(self._places[path])
-        found = [piece.statistics for piece in self._pieces(path)]
-        counts = [s.null_count if s is not None and s.has_null_count else None for s in found]
+        column = self._stored_type(path)
+        statistics = [piece.statistics for piece in self._pieces(path)]
+        counts = [s.null_count if s is not None and s.has_null_count else None for s in statistics]
         if not column.max_definition_level or all(count == 0 for count in counts):
             return False
         # Within lists, the statistics count an empty list as a gap too.
         return (any(counts) and not column.max_repetition_level) or super()._has_gaps(path)
 
-    def _table(self, paths: Sequence[FieldPath], chunks: Sequence[int]) -> "pyarrow.Table":
+    def _table(self, paths: Sequence[FieldPath], chunks: range) -> "pyarrow.Table":
         places = sorted(self._places[path] for path in paths)
+        metadata, groups = self._metadata_for(chunks)
         if not self.is_remote:  # Arrow then needs Python's lock for none of its reads.
             with pyarrow_module().OSFile(self.file.path) as file:
-                table = self._opened(file).read_row_groups(list(chunks), places, use_threads=False)
+                table = self._open(file, metadata).read_row_groups(
+                    groups, places, use_threads=False
+                )
             self.file.check()
             return table
-        reader, groups = Reader(self.file), map(self._metadata().row_group, chunks)
-        with reader.ready(_span(group.column(place)) for group in groups for place in places):
-            return self._opened(reader).read_row_groups(list(chunks), places, use_threads=False)
+        reader, described = Reader(self.file), map(metadata.row_group, groups)
+        with reader.ready(_span(group.column(place)) for group in described for place in places):
+            return self._open(reader, metadata).read_row_groups(groups, places, use_threads=False)
 
 
 def _signed(times: Array) -> Array:
     return np.where(times < _FIRST_JULIAN_DAY, times - _UNSIGNED_EXCESS, times)
-
-
-def _leaf_count(kind: "pyarrow.DataType") -> int:
-    kind = getattr(kind, "storage_type", kind)
-    return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 
 def _span(piece: "pyarrow.parquet.ColumnChunkMetaData") -> Span:
@@ -164,9 +205,9 @@ def _span(piece: "pyarrow.parquet.ColumnChunkMetaData") -> Span:
 
 
 def open_parquet(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
-    found = _RowGroups(file).described(choice)
+    contents = _RowGroups(file).described(choice)
     file.drop_handles()  # Parsed metadata take a kilobyte for each column of each row group.
-    return found
+    return contents
 
 
 def write_parquet(table: Table, schema: Schema, path: Path) -> None:

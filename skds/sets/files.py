@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 import numpy as np
 
 from skds.arguments import PathLike
-from skds.formats import arrow, folders, hdf5, npz, parquet, root
+from skds.formats import arrow_tables, folders, hdf5, npz, parquet, root
 from skds.formats import pandas as frames
 from skds.formats.base import ColumnFilter, Missing
 from skds.formats.finding import FormatName
@@ -347,7 +347,7 @@ class Files(RowSet):
         >>> DSS.from_arrow(pl.DataFrame({"hits": [[1, 2], [3]]}))["hits"].lengths
         array([2, 1])
         """
-        return cls()._with(*arrow.from_table(table))
+        return cls()._with(*arrow_tables.from_table(table))
 
     def to_arrow(self, *, decode: bool = False) -> "pyarrow.Table":
         """Return a pyarrow table with a column for each entry, named as in `pretty`.
@@ -362,7 +362,7 @@ class Files(RowSet):
         >>> DSS(x=np.zeros((2, 3))).to_arrow().schema.types
         [FixedSizeListType(fixed_size_list<item: double>[3])]
         """
-        return arrow.to_table(*self._as_table(decode))
+        return arrow_tables.to_table(*self._as_table(decode))
 
     def to_parquet(self, path: PathLike, *, force: bool = False, decode: bool = False) -> None:
         """Save one table as a Parquet file, in row groups that suit shuffling. Needs pyarrow.

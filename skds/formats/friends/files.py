@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from skds.arguments import optional_module
+from skds.columns.arrow import pyarrow_module
 from skds.columns.base import Block, is_ragged
 from skds.columns.convert import all_in_memory
 from skds.errors import StorageError
-from skds.formats.arrow import pyarrow_module
 from skds.formats.base import ColumnFilter
 from skds.formats.parquet import open_parquet, write_row_groups
 from skds.formats.parquet_footer import has_footer_checksum

@@ -1,0 +1,104 @@
+"""What Parquet and Arrow's own files share: reading columns from tables that lie end to end."""
+
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping, Sequence, Set
+from functools import partial
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from skds import budgets
+from skds.columns.arrow import (
+    array_at,
+    field_at,
+    flat_numbers,
+    from_arrow,
+    has_nulls,
+    pyarrow_module,
+)
+from skds.columns.base import Block, Column, offsets_of
+from skds.columns.kinds import map_items
+from skds.columns.lazy import Progression
+from skds.columns.stored import Stored
+from skds.formats.arrow_schema import Layout, Leaf, warn_of_extension
+from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, contents
+from skds.io.files import File
+from skds.values import converted
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class TableSource(FileSource):
+    """A file of Arrow tables end to end, each of which is a chunk."""
+
+    _shaped: "Mapping[FieldPath, pyarrow.DataType]" = MappingProxyType({})
+    _plain: Set[FieldPath] = frozenset()  # flat numbers, which need no conversion
+
+    def __init__(self, file: File, lengths: Sequence[int]) -> None:
+        super().__init__(file, sum(lengths))
+        self._ends = offsets_of(lengths)
+        self.borders = np.unique(self._ends)
+
+    @abstractmethod
+    def _table(self, paths: Sequence[FieldPath], chunks: range) -> "pyarrow.Table": ...
+
+    @abstractmethod
+    def _stored_bytes(self, leaf: Leaf) -> int: ...
+
+    def _has_gaps(self, path: FieldPath) -> bool:
+        """Look for gaps by reading, for a format whose metadata do not tell."""
+        return any(
+            has_nulls(field_at(self._table([path], range(chunk, chunk + 1))[path[0]], path[1:]))
+            for chunk in range(len(self._ends) - 1)
+        )
+
+    def contents(self, layout: Layout, choice: ColumnFilter) -> Contents:
+        self._shaped, self._plain = layout.shaped, frozenset(layout.numbers)
+        self._blanks.update(layout.blanks)
+        columns: list[tuple[Sequence[Hashable], Column]] = [
+            ((name,), Progression(len(self), rows.start, rows.step))
+            for name, rows in layout.ranges
+            if len(rows) == len(self) and choice.admits([name])
+        ]
+        for leaf in layout.entries:
+            if choice.admits(leaf.tags):
+                warn_of_extension(leaf)
+                columns.append((leaf.tags, self._column(layout, leaf)))
+        return contents(self.file, columns, layout.schema)
+
+    def _column(self, layout: Layout, leaf: Leaf) -> Column:
+        try:
+            empty = layout.empty(path := leaf.path)
+            has_gaps = empty.dtype.kind in "biu" and self._has_gaps(path)
+        except (TypeError, ValueError) as error:
+            return self.refused(leaf.path, str(error))
+        if has_gaps:
+            empty = map_items(lambda items: items.astype(float), empty)
+            self._plain -= {path}
+        elif path in layout.numbers:
+            self._empties[path], self._widths[path] = empty, empty.itemsize
+            return Stored(self, path)
+        return self.offer(path, lambda: empty, self._stored_bytes(leaf))
+
+    def _block(self, table: "pyarrow.Table", path: FieldPath) -> Block:
+        what = f"{'.'.join(path)!r} of {self.file}"
+        return from_arrow(what, array_at(table, path, self._shaped), is_whole=False)
+
+    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
+        first, last = self._ends.searchsorted(start, "right") - 1, self._ends.searchsorted(stop)
+        table, blocks = self._table(paths, range(first, last)), []
+        for path in paths:
+            if path in self._plain and not (column := table.column(path[0])).null_count:
+                blocks.append(flat_numbers(column, self._empties[path].dtype))
+                continue
+            try:
+                block, dtype = self._block(table, path), self.empty(path).dtype
+                blocks.append(map_items(partial(converted, "it", dtype=dtype), block))
+            except ValueError as error:
+                raise ValueError(f"in {'.'.join(path)!r}, {error}") from error
+        # Arrow would keep the memory that decoding so much took.
+        if table.get_total_buffer_size() > budgets.PASS_BYTES:
+            pyarrow_module().default_memory_pool().release_unused()
+        return blocks

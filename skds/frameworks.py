@@ -26,15 +26,3 @@ def keras() -> ModuleType:
     import keras
 
     return keras
-
-
-def refuse_keras_sharding() -> None:
-    """Keras would take every n-th batch of a stream, and leave the others out."""
-    distribution = keras().distribution.distribution()
-    if getattr(distribution, "auto_shard_dataset", False) and (
-        getattr(distribution, "num_data_shards", 1) > 1
-    ):
-        raise ValueError(
-            "Keras shards this stream among the processes itself, which would lose or repeat rows. "
-            "Make the distribution with auto_shard_dataset=False, and pass shard=(rank, world)."
-        )

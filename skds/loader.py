@@ -8,12 +8,12 @@ from numpy.typing import ArrayLike
 
 from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
-from skds.engine.state import saved
+from skds.engine.state import restored, saved
 from skds.engine.transforms import AnySet
 from skds.export import datasets
 from skds.export.elements import TensorTypes
 from skds.export.layout import Layout, Selector
-from skds.export.pytorch import TorchBatches
+from skds.export.pytorch import TensorConverter, TorchBatches
 from skds.keys import ByKey
 from skds.pickling import public
 from skds.skdict import SKDict, Value, from_flat
@@ -51,7 +51,8 @@ class Loader(Generic[_Batch]):
         return self._feed.schedule.steps
 
     def __iter__(self) -> Iterator[_Batch]:
-        return self._cursor.epoch(partial(from_flat, self._batch_class))
+        make = partial(from_flat, self._batch_class)
+        return self._cursor.iterate(lambda *start: map(make, self._feed.batches(*start)), make)
 
     @property
     def epoch(self) -> int:
@@ -139,7 +140,7 @@ class Loader(Generic[_Batch]):
         >>> [batch["x"].tolist() for batch in second]
         [[2, 3]]
         """
-        self._cursor.load(state)
+        self._cursor.seek(restored(self._feed, state))
 
     def dataset(
         self,
@@ -181,7 +182,8 @@ class Loader(Generic[_Batch]):
         """Return an iterable of tensors that advances this loader. Needs PyTorch.
 
         Text, ragged rows and other values that are no array of numbers come as lists, and
-        sparse rows as a sparse tensor.
+        sparse rows as a sparse tensor. The iterable has this loader's `state_dict` and
+        `load_state_dict`, so Lightning resumes it from a checkpoint.
 
         Parameters
         ----------
@@ -198,7 +200,7 @@ class Loader(Generic[_Batch]):
         {'x': tensor([1., 2.])}
         """
         floats = self._feed.options.cast_floats is None if cast_floats is None else cast_floats
-        return TorchBatches(self, Layout(x, y, w), device, floats)
+        return TorchBatches(self, self._cursor, Layout(x, y, w), TensorConverter(device, floats))
 
     def close(self) -> None:
         """End the worker processes. A later loop starts new ones.

@@ -19,7 +19,7 @@ from skds.engine.orders.samplers import Sampled
 from skds.engine.pipeline import Batch
 from skds.export.layout import Layout, Nest, nested
 from skds.export.model_state import preserving
-from skds.export.predicting import Predictor, is_keras_model, keras_input
+from skds.export.models import Predictor, is_keras_model, is_torch_module, keras_input, running
 from skds.frameworks import keras, tensorflow
 from skds.keys import T, keyify
 from skds.loader import Loader, feed_of
@@ -107,19 +107,29 @@ def _seconds_of(call: Callable[[], object], steps: int) -> float:
     return (time.perf_counter() - start) / count
 
 
-def _model_seconds(model: Value, element: Nest, steps: int) -> float:
-    """Time a Keras model on one batch, and leave it as it was."""
-    if not model.built:
-        model.predict_on_batch(element[0])
-    with preserving(model):
-        if len(element) < 2 or getattr(model, "optimizer", None) is None:
-            return _seconds_of(lambda: model.predict_on_batch(element[0]), steps)
-        return _training(model, element, steps)
+def _model_seconds(model: Value, layout: Layout, batch: Batch, steps: int) -> float:
+    """Time a Keras model or a torch module on one batch, and leave it as it was."""
+    if layout.x is None:
+        raise ValueError("The batches have no entry x for the model. Pass what kfeed returns.")
+    nesting = layout.nesting(batch)
+    inputs = nesting.structure if layout.y is None else nesting.structure[0]
+    with running(model, inputs) as run:
+        predict = partial(run, batch)
+        if not is_keras_model(model):
+            return _seconds_of(predict, steps)
+        if not model.built:
+            predict()
+        with preserving(model):
+            if layout.y is None or getattr(model, "optimizer", None) is None:
+                return _seconds_of(predict, steps)
+            whole = nesting.completed(batch)
+            element = nested(lambda key: keras_input(key, whole[key]), nesting.structure)
+            return _training(model, element, _seconds_of(predict, 1), steps)
 
 
-def _training(model: Value, element: Nest, steps: int) -> float:
-    """Time a step of fitting on one batch again and again."""
-    forward, marks = _seconds_of(lambda: model.predict_on_batch(element[0]), 1), []
+def _training(model: Value, element: Nest, forward: float, steps: int) -> float:
+    """Time a step of fitting on one batch again and again, given the time to predict it."""
+    marks = []
     each = model.steps_per_execution
     count = each * max(1, min(steps, int(_LONGEST_SECONDS / forward / 6)) // each)
     if on_tensorflow():
@@ -169,33 +179,30 @@ def _for_reading(feed: Feed) -> Iterator[str]:
         yield "cached(dir) would decode and compute the rows once, for all epochs and trials."
 
 
-def _feed_in(given: Value) -> tuple[Feed, Callable[[Batch], Nest]]:
-    """The feed, and a function from its batch to what Keras takes."""
+def _feed_in(given: Value) -> tuple[Feed, Layout]:
+    """Find the feed in a loader or in the arguments of ``fit``, and what a model takes of it."""
     if isinstance(given, Loader):
         feed = feed_of(given)
         names: list[Value] = list(takewhile(lambda name: keyify(name) in feed.example(), "xyw"))
-        layout = Layout(*names)
-    elif isinstance(given, Mapping) and hasattr(given.get("x"), "skds_feed"):
-        feed, layout = given["x"].skds_feed
-    elif isinstance(given, Mapping) and "x" in given and not hasattr(given["x"], "element_spec"):
-        arrays = tuple(given[name] for name in ("x", "y", "sample_weight") if name in given)
-        columns = SKDict(enumerate(keras().tree.flatten(arrays)))
-        feed = Feed(columns, Options(given.get("batch_size") or 32, 0), SKDict)
-        return feed, lambda batch: keras().tree.pack_sequence_as(arrays, list(batch.values()))
-    else:
+        return feed, Layout(*names)
+    if isinstance(given, Mapping) and hasattr(given.get("x"), "skds_feed"):
+        return given["x"].skds_feed
+    if not isinstance(given, Mapping) or "x" not in given or hasattr(given["x"], "element_spec"):
         raise TypeError(
             f"profile takes a loader, or what kfeed returns; got a {type(given).__name__}."
         )
+    arrays, tree = [given[n] for n in ("x", "y", "sample_weight") if n in given], keras().tree
+    columns = SKDict(enumerate(tree.flatten(arrays)))
+    keys = tree.pack_sequence_as(arrays, list(range(len(columns))))
+    feed = Feed(columns, Options(given.get("batch_size") or 32, 0), SKDict)
+    return feed, Layout(*_listed(keys))
 
-    def element(batch: Batch) -> Nest:
-        if layout.x is None:
-            raise ValueError("The batches have no entry x for the model. Pass what kfeed returns.")
-        nesting = layout.nesting(batch)
-        whole = nesting.completed(batch)
-        found = nested(lambda key: keras_input(key, whole[key]), nesting.structure)
-        return (found,) if layout.y is None else found
 
-    return feed, element
+def _listed(nest: Nest) -> Nest:
+    """Turn the tuples of a nest into lists, which is how a selector writes them."""
+    if isinstance(nest, Mapping):
+        return {name: _listed(item) for name, item in nest.items()}
+    return list(map(_listed, nest)) if isinstance(nest, tuple | list) else nest
 
 
 @public
@@ -209,9 +216,9 @@ def profile(
     Parameters
     ----------
     feed : Loader, or what `DSS.kfeed` returns
-    model : keras.Model or callable, optional
-        A compiled model is timed in training. From a loader it takes the entries ``x``, ``y`` and
-        ``w``. A function gets the whole batch.
+    model : keras.Model, torch.nn.Module or callable, optional
+        A compiled Keras model is timed in training, and any other model in predicting. From a
+        loader it takes the entries ``x``, ``y`` and ``w``. A function gets the whole batch.
     steps : int
         How many batches to time, unless a stage has taken five seconds.
 
@@ -227,15 +234,15 @@ def profile(
     >>> profile(DSS(x=np.zeros(8)).loader(2, process={"x": lambda x: time.sleep(0.01)})).slowest
     'process'
     """
-    own, element = _feed_in(feed)
+    timed, layout = _feed_in(feed)
     steps = whole_number("steps", steps)
-    if not own.schedule.steps:
+    if not timed.schedule.steps:
         raise ValueError("The feed has no batches to time.")
-    stages = _reading(own, steps)
-    processing, batch = _processing(own, steps)
+    stages = _reading(timed, steps)
+    processing, batch = _processing(timed, steps)
     stages |= processing
-    if is_keras_model(model):
-        stages["model"] = _model_seconds(model, element(batch), steps)
+    if is_keras_model(model) or is_torch_module(model):
+        stages["model"] = _model_seconds(model, layout, batch, steps)
     elif model is not None:
         stages["model"] = _seconds_of(partial(model, DSS(batch)), steps)
-    return Profile(stages, _advice(stages, own))
+    return Profile(stages, _advice(stages, timed))

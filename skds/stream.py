@@ -15,6 +15,7 @@ from skds.engine.processing import ProcessingError
 from skds.engine.state import Position
 from skds.export import tfdata
 from skds.export.blocks import TensorBlock
+from skds.export.checks import refuse_unbound_targets
 from skds.export.elements import ElementBuilder, TensorTypes
 from skds.export.kfeed import Arguments, StreamOptions, check_backend, typing_for_fit
 from skds.export.layout import Layout, Selector
@@ -176,12 +177,15 @@ class Stream:
         """
         return self._dataset(self._elements(Layout(x, y, w, model), TensorTypes(specs)))
 
-    def _elements(self, layout: Layout, typing: TensorTypes) -> ElementBuilder:
+    def _peek(self) -> Batch:
         batches = self._loop()
         if (first := next(batches, None)) is None:
             raise ValueError("The stream has no batch from which to learn the shapes.")
         self._peeked.append(chain([first], batches))  # so that no record is lost or doubled
-        return ElementBuilder(first, layout, typing)
+        return first
+
+    def _elements(self, layout: Layout, typing: TensorTypes) -> ElementBuilder:
+        return ElementBuilder(self._peek(), layout, typing)
 
     def _dataset(self, elements: ElementBuilder) -> "Dataset":
         def one_pass() -> Iterator[TensorBlock]:
@@ -227,6 +231,7 @@ class Stream:
         if valid is not None and valid._training:
             raise ValueError("The valid stream must be made with training=False.")
         weighted = Layout(x, y, w, model, fit_kwargs.pop("class_weight", None))
+        refuse_unbound_targets(weighted, self._peek)
         result = {"x": self._for_fit(weighted, specs), "shuffle": False}
         if valid is not None:
             result["validation_data"] = valid._for_fit(Layout(x, y, w, model), specs)

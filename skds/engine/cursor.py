@@ -1,94 +1,147 @@
-"""The one owner of the position that a consumer has reached in a feed."""
+"""The one owner of the position that a loader's consumer has reached."""
 
-from collections.abc import Callable, Iterator, Mapping, Sized
-from typing import Protocol, Self, TypeVar
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
 from skds.columns.base import row_numbers
 from skds.engine.feed import Feed
 from skds.engine.pipeline import Batch
-from skds.engine.state import Position, restored
+from skds.engine.state import Position
 from skds.keys import T
 from skds.skdict import Value
-
-
-class _Batches(Sized, Protocol):
-    """Some batches that are handed over together."""
-
-    def part(self, start: int, stop: int) -> Self: ...
 
 
 class BatchesTaken(Protocol):
     """Tells how far a consumer has got in a block, without a call for each batch."""
 
     def taken(self) -> int:
-        """How many batches of blocks have been taken, in all."""
+        """Count the batches of blocks that have been taken, in all."""
 
     def recall(self) -> None:
         """Make the consumer drop what is left of its block, and ask again."""
 
 
-P = TypeVar("P", bound=_Batches)
-
-
 class Cursor:
-    """Hands out a feed's batches and any replays, and counts them."""
+    """Hands out a feed's batches and any replays. Only that and `seek` move it."""
 
     def __init__(self, feed: Feed) -> None:
         self.feed = feed
-        first = feed.options.initial_epoch
-        self._position = Position(epoch=first, global_step=first * feed.schedule.steps)
-        self._is_resuming = False
-        self._is_between_passes = False
+        self._position = self._start_of(feed.options.initial_epoch)
+        self._is_resuming = False  # so that the next loop finishes the epoch
+        self._is_between_passes = False  # so that the next pass over blocks goes straight on
         self._loop = object()
         self._counter: BatchesTaken | None = None  # while a block is out
         self._counted = 0
 
     @property
     def position(self) -> Position:
-        if self._counter is not None:
-            fresh = self._counter.taken() - self._counted
-            self._counted += fresh
-            if fresh:
-                self._position.advance(fresh)
-        return self._position
+        """A copy of the position."""
+        self._count_taken()
+        return replace(self._position, replay=self._position.replay.copy())
 
-    def _recall(self) -> None:
-        if self._counter is not None:
-            self._counter.recall()
+    def seek(self, position: Position) -> None:
+        """End any loop, and have the next one finish the epoch of this position."""
+        self._take_over()
+        self._position, self._is_resuming, self._is_between_passes = position, True, False
+
+    def seek_epoch(self, epoch: int) -> None:
+        """Have the next loop give this epoch. If it would do so anyway, keep the position."""
+        position = self.position
+        if position.epoch + (position.is_within_epoch and not self._is_resuming) != epoch:
+            self.seek(self._start_of(epoch))
 
     def replay(self, rows: Value) -> None:
         self._position.replay += row_numbers(np.atleast_1d(rows), self.feed.count).tolist()
-        if len(self._position.replay) >= self.feed.options.batch_size:
-            self._recall()
+        if self._counter is not None and self._is_replay_full:
+            self._counter.recall()
 
-    def load(self, state: Mapping[str, Value]) -> None:
-        position = restored(self.feed, state)
-        self._take_over()
-        self._position = position
-        self._is_resuming = True
-        self._is_between_passes = False
+    def iterate(
+        self,
+        planned_from: Callable[[int, int], Iterator[T]],
+        from_batch: Callable[[Batch], T],
+        counter: BatchesTaken | None = None,
+    ) -> Iterator[T]:
+        """Yield one epoch, or the rest of a resumed one, with replays in between.
+
+        `planned_from` gives an epoch's items from a step on, and `from_batch` makes one of a
+        replay. With a `counter`, items are blocks of batches that have `len` and `part`. A pass
+        then has an epoch's number of batches, so replays push the epoch's end into the next.
+        """
+        loop, steps, has_blocks = self._take_over(), self.feed.schedule.steps, counter is not None
+        position = self._position
+        left = steps - (position.step if self._is_resuming else 0)
+        goes_on = self._is_resuming or (has_blocks and self._is_between_passes)
+        if position.is_within_epoch and not goes_on:
+            position.end_epoch()
+        self._is_resuming = self._is_between_passes = False
+        planned = planned_from(position.epoch, position.step)
+        held: Value = None  # the rest of a block
+        while left:
+            if self._loop is not loop:
+                raise RuntimeError("A newer loop, or a loaded state, has taken over this loader.")
+            if position.replay and (replayed := self._due_replay()) is not None:
+                item, left = from_batch(replayed), left - has_blocks
+            else:
+                if counter is None:
+                    item = next(planned)
+                else:
+                    held = held or next(planned)
+                    # The last batch of an epoch or a pass goes alone, so handing it over ends that.
+                    count = min(len(held), left - 1, steps - position.step - 1)
+                    if count > 1 and not self._is_replay_full:
+                        taken = yield from self._lend(held.part(0, count), counter)
+                        held, left = held.part(taken, len(held)), left - taken
+                        continue
+                    item, held = held.part(0, 1), held.part(1, len(held))
+                position.advance(1)
+                left -= 1
+                if position.step == steps:
+                    position.end_epoch()
+                    planned = planned_from(position.epoch, 0) if left else planned
+            self._is_between_passes = has_blocks and not left
+            yield item
+
+    def _lend(self, block: T, counter: BatchesTaken) -> Generator[T, None, int]:
+        """Yield a block, and return how many of its batches the consumer then took."""
+        loop, position, before = self._loop, self._position, self._position.global_step
+        self._counter, self._counted = counter, counter.taken()
+        yield block
+        if self._loop is not loop:
+            return 0
+        self._count_taken()
+        self._counter = None
+        return position.global_step - before
+
+    def _start_of(self, epoch: int) -> Position:
+        return Position(epoch=epoch, global_step=epoch * self.feed.schedule.steps)
+
+    def _count_taken(self) -> None:
+        """Advance by the batches that were taken from a block that is out."""
+        if self._counter is not None and (fresh := self._counter.taken() - self._counted):
+            self._counted += fresh
+            self._position.advance(fresh)
 
     def _take_over(self) -> object:
-        self._recall()
-        self._position, self._counter, self._loop = self.position, None, object()
+        """End the running loop, and return the token of the next."""
+        if self._counter is not None:
+            self._counter.recall()
+        self._count_taken()
+        self._counter, self._loop = None, object()
         return self._loop
 
-    def _start(self) -> None:
-        if self._position.is_within_epoch and not self._is_resuming:
-            self._position.end_epoch()
-        self._is_resuming = self._is_between_passes = False
-
-    def _refuse_stale(self, loop: object) -> None:
-        if self._loop is not loop:
-            raise RuntimeError("A newer loop, or a loaded state, has taken over this loader.")
+    @property
+    def _is_replay_full(self) -> bool:
+        return len(self._position.replay) >= self.feed.options.batch_size
 
     def _due_replay(self) -> Batch | None:
+        """Take a batch from the replay queue, if one is due."""
         position, options = self._position, self.feed.options
         is_last = position.step == self.feed.schedule.steps - 1
-        fewest = 1 if is_last and not options.drop_remainder else options.batch_size
-        if len(position.replay) < fewest or not position.may_replay:
+        is_due = self._is_replay_full or (is_last and not options.drop_remainder)
+        if not (is_due and position.may_replay):
             return None
         batch = self.feed.replayed(
             np.array(position.replay[: options.batch_size]), position.global_step
@@ -96,70 +149,3 @@ class Cursor:
         del position.replay[: options.batch_size]
         position.global_step, position.may_replay = position.global_step + 1, False
         return batch
-
-    def begin_pass(self) -> int:
-        """Take a whole epoch, for a consumer that does not report its steps."""
-        self._position.end_epoch()
-        return self._position.epoch - 1
-
-    def end_pass(self, epoch: int) -> None:
-        """Such an epoch was counted when it began."""
-
-    def epoch(self, make: Callable[[Batch], T]) -> Iterator[T]:
-        """One epoch, or the rest of a resumed one. `make` gives each batch its class."""
-        loop = self._take_over()
-        self._start()
-        position, steps = self._position, self.feed.schedule.steps
-        planned = map(make, self.feed.batches(position.epoch, position.step))
-        for step in range(position.step + 1, steps + 1):
-            if position.replay or self._loop is not loop:
-                self._refuse_stale(loop)
-                if (replayed := self._due_replay()) is not None:
-                    yield make(replayed)
-                    self._refuse_stale(loop)
-            batch = next(planned)
-            position.step, position.global_step, position.may_replay = (
-                step,
-                position.global_step + 1,
-                True,
-            )
-            if step == steps:
-                position.end_epoch()
-            yield batch
-
-    def blocks(
-        self,
-        planned_from: Callable[[int, int], Iterator[P]],
-        single: Callable[[Batch], P],
-        counter: BatchesTaken,
-    ) -> Iterator[P]:
-        """An epoch's number of batches, so that replays push its end into the next pass."""
-        loop, steps = self._take_over(), self.feed.schedule.steps
-        position = self._position
-        left = steps - (position.step if self._is_resuming else 0)
-        if not self._is_between_passes:
-            self._start()
-        planned, held = planned_from(position.epoch, position.step), None
-        while left:
-            self._refuse_stale(loop)
-            before = position.global_step
-            self._is_between_passes = left == 1
-            if (replayed := self._due_replay()) is not None:
-                yield single(replayed)
-            else:
-                held = held or next(planned)
-                is_replay_next = len(position.replay) >= self.feed.options.batch_size
-                count = 1 if is_replay_next else min(len(held), left - 1, steps - position.step - 1)
-                if count > 1:
-                    self._counter, self._counted = counter, counter.taken()
-                    yield held.part(0, count)
-                    self._refuse_stale(loop)
-                    position, self._counter = self.position, None
-                else:  # one batch is taken as it is handed over, and needs no counter
-                    position.advance(1)
-                    if position.step == steps:
-                        position.end_epoch()
-                        planned = planned_from(position.epoch, 0)
-                    yield held.part(0, 1)
-                held = held.part(position.global_step - before, len(held))
-            left -= position.global_step - before

@@ -89,6 +89,12 @@ class Options:
             )
         return options if options.training else options.for_inference()
 
+    @property
+    def lacks_seed(self) -> bool:
+        """Whether another process with these options would draw another order."""
+        is_random = self.training and (self.shuffle or self.sampler is not None)
+        return bool(is_random) and not isinstance(self.rng, Integral)
+
     def for_inference(self) -> "Options":
         return replace(
             self,
@@ -145,8 +151,7 @@ class Options:
                 f"shard=({rank}, {world}) needs rank < world <= batch_size, where batch_size "
                 f"({self.batch_size}) counts the rows of all ranks."
             )
-        is_random = self.training and (self.shuffle or self.sampler is not None)
-        if is_random and not isinstance(self.rng, Integral):
+        if self.lacks_seed:
             raise ValueError(
                 "All ranks must draw the same order, so shard= needs a shared seed: pass the "
                 f"same int as rng= on each. Got rng={self.rng!r}."

@@ -1,15 +1,25 @@
-"""Refusing to train in a way that contradicts what the set knows of its columns."""
+"""Refusing to train in ways that would give a wrong model with no error."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
+from skds.columns.convert import as_column
 from skds.engine.orders.samplers import Buckets, Proportional, Quotas, label_columns
+from skds.engine.pipeline import Batch
 from skds.export.layout import Layout, present_keys
+from skds.export.models import running
 from skds.keys import Key, listing, name_of, show
+from skds.lineage import as_array, overlapping
 from skds.meaning import Meaning
-from skds.ops.tables import table_of
+from skds.ops.labels import classes_of
+from skds.ops.tables import Tables, table_of
 from skds.schema import schema_of
 from skds.skdict import SKDict
+from skds.values import Array
+
+_CLUSTERING = 4  # Labels are in order if they change so many times less often than by chance.
 
 
 def refuse_unused_weights(train: SKDict, sampler: object) -> None:
@@ -90,3 +100,57 @@ def _difference(train: Meaning, valid: Meaning) -> str:
         if first and second and first != second:
             return f"the {name} {first!r:.200} in training, but {second!r:.200} in validation"
     return ""
+
+
+def refuse_unbound_targets(layout: Layout, first_batch: Callable[[], Batch]) -> None:
+    """Refuse lists of targets or weights, unless the model is known to take them in their order."""
+    listed = [given for given in (layout.y, layout.w) if isinstance(given, list) and len(given) > 1]
+    if not listed or getattr(layout.model, "output_names", None):
+        return
+    if layout.model is not None:
+        batch = first_batch()
+        with running(layout.model, layout.nesting(batch).structure[0]) as run:
+            if not isinstance(run(batch), Mapping):
+                return
+    raise TypeError(
+        f"Keras binds the list {listed[0]} to dict outputs in the sorted order of their names. "
+        "Pass a dict from each output's name to its key, or model= if the outputs are a list."
+    )
+
+
+def refuse_bad_validation_split(train: SKDict, layout: Layout, share: float) -> None:
+    """Refuse to hold out the last rows if they are other classes, or overlap the first ones."""
+    keys, source = present_keys(train, [layout.x, layout.y]), Tables(train)
+    rows, tags = len(as_column(keys[0], train[keys[0]])), source.group_of(keys[0])
+    if not 0 < (cut := int(rows * (1 - share))) < rows:
+        return  # Keras refuses that.
+    for key in present_keys(train, layout.y):
+        if _has_class_on_one_side(np.asarray(as_column(key, train[key])), cut):
+            raise ValueError(
+                "validation_split holds out the last rows, but the rows are in the order of "
+                f'{show(key)}, so a class would be on one side only. Make a "valid" part with '
+                "split(), or shuffle() first."
+            )
+    if (overlap := source.schema.lineage(tags, source.groups[tags], rows).overlap) is not None:
+        firsts = as_array(overlap.at(range(rows))) if overlap.span else None
+        if firsts is None or overlapping(firsts[cut:], firsts[:cut], overlap.span).any():
+            raise ValueError(
+                "validation_split would put windows, patches or copies of the same source rows on "
+                'both sides. Make a "valid" part with split().'
+            )
+
+
+def _has_class_on_one_side(labels: Array, cut: int) -> bool:
+    """Tell whether labels come in long runs, and one class lies wholly before or after a row."""
+    is_one_hot = labels.ndim == 2 and bool((labels.sum(axis=1) == 1).all())
+    if not (is_one_hot or labels.shape[1:] in ((), (1,))):
+        return False
+    labels = classes_of(labels)
+    runs = 1 + np.count_nonzero(labels[1:] != labels[:-1])
+    if 2 * runs > len(labels):  # as for measurements
+        return False
+    classes, counts = np.unique(labels, return_counts=True)
+    by_chance = len(labels) * (1 - np.square(counts / len(labels)).sum())
+    if runs > max(len(classes), by_chance / _CLUSTERING):
+        return False
+    return any(len(np.unique(side)) < len(classes) for side in (labels[:cut], labels[cut:]))

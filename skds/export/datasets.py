@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from skds import budgets
 from skds.engine.collating import widths_by_key
@@ -13,7 +13,9 @@ from skds.engine.options import Options
 from skds.export import tfdata
 from skds.export.blocks import TensorBlock, tensor_blocks
 from skds.export.elements import ElementBuilder, TensorTypes
+from skds.export.epochs import Epochs
 from skds.export.layout import Layout
+from skds.export.sharding import refuse_automatic_sharding
 from skds.frameworks import tensorflow
 from skds.keys import keyify
 from skds.skdict import SKDict
@@ -36,14 +38,6 @@ def feed_for(data: SKDict, options: Options, layout: Layout, batch_class: type[S
     return feed
 
 
-class Passes(Protocol):
-    """Gives each pass over a dataset its epoch: a `Cursor`, or `KerasEpochs` on top of one."""
-
-    def begin_pass(self) -> int: ...
-
-    def end_pass(self, epoch: int) -> None: ...
-
-
 def elements_of(feed: Feed, layout: Layout, typing: TensorTypes) -> ElementBuilder:
     is_fixed = feed.options.drop_remainder and feed.options.transform is None
     typing = replace(
@@ -53,18 +47,19 @@ def elements_of(feed: Feed, layout: Layout, typing: TensorTypes) -> ElementBuild
 
 
 def dataset(
-    feed: Feed, passes: Passes, elements: ElementBuilder, repeat: bool = False
+    feed: Feed, epochs: Epochs, elements: ElementBuilder, repeat: bool = False
 ) -> "Dataset":
     schedule = feed.schedule
+    refuse_automatic_sharding(feed.options)
     if repeat and not schedule.steps:
         raise ValueError(f"{feed.count} rows give no batch to repeat. Lower the batch size.")
 
     def one_pass() -> Iterator[TensorBlock]:
-        epoch, left = passes.begin_pass(), schedule.steps
+        epoch, left = epochs.begin_pass(), schedule.steps
         for block in tensor_blocks(feed, elements, epoch):
             left -= len(block)
             if not left:
-                passes.end_pass(epoch)
+                epochs.end_pass(epoch)
             yield block
 
     has_empty_share = schedule.tail and not schedule.share(schedule.tail)  # rebatch would skip it
@@ -85,11 +80,14 @@ def dataset(
 def following(cursor: Cursor, layout: Layout, typing: TensorTypes, repeat: bool) -> "Dataset":
     """A dataset that moves a loader's cursor with each batch that it gives."""
     feed, counter = cursor.feed, tfdata.BatchCounter()
+    refuse_automatic_sharding(feed.options)
     elements = ElementBuilder(feed.example(), layout, replace(typing, padded=feed.collation.padded))
 
     def one_pass() -> Iterator[TensorBlock]:
         planned = partial(tensor_blocks, feed, elements)
-        return cursor.blocks(planned, lambda batch: TensorBlock.of(elements.arrays(batch)), counter)
+        return cursor.iterate(
+            planned, lambda batch: TensorBlock.of(elements.arrays(batch)), counter
+        )
 
     batches = tfdata.at_most(
         tfdata.of_any_batches(one_pass, elements, counter=counter), feed.schedule.steps

@@ -12,16 +12,18 @@ from skds.columns.items import is_text
 from skds.columns.kinds import items_of
 from skds.columns.mapped import is_mapped
 from skds.engine.cache import cache_for_part
-from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
+from skds.engine.pipeline import Batch
 from skds.engine.transforms import AnySet
+from skds.export.checks import refuse_bad_validation_split, refuse_unbound_targets
 from skds.export.datasets import dataset, elements_of, feed_for
 from skds.export.elements import ElementBuilder, TensorTypes
 from skds.export.epochs import KerasEpochs
 from skds.export.layout import Layout, Nest, nested
+from skds.export.sharding import refuse_automatic_sharding, refuse_unsharded
 from skds.export.values import exportable, is_numeric, refuse_off_tensorflow
-from skds.frameworks import keras, refuse_keras_sharding, tensorflow
+from skds.frameworks import keras, tensorflow
 from skds.keys import ByKey, Key, KeyLike, keyify, show, suggestion, tags_in
 from skds.ops.tables import Tables, common_length
 from skds.skdict import SKDict, Value, is_leaf
@@ -115,10 +117,19 @@ def with_arrays(groups: Mapping[str, SKDict], layout: Layout, given: Arguments) 
     # Keras refuses class_weight beside weights.
     class_weight = None if layout.w is None else given.pop("class_weight", None)
     training = _arrays(groups["train"], replace(layout, class_weight=class_weight))
+    refuse_unsharded(None)
+    refuse_unbound_targets(layout, lambda: _first_batch(groups["train"], layout))
+    if given.get("validation_split") and "valid" not in groups and "validation_data" not in given:
+        refuse_bad_validation_split(groups["train"], layout, given["validation_split"])
     result = dict(zip(("x", "y", "sample_weight"), training, strict=False))
     if "valid" in groups:
         result["validation_data"] = _arrays(groups["valid"], layout)
     return result | given
+
+
+def _first_batch(group: SKDict, layout: Layout) -> Batch:
+    keys = layout.nesting(group).sources
+    return {key: as_column(key, group[key])[:_KERAS_BATCH_SIZE] for key in keys}
 
 
 def _arrays(group: SKDict, layout: Layout) -> Nest:
@@ -171,9 +182,6 @@ def with_datasets(
     if is_native := is_native and keras().backend.backend() != "tensorflow":
         options = replace(options, cast_floats=options.cast_floats or keras().config.floatx())
 
-    if is_native or options.shard is not None:
-        refuse_keras_sharding()
-
     def feed_of(role: str, options: Options) -> Feed:
         options = replace(options, cache=cache_for_part(options.cache, role))
         feed = feed_for(groups[role], options, layout, batch_class)
@@ -182,23 +190,30 @@ def with_datasets(
         refuse_text_labels(layout.nesting(feed.example()).targets, feed.example())
         return feed
 
-    def exported(epochs: KerasEpochs, layout: Layout) -> "Dataset | PyDataset":
+    def exported(feed: Feed, layout: Layout) -> "tuple[Dataset | PyDataset, KerasEpochs]":
+        def check() -> None:
+            refuse_automatic_sharding(feed.options, is_native)
+            refuse_unsharded(feed.options.shard)
+
+        check()  # It runs again in fit, since a distribution may be set in between.
+        epochs = KerasEpochs(feed.options.initial_epoch, check)
         if is_native:
             from skds.export.native import NativeBatches
 
-            return NativeBatches(epochs, layout)
-        feed = epochs.cursor.feed
+            return NativeBatches(feed, epochs, layout), epochs
         elements = check_backend(elements_of(feed, layout, typing))
-        return epochs.watching(dataset(feed, epochs, elements))
+        return epochs.watching(dataset(feed, epochs, elements), feed.schedule.steps), epochs
 
-    epochs = KerasEpochs(Cursor(feed_of("train", options)))
+    training = feed_of("train", options)
     weighted = replace(layout, class_weight=given.get("class_weight"))
-    result |= {"x": exported(epochs, weighted), "shuffle": False}
-    result["x"].skds_feed = epochs.cursor.feed, weighted  # for `profile`
+    refuse_unbound_targets(layout, lambda: next(training.batches(0)))
+    batches, epochs = exported(training, weighted)
+    batches.skds_feed = training, weighted  # for `profile`
+    result |= {"x": batches, "shuffle": False}
     if "valid" in groups and "validation_data" not in given:
         size = given.get("validation_batch_size") or options.batch_size
         validation = feed_of("valid", replace(options.for_inference(), batch_size=size))
-        result["validation_data"] = exported(KerasEpochs(Cursor(validation)), layout)
+        result["validation_data"], _ = exported(validation, layout)
     if (callbacks := given.get("callbacks")) is not None:
         listed = callbacks if isinstance(callbacks, list | tuple) else [callbacks]
         result["callbacks"] = [*listed, epochs.callback()]

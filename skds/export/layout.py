@@ -67,6 +67,20 @@ def _bare(structure: Nest) -> Nest:
     return _bare(next(iter(structure.values() if isinstance(structure, dict) else structure)))
 
 
+def _by_name(role: str, items: tuple[Nest, ...], names: list[str], is_dict: bool) -> Nest:
+    """Pair a list with a model's names: by position, unless the keys have those names."""
+    written = [name_of(item) if isinstance(item, frozenset) else "" for item in items]
+    if is_dict and set(written) == set(names):
+        return dict(zip(written, items, strict=True))
+    for name, item in zip(names, items, strict=True):
+        if isinstance(item, frozenset) and name not in item and not item.isdisjoint(names):
+            raise ValueError(
+                f"{role} lists {show(item)} where the model has {name!r}, in {names}. "
+                f"Pass {role}={{model name: key}}."
+            )
+    return dict(zip(names, items, strict=True))
+
+
 def _conformed(role: str, structure: Nest, tensors: Nest, names: list[str]) -> Nest:
     """`structure` nested as a model's `tensors` are, matched by name wherever names exist."""
     names = list(tensors if isinstance(tensors, Mapping) else names)
@@ -74,9 +88,7 @@ def _conformed(role: str, structure: Nest, tensors: Nest, names: list[str]) -> N
     if isinstance(items, frozenset):
         items = (items,)
     if isinstance(items, tuple) and len(items) == len(names):
-        own = [name_of(item) if isinstance(item, frozenset) else "" for item in items]
-        by_name = isinstance(tensors, Mapping) and set(own) == set(names)
-        items = dict(zip(own if by_name else names, items, strict=True))
+        items = _by_name(role, items, names, isinstance(tensors, Mapping))
     if not isinstance(items, dict) or set(items) != set(names):
         given = list(items) if isinstance(items, dict) else f"{len(items)} unnamed"
         hint = suggestion(set(items) - set(names), names) if isinstance(items, dict) else ""

@@ -14,9 +14,11 @@ def preserving(model: Value) -> Iterator[None]:
     """Undo what training or predicting does to a built model, its metrics and its optimizers."""
     attributes: dict[str, Value] = model.__dict__  # Keras would track what is assigned.
     optimizers = {k: v for k, v in attributes.items() if isinstance(v, keras().Optimizer)}
-    before = {name: attributes.get(name) for name in ("history", "train_function", *optimizers)}
+    names = ("history", "train_function", "_initial_epoch", *optimizers)
+    before = {name: attributes.get(name) for name in names}
     with ExitStack() as undo:
         undo.callback(attributes.update, before)
+        attributes["_initial_epoch"] = None  # BackupAndRestore leaves it for every later fit.
         variables = [*model.variables, *model.metrics_variables]
         for name, optimizer in optimizers.items():
             if not optimizer.built:

@@ -1,7 +1,8 @@
 """Batches as PyTorch tensors."""
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import partial
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -10,34 +11,35 @@ from skds.arguments import optional_module
 from skds.columns.base import Block, is_scipy
 from skds.columns.checks import refuse_mask
 from skds.columns.ragged import Ragged
+from skds.engine.cursor import Cursor
 from skds.engine.pipeline import Batch
 from skds.export.layout import Layout, Nest, Nesting, nested
 from skds.export.values import is_numeric, native
 from skds.keys import Key
+from skds.skdict import Value
 from skds.values import Array, is_extension
 
 if TYPE_CHECKING:
     import torch
 
 
-class _Epochs(Iterable[Batch], Sized, Protocol): ...
+class _Loader(Iterable[Batch], Sized, Protocol):
+    def state_dict(self) -> dict[str, Value]: ...
+
+    def load_state_dict(self, state: Mapping[str, Value]) -> None: ...
 
 
 class TorchBatches:
     """Each loop gives the next epoch of a loader, as tensors."""
 
     def __init__(
-        self,
-        loader: _Epochs,
-        layout: Layout,
-        device: "str | torch.device | None",
-        floats: "torch.dtype | bool",
+        self, loader: _Loader, cursor: Cursor, layout: Layout, convert: "TensorConverter"
     ) -> None:
-        self._torch = optional_module("torch", "torch")
-        self._loader, self._layout, self._device = loader, layout, device
-        self._floats = self._torch.get_default_dtype() if floats is True else floats or None
-        is_cuda = device is not None and self._torch.device(device).type == "cuda"
-        self._copies = self._torch.cuda.Stream(device) if is_cuda else None
+        self._loader, self._layout, self._convert = loader, layout, convert
+        # Lightning loads no state at an epoch's end, but tells each loader's sampler the epoch.
+        first = cursor.feed.options.initial_epoch
+        self.sampler = SimpleNamespace(set_epoch=lambda epoch: cursor.seek_epoch(first + epoch))
+        self.batch_sampler = None  # which it reads from whatever has a sampler
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -52,9 +54,27 @@ class TorchBatches:
             yield nested(partial(self._entry, values), nestings[keys].structure)
 
     def _entry(self, batch: Batch, key: Key) -> Nest:
-        return self._converted(key, batch[key])
+        return self._convert(key, batch[key])
 
-    def _converted(self, key: Key, values: Block) -> Nest:
+    def state_dict(self) -> dict[str, Value]:
+        """Return the loader's position, as `Loader.state_dict` does."""
+        return self._loader.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Value]) -> None:
+        """Move the loader to a saved position, as `Loader.load_state_dict` does."""
+        self._loader.load_state_dict(state)
+
+
+class TensorConverter:
+    """Turns the entries of batches into tensors on one device."""
+
+    def __init__(self, device: "str | torch.device | None", floats: "torch.dtype | bool") -> None:
+        self._torch, self._device = optional_module("torch", "torch"), device
+        self._floats = self._torch.get_default_dtype() if floats is True else floats or None
+        is_cuda = device is not None and self._torch.device(device).type == "cuda"
+        self._copies = self._torch.cuda.Stream(device) if is_cuda else None
+
+    def __call__(self, key: Key, values: Block) -> Nest:
         if isinstance(values, np.ma.MaskedArray):
             refuse_mask(key, values)
         if is_numeric(values):
@@ -63,13 +83,13 @@ class TorchBatches:
             return self._moved(tensor.to(dtype=dtype))
         if is_scipy(values):
             rows = values.tocoo()
-            places = self._converted(key, np.array([rows.row, rows.col], np.int64))
-            items = self._converted(key, rows.data)
+            places = self(key, np.array([rows.row, rows.col], np.int64))
+            items = self(key, rows.data)
             return self._torch.sparse_coo_tensor(places, items, rows.shape, check_invariants=False)
         if isinstance(values, np.ndarray) and values.dtype.kind in "STU":
             return values.tolist()
         if isinstance(values, list | np.ndarray | Ragged):
-            return [self._converted(key, item) for item in values]
+            return [self(key, item) for item in values]
         return values
 
     def _moved(self, tensor: "torch.Tensor") -> "torch.Tensor":

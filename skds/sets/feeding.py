@@ -9,20 +9,22 @@ from typing import TYPE_CHECKING, ClassVar, Literal, Self, Unpack
 from skds.arguments import MOST_BATCH_ROWS, whole_number
 from skds.columns.base import run_slices
 from skds.columns.convert import as_column
-from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
 from skds.engine.pipeline import reading
 from skds.engine.plans import endless_rows, plans_of
 from skds.export import checks, datasets, kfeed
 from skds.export.elements import TensorTypes
+from skds.export.epochs import Epochs
 from skds.export.kfeed import Arguments, FitOptions
 from skds.export.layout import Layout, Nest, Selector, keys_in, nested, selected
-from skds.export.predicting import Predictor, predictions
+from skds.export.models import Predictor
+from skds.export.predicting import predictions
 from skds.keys import ByKey, KeyLike, keyify
 from skds.loader import Loader
 from skds.ops.tables import Tables, common_length, table_of
 from skds.randomness import RngLike, as_rng
+from skds.schema import schema_of
 from skds.sets.base import RowSet
 from skds.skdict import from_flat
 from skds.values import Array
@@ -229,7 +231,7 @@ class Feeding(RowSet):
         checks.refuse_double_weighting(self, layout, options.sampler)
         feed = datasets.feed_for(self.copy(), options, layout, self._batch_class())
         elements = datasets.elements_of(feed, layout, typing)
-        return datasets.dataset(feed, Cursor(feed), elements, repeat)
+        return datasets.dataset(feed, Epochs(options.initial_epoch), elements, repeat)
 
     def input_fn(
         self,
@@ -301,7 +303,8 @@ class Feeding(RowSet):
             Decides the order of every epoch, and so gives a stream. Keras shuffles arrays itself,
             and on TensorFlow repeats one order in every epoch.
         model : keras.Model, optional
-            As for `dataset`. Needed to weight named targets when the outputs are a list.
+            As for `dataset`. Needed for a list of several targets, and to weight named targets
+            when the outputs are a list.
         **fit_kwargs
             Arguments of ``fit``, options of `loader`, and `specs`. Pass `batch_size`,
             `initial_epoch`, `steps_per_epoch`, `class_weight` and `callbacks` here rather than to
@@ -341,6 +344,7 @@ class Feeding(RowSet):
         x: Selector,
         *,
         into: KeyLike = "score",
+        classes: KeyLike | ByKey[KeyLike] = None,
         batch_size: int | None = None,
         **loader_options: "Unpack[LoaderOptions[DSS]]",
     ) -> Self:
@@ -350,12 +354,16 @@ class Feeding(RowSet):
 
         Parameters
         ----------
-        model : keras.Model or callable
-            A model on any back end, or a function of a batch such as scikit-learn's ``predict``.
+        model : keras.Model, torch.nn.Module or callable
+            A model on any back end, a module, which runs in evaluation mode, or a function of a
+            batch such as scikit-learn's ``predict``.
         x : key, list of keys, or mapping from the model's names to keys
             As for `kfeed`.
         into : key
-            A dict or list of outputs gives an entry for each, under this key.
+            A dict or list of outputs gives an entry for each, under this key. An output of one
+            column gives a flat entry.
+        classes : key, or mapping from the names of outputs to keys, optional
+            A label whose class names the output's columns take.
         batch_size : int, optional
             By default about a megabyte of inputs, from 32 to 8,192 rows.
         **loader_options
@@ -367,14 +375,18 @@ class Feeding(RowSet):
         >>> DSS(train=dict(x=[1, 2]), test=dict(x=[3])).predict(np.negative, "x")["test", "score"]
         array([-3])
         """
-        found = predictions(
+        outputs, meanings = predictions(
             Tables(self),
             model,
             x,
             into,
+            classes,
             batch_size,
             loader_options,
             self._batch_class(),
             self._joined,
         )
-        return self._changed(dict(self.items()) | found, found)
+        scored = self._changed(dict(self.items()) | outputs, outputs)
+        return (
+            scored._with(schema_of(scored).noting(meanings), scored.items()) if meanings else scored
+        )

@@ -94,10 +94,10 @@ EPOCHS = """
     import keras, numpy as np
     from skds import DSS
 
-    def weights(batches, **options):
+    def weights(batches, executed=1, **options):
         '''Plain SGD on a model that is not built yet, so the result tells the batches' order.'''
         model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="zeros")])
-        model.compile(keras.optimizers.SGD(0.3), "mse")
+        model.compile(keras.optimizers.SGD(0.3), "mse", steps_per_execution=executed)
         for _ in range(2):
             if options:
                 model.fit(**batches, **options)
@@ -109,11 +109,14 @@ EPOCHS = """
     def noise(batch, rng):
         return {"x": batch["x"], "y": batch["y"] + rng.normal()}
 
-    for steps, stream in itertools.product([1, 2, 3, 9], [True, "native"]):
+    sizes = [(1, 1), (2, 1), (9, 1), (1, 4), (3, 3)]
+    for (steps, executed), stream in itertools.product(sizes, [True, "native"]):
         data = DSS(x=np.linspace(0, 1, 2 * steps)[:, None], y=np.ones((2 * steps, 1)))
         feed = data.kfeed("x", "y", stream=stream, batch_size=2, rng=0, transform=noise)
         expected = weights(data.loader(2, rng=0, transform=noise))
-        assert np.allclose(weights(feed, epochs=2, verbose=0), expected, atol=1e-4), (steps, stream)
+        len(feed["x"])  # which must not pass for a sign of a fit
+        found = weights(feed, executed, epochs=2, verbose=0)
+        assert np.allclose(found, expected, atol=1e-4), (steps, executed, stream)
 """
 
 

@@ -93,6 +93,47 @@ def test_validation_must_mean_what_training_does(change, fact):
     assert "validation_data" in DSS(train=part(), valid=part()).kfeed("x", "y")
 
 
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.repeat([0, 1], [900, 100]),
+        np.repeat([1.0, 0.0], [100, 900])[:, None],
+        np.eye(4)[np.repeat([0, 1, 2, 3], 250)],
+        np.repeat([0, 1, 0, 1], [300, 50, 300, 350]),
+        np.array([0, 0, 0, 1, 1]),
+    ],
+)
+def test_validation_split_refuses_rows_in_class_order(y):
+    data = DSS(x=np.ones(len(y)), y=y)
+    with pytest.raises(ValueError, match="in the order of {'y'}"):
+        data.kfeed("x", "y", validation_split=0.2)
+    assert data.shuffle(1).kfeed("x", "y", validation_split=0.2)["validation_split"] == 0.2
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        np.arange(1000.0),
+        np.arange(1000) // 50 % 2,
+        np.arange(1000) == 400,
+        np.zeros(1000),
+        np.column_stack([np.arange(1000.0), np.full(1000, 400)]),
+        np.zeros((1000, 2, 2)),
+    ],
+)
+def test_validation_split_takes_trends_spells_and_rare_classes(y):
+    assert "validation_split" in DSS(x=np.ones(1000), y=y).kfeed("x", "y", validation_split=0.2)
+
+
+def test_validation_split_shares_no_source_row():
+    patches = DSS(x=np.ones((10, 4, 4)), y=np.arange(10) % 2).patches("x", 2).load()
+    assert "validation_split" in patches.kfeed("x", "y", validation_split=0.2)
+    windows = DSS(x=np.arange(50.0), y=np.arange(50.0)).windows(4, horizon={"y": 1}).load()
+    for data in (patches.shuffle(0), windows):
+        with pytest.raises(ValueError, match="same source rows"):
+            data.kfeed("x", "y", validation_split=0.2)
+
+
 def test_a_sampler_cannot_keep_the_order():
     with pytest.raises(ValueError, match="Leave out shuffle=False"):
         DSS(y=[0, 1]).loader(2, sampler=Buckets("y"), shuffle=False)

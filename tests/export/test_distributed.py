@@ -60,6 +60,11 @@ def results(processes):
 
 def test_two_tensorflow_workers_train_as_one_process(data):
     code, cluster = (EXAMPLES / "tensorflow_workers.py").read_text(), {"worker": addresses(2)}
+    code += """
+import pytest, skds
+with pytest.raises(ValueError, match="same int as rng="):
+    skds.DSS(x=[1.0], y=[0]).dataset(1, x="x", y="y")
+"""
     configs = [{"cluster": cluster, "task": {"type": "worker", "index": i}} for i in range(2)]
     workers = [start_python(code, "set", TF_CONFIG=json.dumps(config)) for config in configs]
     assert results(workers) == [reference(data)] * 2
@@ -144,7 +149,7 @@ report(model)
 
 @needs("jax")
 @pytest.mark.skipif(not IS_POSIX, reason="JAX cannot join processes on Windows")
-def test_a_stream_that_keras_would_shard_again_is_refused(data):
+def test_keras_processes_train_on_each_row_once_or_are_refused(data):
     code = f"""
 import sys, jax
 rank, EXECUTED = int(sys.argv[1]), 1
@@ -153,22 +158,35 @@ jax.distributed.initialize(sys.argv[2], 2, rank, coordinator_bind_address=sys.ar
 {MODEL}
 options = dict(rng=0, batch_size=16, drop_remainder=True, valid=None, verbose=0)
 early = data.kfeed("x", "y", stream="native", **options)
+unseeded = data.kfeed("x", "y", **options | dict(rng=None))
 keras.distribution.set_distribution(keras.distribution.DataParallel())
 refused = []
 for fit in (
     lambda: linear().fit(**early),
     lambda: data.kfeed("x", "y", stream="native", **options),
     lambda: data.kfeed("x", "y", shard=(rank, 2), **options),
+    lambda: linear().fit(**unseeded),
+    lambda: data["train"].dataset(16, x="x", y="y", drop_remainder=True),
 ):
     try:
         fit()
     except ValueError as error:
-        refused.append("auto_shard_dataset=False" in str(error))
+        refused.append(str(error).split("=")[0].split()[-1])
+model = linear()
+model.fit(**data.kfeed("x", "y", epochs=3, **options))
+report(model)
+keras.distribution.set_distribution(keras.distribution.DataParallel(auto_shard_dataset=False))
+for unsharded in (data, data.load()):
+    try:
+        unsharded.kfeed("x", "y")
+    except ValueError as error:
+        refused.append(str(error).split("=")[0].split()[-1])
 print(json.dumps(dict(refused=refused)))
 """
     (address,) = addresses(1)
     ranks = [start_python(code, rank, address, KERAS_BACKEND="jax") for rank in range(2)]
-    assert results(ranks) == [{"refused": [True] * 3}] * 2
+    remedies = ["auto_shard_dataset"] * 3 + ["rng"] * 2 + ["shard"] * 2
+    assert results(ranks) == [reference(data, drop_remainder=True), {"refused": remedies}] * 2
 
 
 def test_the_demo_learns():

@@ -148,7 +148,7 @@ def as_dict(items):
     ("nest", "y", "w", "needs_model"),
     [
         (as_dict, "y", "w", False),
-        (list, [("y", "z"), ("y", "a")], [("w", "z"), ("w", "a")], False),
+        (list, [("y", "z"), ("y", "a")], [("w", "z"), ("w", "a")], True),
         (list, "y", "w", True),
         (as_dict, [("y", "z"), ("y", "a")], "w", True),
     ],
@@ -167,6 +167,34 @@ def test_one_weight_serves_all_outputs(stream):
     data = DSS(x=[[0.0]], y=dict(a=[[11.0]], z=[[2.0]]), w=[2.0])
     feed = data.kfeed("x", "y", "w", stream=stream, model=ones_model(list), verbose=0)
     assert ones_model(list).fit(**feed).history["loss"] == [22]
+
+
+class Heads(keras.Model):
+    def __init__(self, nest):
+        super().__init__()
+        self.nest = lambda outputs: nest(outputs)
+
+    def call(self, x):
+        return self.nest([x, x])
+
+
+@each_route
+def test_a_list_of_targets_needs_a_model_that_takes_it_in_order(stream):
+    data, y = DSS(x=[[0.0]], z=[[2.0]], a=[[11.0]], other=[[0.0]]), ["z", "a"]
+    for model in (None, Heads(as_dict)):
+        with pytest.raises(TypeError, match="Pass a dict"):
+            data.kfeed("x", y, stream=stream, model=model)
+    with pytest.raises(TypeError, match="Pass a dict"):
+        data.kfeed("x", as_dict(y), y, stream=stream)
+    assert "x" in data.kfeed("x", y, stream=stream, model=Heads(list))
+    for nest, y in [(list, ["a", "z"]), (as_dict, ["a", "other"])]:
+        with pytest.raises(ValueError, match="y lists {'a'} where the model has 'z'"):
+            data.kfeed("x", y, stream=stream, model=ones_model(nest))
+
+
+def test_a_stream_of_records_refuses_a_list_of_targets():
+    with pytest.raises(TypeError, match="Pass a dict"):
+        Stream([{"x": 0.0, "z": 0, "a": 0}], 1, passes=1).kfeed("x", ["z", "a"])
 
 
 def test_names_are_checked_early():

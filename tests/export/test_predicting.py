@@ -10,6 +10,7 @@ from sklearn import metrics
 from writers import parquet, table
 
 from skds import DSS, ByLength, DSSDisk, DSSLazy, Ragged, Recipe, SkdsWarning, budgets, profile
+from skds.schema import schema_of
 
 
 def first(x):
@@ -48,6 +49,50 @@ def test_a_shuffled_fused_file_and_rows_batched_by_length_come_back_in_order():
     assert (scored["score"] == lengths[scored["row"]]).all()
     assert (scored["r"] == scored["row"]).all()
     assert np.mean(widths) < 30
+
+
+def test_one_column_gives_a_flat_entry():
+    scored = numbered(5).predict(lambda x: {"one": x[:, :1], "two": x, "deep": x[:, :1, None]}, "x")
+    assert [scored["score", n].shape for n in ("one", "two", "deep")] == [(5,), (5, 2), (5, 1, 1)]
+
+
+@pytest.mark.parametrize("batch_size", [1, 3, 40])
+def test_an_output_is_cut_by_the_input_that_it_follows(batch_size):
+    rng = np.random.default_rng(batch_size)
+    a, b = (Ragged.from_rows([rng.random(n) for n in rng.integers(1, 5, 40)]) for _ in "ab")
+    data, options = DSS(a=a, b=b, c=2 * b), dict(batch_size=batch_size)
+
+    def model(x):
+        return {"a": -x[0], "b": x[1] + x[2], "classes": np.ones((len(x[0]), 4))}
+
+    for width in (True, 4):
+        scored = data.predict(model, ["a", "b", "c"], pad=dict.fromkeys("abc", width), **options)
+        assert scored["score"] == DSS(a=-a, b=3 * b, classes=np.ones((40, 4)))
+    for model in (lambda x: x[0] + x[1], np.hstack, lambda x: x[0][:, None]):
+        with pytest.raises(ValueError, match=r"padding cannot be cut.*pad\(\) the set first"):
+            data.predict(model, ["a", "b"], pad={"a": 4, "b": 4}, **options)
+    assert data.pad("a", 4).pad("b", 4).predict(np.hstack, ["a", "b"])["score"].shape == (40, 8)
+
+
+@each_kind
+def test_columns_take_the_names_of_classes(kind):
+    data = DSS(x=np.eye(3), y=["eel", "cat", "dog"], z=["no", "yes", "no"], n=[0, 1, 2])
+    data = kind(Recipe().encode(["y", "z"]).fit(data, ref=())(data))
+    scored = data.predict(np.sqrt, "x", classes="y")
+    assert "score[dog]" in str(scored.describe())
+    assert data.predict(first, "x", classes="z")["score"].shape == (3,)
+    twice = data.predict(lambda x: {"a": x, "b": x}, "x", classes={"b": "y"})
+    assert [schema_of(twice).meaning(frozenset({"score", n})).features for n in "ab"] == [
+        (),
+        ("cat", "dog", "eel"),
+    ]
+    for model, label, message in [
+        (np.sqrt, "z", "a column for each of no, yes"),
+        (np.sqrt, "n", "no one list of class names"),
+        (lambda x: [x, x], "y", "classes={output: label}"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            data.predict(model, "x", classes=label)
 
 
 def test_a_group_of_inputs_is_a_dict():

@@ -1,8 +1,11 @@
+from importlib.util import find_spec
+from pathlib import Path
+
 import numpy as np
 import pytest
-from helpers import each_kind, numbered
+from helpers import each_kind, numbered, run_python
 
-from skds import DSS, Ragged
+from skds import DSS, Ragged, profile
 
 torch = pytest.importorskip("torch")
 
@@ -28,6 +31,43 @@ def test_floats_are_cast_and_other_values_stay_lists():
     (batch,) = data.loader(2).torch(cast_floats=False)
     assert batch["x"].tolist() == [1, 1]
     assert batch["x"].dtype == torch.float64
+
+
+class Difference(torch.nn.Module):
+    def forward(self, a, b):
+        return {"d": (a - b).bfloat16()}
+
+
+def test_predict_and_profile_run_a_module_in_evaluation_mode():
+    x = np.random.default_rng(0).random((50, 3))
+    layers = [torch.nn.BatchNorm1d(3), torch.nn.Dropout(0.5), torch.nn.Linear(3, 1).eval()]
+    module = torch.nn.Sequential(*layers)
+    scores = DSS(x=x).lazy().predict(module, "x", batch_size=7)["score"][:]
+    assert profile(DSS(x=x, y=x).loader(8), module, steps=2).stages["model"] > 0
+    assert [layer.training for layer in layers] == [True, True, False]
+    assert not layers[0].running_mean.any()
+    expected = module.eval()(torch.tensor(x).float()).detach()[:, 0]
+    np.testing.assert_allclose(scores, expected, atol=1e-6)
+    assert DSS(x=x).predict(module.double(), "x")["score"].dtype == np.float64
+
+
+@pytest.mark.parametrize("x", [["p", "q"], {"b": "q", "a": "p"}])
+def test_several_inputs_are_a_modules_arguments(x):
+    assert DSS(p=[5.0, 7], q=[1.0, 2]).predict(Difference(), x)["score", "d"].tolist() == [4, 5]
+
+
+def test_a_modules_output_for_each_place_is_ragged():
+    table, ids = torch.nn.Embedding(4, 2), Ragged.from_rows([[1, 2, 3], [2], [3, 1]])
+    tags = DSS(ids=ids).predict(table, "ids", pad={"ids": True}, batch_size=2)["score"]
+    assert tags.lengths.tolist() == [3, 1, 2]
+    np.testing.assert_array_equal(tags.values, table.weight.detach()[ids.values])
+
+
+@pytest.mark.heavy
+def test_lightning_resumes_with_the_batches_of_an_unbroken_run():
+    if not find_spec("lightning"):
+        pytest.skip("needs lightning")
+    run_python(Path(__file__).with_name("lightning_resuming.py").read_text("utf-8"))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU and CUDA_VISIBLE_DEVICES=0")

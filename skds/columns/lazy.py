@@ -78,13 +78,14 @@ class Selected(LazyColumn):
 
 def select(columns: Mapping[Key, Column], rows: Rows) -> dict[Key, Column]:
     """Views of the same `rows` of each column. Columns that shared an index still do."""
-    composed: dict[int, Array | range] = {}
+    composed: dict[int | range, Array | range] = {}
 
     def view(column: Column) -> Column:
         if isinstance(column, Selected):
-            if id(column.index) not in composed:
-                composed[id(column.index)] = _compose(column.index, rows)
-            return Selected(column.source, composed[id(column.index)])
+            name = column.index if isinstance(column.index, range) else id(column.index)
+            if name not in composed:
+                composed[name] = _compose(column.index, rows)
+            return Selected(column.source, composed[name])
         if not isinstance(rows, slice):
             return Selected(column, rows)
         if isinstance(column, np.ndarray):

@@ -144,10 +144,15 @@ def classes_in(values: Mapping[Key, Value], most: float = math.inf) -> tuple[lis
 
 
 def _refined(count: int, keys: Iterator[Array]) -> tuple[Array, int]:
-    """The ranks of rows by one key after another, of which only one is held at a time."""
+    """Rank rows by one key after another, of which only one is held at a time."""
     codes, distinct = np.zeros(count, np.min_scalar_type(count)), min(1, count)
     for key in keys:
-        order = np.lexsort((key, codes))
+        order = np.argsort(key)
+        if distinct > 1:  # Sorting the codes with their places is a stable sort, and far quicker.
+            places = codes[order].astype(np.uint64) * count
+            places += np.arange(count, dtype=np.uint64)
+            places.sort()
+            order = order[places % count]
         is_new = np.diff(codes[order]) != 0
         is_new |= np.diff(key[order]) != 0
         codes[order[:1]] = 0

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from skds import DSS
+from skds.formats.base import FileSource
 
 h5py = pytest.importorskip("h5py")
 
@@ -33,3 +34,15 @@ def test_each_field_has_its_stored_values(tmp_path, shrink_budgets, dtype, optio
         expected = np.stack([tracks[name].astype("f4") for name in dtype.names], axis)
         stacked = data.stack(names, dtype="f4", axis=axis)["x"][rows]
         np.testing.assert_array_equal(stacked, expected[rows], strict=True)
+
+
+def test_a_split_of_a_slice_reads_all_fields_together(tmp_path, monkeypatch):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["tracks"] = np.ones((50, 3), TYPES["packed"])
+    train = DSS.open(path).take(slice(40)).split({"train": 0.5, "test": 0.5}, rng=0)["train"]
+    reads, read = [], FileSource.read
+    monkeypatch.setattr(FileSource, "read", lambda *given: reads.append(given[1]) or read(*given))
+    assert sum(batch.blen for batch in train.loader(20, rng=0)) == 20
+    assert reads
+    assert all(len(names) == len(FIELDS) for names in reads)
+    assert len({id(column.index) for column in train.values()}) == 1

@@ -32,6 +32,7 @@ SUITES = [
     "workers",
     "windows",
     "splits",
+    "entries",
     "growth",
     "scale",
 ]

@@ -12,7 +12,7 @@ from skds import DSS, DSSDisk, Recipe
 
 images, digits = load_digits(return_X_y=True)
 data = DSS(sig=dict(x=images[digits == 9]), bkg=dict(x=images[digits != 9]))
-data = data.split({"train": 0.8, "valid": 0.2}, over=["sig", "bkg"], rng=0)
+data = data.split({"train": 0.8, "valid": 0.2}, rng=0)
 data = data.balanced("sig", "bkg", weight="w", ref="train", mean=1.0)
 data = data.fuse("bkg", "sig", label="y")
 data = Recipe().standardize("x").fit(data)(data)

@@ -6,10 +6,10 @@ from skds.columns.mapped import is_mapped
 from skds.display.grid import Grid, Line
 from skds.display.grouping import group_name, grouped
 from skds.keys import listing, name_of
-from skds.lineage import Lineage
 from skds.meaning import Meaning
 from skds.ops.origins import FILES
 from skds.ops.tables import Tables, row_count, shape_of
+from skds.schema import Schema
 
 _MOST_GROUPS = 12
 _MOST_LINES = 48
@@ -54,10 +54,10 @@ def _column_note(meaning: Meaning) -> str:
     return "source files" if meaning.listed_in == FILES else "; ".join(said)
 
 
-def _rows_note(lineage: Lineage) -> str:
-    if lineage.overlap is None:
-        return ""
-    return "windows" if lineage.overlap.span > 1 else "rows may share a source row"
+def _rows_notes(schema: Schema) -> list[str]:
+    """Say how rows relate, where that restricts a split."""
+    spans = {known.overlap.span for known in schema.lineages.values() if known.overlap}
+    return sorted({"windows" if span > 1 else "rows may share a source row" for span in spans})
 
 
 def overview(source: Tables) -> Grid:
@@ -70,7 +70,7 @@ def overview(source: Tables) -> Grid:
         title += f", {_size(total)}"
     if uneven := sum(len(rows) > 1 for rows in counts.values()):
         title += "; row counts differ" + (f" in {uneven} of the groups" if len(groups) > 1 else "")
-    grid = Grid(title, _HEADER, ["shape", "size"])
+    grid = Grid("; ".join([title, *_rows_notes(source.schema)]), _HEADER, ["size"])
 
     # When there is not room for all, the groups and entries that are out of step come first.
     shown = set(sorted(groups, key=lambda group: len(counts[group]) < 2)[:_MOST_GROUPS])
@@ -82,12 +82,11 @@ def overview(source: Tables) -> Grid:
         odd = {key for key in keys if sizes[key] not in (None, usual)}
         listed = set(sorted(keys, key=lambda key: key not in odd)[:room])
         for i, key in enumerate(filter(listed.__contains__, keys)):
-            names = ["" if i else group_name(group, source.part_tags), name_of(key - group)]
+            # The tags that hold others come first, as in jets/pt and tracks/pt.
+            entry = group_name(key - group, key - source.schema.outer)
+            names = ["" if i else group_name(group, source.part_tags), entry]
             notes = [
                 f"rows differ from {usual:,}" if key in odd else "",
-                ""
-                if i
-                else _rows_note(source.schema.lineage(source.group_of(key), keys, usual or 0)),
                 _column_note(source.schema.meaning(key)),
             ]
             note = "; ".join(filter(None, notes))

@@ -1,6 +1,8 @@
 """Ordinary calls that need what a set knows, on each kind of set and after each kind of save."""
 
 import copy
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -155,6 +157,7 @@ def test_the_patches_of_a_picture_stay_in_one_part(form):
     parts = form(data.patches("img", 8)).split(SHARES, rng=0)
     assert not {*listed(parts, "train", "picture")} & {*listed(parts, "valid", "picture")}
     assert (parts["train"].blen, parts["valid"].blen) == (64, 16)
+    assert repr(parts).splitlines()[0].endswith("rows may share a source row")
 
 
 @each_form_of_groups
@@ -406,6 +409,18 @@ def test_totals_that_leave_a_group_out_are_refused(kind):
     assert listed(data.balanced("tt", "st", **options), "data", "w") == [1] * 6
 
 
+def test_the_manual_weights_skimmed_files_by_their_total_before_the_skim():
+    uproot = pytest.importorskip("uproot")
+    for name in ("tt-0.root", "tt-1.root"):
+        with uproot.recreate(name) as file:
+            file["Events"] = {"genWeight": np.full(10, 2.0)}
+            file["Runs"] = {"genEventSumw": np.array([200.0])}
+    page = (Path(__file__).parents[2] / "docs/preparing.md").read_text("utf-8")
+    names = {"DSS": DSS, "expected": {"tt": 1000}}
+    exec(re.search(r"```py\n(.*?genEventSumw.*?)```", page, re.DOTALL)[1], names)
+    assert values(names["tt"], "w").sum() == pytest.approx(100)
+
+
 @pytest.fixture
 def tagging_file():
     """Jets and their tracks as compound arrays, both with a field `pt`."""
@@ -433,7 +448,7 @@ def test_the_fields_of_compound_arrays_are_one_table(form, tagging_file):
         data.sort("pt")
     header, *lines = repr(data).splitlines()[1:]
     assert header.split()[0] == "entry"
-    assert {line.split()[0] for line in lines} == set(data.pretty)
+    assert [line.partition("/")[0] for line in lines] == ["jets"] * 3 + ["tracks"] * 3
 
 
 def test_a_field_named_valid_leaves_the_name_of_the_part_unusable_but_says_so(tagging_file):

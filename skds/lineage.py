@@ -11,7 +11,7 @@ import numpy as np
 
 from skds import budgets
 from skds.arguments import Json
-from skds.values import Array
+from skds.values import Array, same_value
 
 Index: TypeAlias = Array | range
 
@@ -100,6 +100,15 @@ class Lineage:
     def seams(self) -> Array:
         """The rows that did not follow the row before them. The runs must be known."""
         return np.cumsum(np.diff(np.asarray(self.runs)))[:-1]
+
+    def is_like(self, other: "Lineage") -> bool:
+        """Tell whether the same is known of the rows of two tables."""
+        pair = self, other
+        facts = {(k.rows, k.source_rows, k.cut_by, k.overlap and k.overlap[1:]) for k in pair}
+        firsts = (k.overlap.firsts if k.overlap else () for k in pair)
+        return self is other or (
+            len(facts) == 1 and same_value(self.runs, other.runs) and same_value(*firsts)
+        )
 
     def positions(self, rows: Array) -> Array:
         """Return where these rows lay in the source. The runs must be known."""

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from skds import budgets
 from skds.arguments import library_of, optional_module
 from skds.columns.arrow import from_arrow
 from skds.columns.base import (
@@ -140,9 +141,18 @@ def _from_awkward(array: Value) -> Column:
 
 def in_memory(column: Column) -> Block:
     """All rows in RAM, copied only if they are not there yet."""
+    if type(column) is Selected and _is_small_gather(column):
+        return read(column.source, np.asarray(column.index))
     if isinstance(column, LazyColumn):
         return all_in_memory({EVERYTHING: column})[EVERYTHING]
     return _unmapped(read(column))
+
+
+def _is_small_gather(view: Selected) -> bool:
+    """Tell whether planning the read of some rows would cost more than copying them."""
+    source = view.source
+    is_plain = type(source) is type(view.index) is np.ndarray
+    return is_plain and np.asarray(source).nbytes <= budgets.SMALL_BYTES
 
 
 def _unmapped(block: Block) -> Block:

@@ -2,7 +2,7 @@
 
 Entries are one table unless they fall into groups that are alike, as ``sig`` and ``bkg`` are when
 both have a column ``pt``. Unequal row counts show that such groups are tables of their own. Equal
-ones show nothing, and so they leave the groups in doubt.
+ones show nothing, and so they leave the groups in doubt, unless their rows have other lineages.
 """
 
 from collections import defaultdict
@@ -86,7 +86,21 @@ def infer_roles(forms: Forms, schema: Schema, groups: Key, names: Key) -> Roles:
         inference.roles.uneven.update(schema.outer.intersection(*tables[EVERYTHING]) - elsewhere)
     for table in tables.values():
         inference.divide(table, is_sure=True)
-    return inference.roles
+    roles = inference.roles
+    if roles.doubtful and _have_other_pasts(roles.doubtful, schema):
+        roles.tables, roles.doubtful = roles.tables | roles.doubtful, set()
+    return roles
+
+
+def _have_other_pasts(groups: set[Hashable], schema: Schema) -> bool:
+    """Tell whether the rows of some groups came about in different ways, as one table's cannot."""
+    pasts = defaultdict(list)
+    for table, lineage in schema.lineages.items():
+        if not groups.isdisjoint(table):
+            pasts[frozenset(tag for tag in table if tag not in groups)].append(lineage)
+    return any(
+        len(each) < len(groups) or not all(map(each[0].is_like, each)) for each in pasts.values()
+    )
 
 
 class _Inference:

@@ -214,6 +214,14 @@ def test_windows_end_at_seams(form, verb):
     assert listed(form(data).windows(3), "t") == expected
 
 
+@each_form_of_groups
+def test_equally_long_groups_keep_their_own_seams(form):
+    gapped = {n: series(7).filter(lambda t, n=n: t != n, "t") for n in (2, 4)}
+    cut = form(DSS(a=gapped[2], b=gapped[4])).windows(3)
+    assert values(cut, "a", "t")[:, 0].tolist() == [3, 4]
+    assert values(cut, "b", "t")[:, 0].tolist() == [0, 1]
+
+
 @each_form
 def test_shuffled_rows_need_their_times_for_windows(form):
     mixed = form(series(50).shuffle(0))

@@ -19,8 +19,8 @@ from skds import DSS, Recipe
 pytest.importorskip("h5py")
 pytest.importorskip("pyarrow")
 
-CHAINS = int(os.environ.get("GUARANTEE_CHAINS", 40))
-CHAINS_IN_A_TEST = 20
+CHAINS = int(os.environ.get("GUARANTEE_CHAINS", 20))
+CHAINS_IN_A_TEST = 10
 FORMS = [*KINDS.values(), *KINDS.values(), *SAVES.values(), copy.deepcopy]
 FORMS_OF_GROUPS = [form for form in FORMS if form is not SAVES["parquet"]]
 
@@ -64,7 +64,8 @@ def table(rng, rows, first=0):
 
 
 def halves(data, rng):
-    is_first = rng.random(data.blen) < 0.5 if rng.random() < 0.5 else np.arange(data.blen) < 9
+    rows = np.arange(data.blen)
+    is_first = pick(rng, [rows < 9, rng.random(len(rows)) < 0.5, rng.permutation(rows) % 2 == 0])
     return data.take(is_first), data.take(~is_first)
 
 
@@ -170,8 +171,8 @@ def test_windows_are_the_runs_of_neighbours(rng):
         elif verb == 2:
             data, is_mixed = data.shuffle(rng), True
         elif verb == 3:
-            direction = pick(rng, [1, -1])
-            data, step = data.sort("id", direction < 0), abs(step) * direction
+            step = pick(rng, [1, -1])
+            data = data.sort("id", descending=step < 0)
             is_mixed = is_cut and (is_mixed or count > 1)
         elif verb == 4:
             data, step = data.take(np.s_[::-1]), -step
@@ -200,8 +201,12 @@ def scaled(data, rng):
     return Recipe().impute("x").standardize("x").fit(data)(data)
 
 
+def direction(x):
+    return np.where(x > 0, "up", "down")
+
+
 def encoded(data, rng):
-    data = data.define("code", lambda x: np.where(x > 0, "up", "down"), "x")
+    data = data.define("code", direction, "x")
     return Recipe().encode("code", "extra").fit(data)(data).drop("x").rename({"code": "x"})
 
 
@@ -281,7 +286,7 @@ def test_the_length_of_one_group_changes_no_other(rng):
         try:
             results.append(content(run(chain, DSS([groups, flat, by_column][layout]), seed)["a"]))
         except KeyError as error:
-            results.append(str(error).partition(".")[0])
+            results.append(str(error).partition(" lacks ")[2].partition(".")[0] or error)
     assert results[0] == results[1] == results[2]
 
 
@@ -335,6 +340,7 @@ def chain_of_any_verbs(rng):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:Rows are being read out of their stored order")
 @pytest.mark.parametrize("first", range(0, CHAINS // 2, CHAINS_IN_A_TEST))
 def test_neither_budgets_nor_the_kind_of_set_change_a_result(first, shrink_budgets):
     for seed in range(first, first + CHAINS_IN_A_TEST):

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skds.arguments import optional_module
 from skds.display.figures import add_legend, axes_for, literal, panel
 from skds.display.histograms import Curve, Histograms
-from skds.errors import warn
 from skds.keys import KeyLike, keyify, listing, name_of, show
 from skds.values import Array
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 USUAL_RATIO = ("train", "valid")
 _MARKERS = "os^vD"
 _PANELS_ACROSS = 4
+_BAND = "statistical error"
 
 
 def _heights(sums: Array, edges: Array, density: bool) -> tuple[Array, Array]:
@@ -37,18 +38,22 @@ def _ratios(curves: Sequence[Curve], ratio: Sequence[KeyLike] | None) -> dict[Cu
         if top <= curve.tags and other is not curve and other.tags == curve.tags - top | bottom
     }
     if not pairs and tuple(ratio) != USUAL_RATIO:
-        warn(f"No two histograms differ just in {show(top)} and {show(bottom)}: no ratio.")
+        raise KeyError(
+            f"No two histograms differ just in {show(top)} and {show(bottom)}. There are "
+            f"{listing(name_of(curve.tags) or 'all rows' for curve in curves)}. Name two parts, "
+            "groups or classes, or pass ratio=None."
+        )
     return pairs
 
 
 def draw_histograms(
     found: Histograms, title: str, density: bool, ratio: Sequence[KeyLike] | None, ax: "Axes | None"
 ) -> "Axes":
+    pairs = _ratios(list(found.sums), ratio)
     ax, edges = axes_for(ax), found.edges
     middles = (edges[:-1] + edges[1:]) / 2
-    pairs = _ratios(list(found.sums), ratio)
     lower = panel(ax, "bottom", 0.3, sharex=ax) if pairs else None
-    handles = {}
+    handles, ratios = {}, []
     for i, name in enumerate(dict.fromkeys(curve.title for curve in found.sums)):
         colour = f"C{i}"
         for j, curve in enumerate(curve for curve in found.sums if curve.title == name):
@@ -63,14 +68,19 @@ def draw_histograms(
                 style = {"fmt": marker, "color": colour, "markersize": 3, "elinewidth": 0.8}
                 handles[label] = ax.errorbar(middles, heights, errors, **style)
             if lower is not None and curve in pairs:
-                _draw_ratio(
-                    lower, edges, [found.sums[curve], found.sums[pairs[curve]]], colour, marker
-                )
+                below = _heights(found.sums[pairs[curve]], edges, density)
+                ratios.append(_divided(heights, errors, *below))
+                style = {"fmt": marker, "color": colour, "markersize": 2.5, "elinewidth": 0.8}
+                lower.errorbar(middles, *ratios[-1], **style)
+    if handles:
+        patch = optional_module("matplotlib.patches", "plot").Patch
+        handles[_BAND] = patch(color="grey", alpha=0.25, linewidth=0)
     ax.set_ylabel("density" if density else "sum of weights")
     add_legend(ax, handles)
     _note_outliers(ax, found.beyond)
     if lower is not None:
-        _finish_ratio(ax, lower, " / ".join(name_of(keyify(tags)) for tags in ratio or ()))
+        fraction = " / ".join(name_of(keyify(tags)) for tags in ratio or ())
+        _finish_ratio(ax, lower, fraction, *np.concatenate(ratios, axis=1))
     (lower or ax).set_xlabel(literal(title))
     return ax
 
@@ -83,22 +93,34 @@ def _note_outliers(ax: "Axes", beyond: Array) -> None:
             ax.set_title(f"with {count:,} {word} in the end bin", loc=side, fontsize="x-small")
 
 
-def _finish_ratio(ax: "Axes", lower: "Axes", title: str) -> None:
-    ratios = np.concatenate([np.asarray(line.get_ydata(), float) for line in lower.lines])
-    typical = np.quantile(ratios[np.isfinite(ratios)], 0.9) if np.isfinite(ratios).any() else 1
-    lower.axhline(1, color="grey", linewidth=0.8)
-    lower.set(ylim=(0, max(2, 1.2 * typical)), ylabel=literal(title))
-    lower.locator_params(axis="y", nbins=4, prune="upper")
-    ax.tick_params(labelbottom=False)
-
-
-def _draw_ratio(ax: "Axes", edges: Array, sums: list[Array], colour: str, marker: str) -> None:
-    (top, top_error), (bottom, bottom_error) = (_heights(s, edges, density=True) for s in sums)
+def _divided(
+    top: Array, top_error: Array, bottom: Array, bottom_error: Array
+) -> tuple[Array, Array]:
     bottom = np.where(bottom == 0, np.nan, bottom)
     ratio = top / bottom
-    errors = np.hypot(top_error, ratio * bottom_error) / abs(bottom)
-    middles = (edges[:-1] + edges[1:]) / 2
-    ax.errorbar(middles, ratio, errors, fmt=marker, color=colour, markersize=2.5, elinewidth=0.8)
+    return ratio, np.hypot(top_error, ratio * bottom_error) / abs(bottom)
+
+
+def _finish_ratio(ax: "Axes", lower: "Axes", title: str, ratios: Array, errors: Array) -> None:
+    """Fit the panel to 1 and the ratios. Far ones that may be chance get an arrow at its edge."""
+    middles = np.concatenate([np.asarray(bars[0].get_xdata(), float) for bars in lower.containers])
+    is_known = np.isfinite(ratios)
+    middles, ratios, errors = middles[is_known], ratios[is_known], errors[is_known]
+    low, high = 1.0, 1.0
+    if len(ratios):
+        centre, usual = np.median(ratios), np.median(errors)
+        is_chance = (errors > 3 * usual) & (abs(ratios - centre) < 2 * errors)
+        low = min(low, ratios[~is_chance].min() - usual)
+        high = max(high, ratios[~is_chance].max() + usual)
+    margin = 0.12 * (high - low) or 0.1
+    low, high = low - margin, high + margin
+    lower.axhline(1, color="grey", linewidth=0.8)
+    for is_off, edge, marker in ((ratios < low, low, 7), (ratios > high, high, 6)):
+        if is_off.any():
+            lower.plot(middles[is_off], [edge] * is_off.sum(), marker=marker, ls="", color="grey")
+    lower.set(ylim=(low, high), ylabel=literal(title))
+    lower.locator_params(axis="y", nbins=4, prune="upper")
+    ax.tick_params(labelbottom=False)
 
 
 def _summed(found: Histograms, name: KeyLike) -> Array:
@@ -124,7 +146,7 @@ def draw_stack(
         handles[name] = ax.stairs(total[0] + sums[0], edges, baseline=total[0], fill=True)
         total = total + sums
     error, hatched = np.sqrt(total[1]), {"hatch": "////", "color": "grey", "linewidth": 0}
-    ax.stairs(total[0] + error, edges, baseline=total[0] - error, **hatched)
+    handles[_BAND] = ax.stairs(total[0] + error, edges, baseline=total[0] - error, **hatched)
     drawn = [keyify(name) for name in (*stacked, *([] if ratio is None else [ratio]))]
     others = (c.tags - c.part for c in found.sums if not any(tags <= c.tags for tags in drawn))
     for i, tags in enumerate(dict.fromkeys(others), len(layers)):
@@ -138,8 +160,9 @@ def draw_stack(
         expected = np.where(total[0] > 0, total[0], np.nan)
         spread = np.nan_to_num(error / expected)
         lower.stairs(1 + spread, edges, baseline=1 - spread, **hatched)
-        lower.errorbar(middles, points[0] / expected, np.sqrt(points[1]) / expected, **style)
-        _finish_ratio(ax, lower, f"{name} / stack")
+        ratios = points[0] / expected, np.sqrt(points[1]) / expected
+        lower.errorbar(middles, *ratios, **style)
+        _finish_ratio(ax, lower, f"{name} / stack", *ratios)
     ax.set_ylabel("sum of weights")
     add_legend(ax, handles)
     _note_outliers(ax, found.beyond)

@@ -21,7 +21,7 @@ def literal(text: object) -> str:
 
 
 def add_legend(ax: "Axes", handles: Mapping[str, object]) -> None:
-    if any(handles):
+    if handles := {label: handle for label, handle in handles.items() if label}:
         # Set afterwards, since matplotlib hides a label that starts with an underscore.
         legend = ax.legend(handles.values(), [" "] * len(handles), frameon=False, fontsize="small")
         for text, label in zip(legend.get_texts(), handles, strict=True):

@@ -15,6 +15,7 @@ from skds.columns.convert import as_column, has_rows
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks
 from skds.display.grouping import grouped
+from skds.display.uhi import Axis, Histogram
 from skds.keys import (
     Key,
     KeyLike,
@@ -108,7 +109,7 @@ class Feature:
                     names = [str(titles.get(n, f"{name_of(keyify(self.by))} = {n}")) for n in label]
                     title = ", ".join(filter(None, [name_of(group), *names]))
                     curve = Curve(group, part, tuple(titles.get(n, n) for n in label), title)
-                    yield curve, values[keep], weights[keep].astype(np.float64)
+                    yield curve, values[keep], finite_weights(key, weights[keep])
 
     def _chosen(self, key: Key, values: Array, weights: Array) -> tuple[Array, Array]:
         flat = values.reshape(len(values), math.prod(values.shape[1:]))
@@ -175,6 +176,8 @@ class Histograms(NamedTuple):
     edges: Array
     # For each curve, the bins' sums of weights and of their squares.
     sums: dict[Curve, Array]
+    # The same for the values below and above the edges.
+    flow: dict[Curve, Array]
     # How many outliers the first and the last bin hold.
     beyond: Array
 
@@ -205,18 +208,48 @@ def histograms(
     if is_free:
         edges = _edges_for((values for _, values, _ in feature.pieces(source)), count)
     else:
-        edges = np.histogram_bin_edges([], bins, limits)
-    found = Histograms(edges, {}, np.zeros(2, int))
+        edges = np.histogram_bin_edges([], bins, limits).astype(np.float64)
+        if len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
+            raise ValueError(f"The edges must be two or more, and rise; got {bins!r}.")
+    found = Histograms(edges, {}, {}, np.zeros(2, int))
     for curve, values, weights in feature.pieces(source):
         if is_free:
             found.beyond[:] += (values < edges[0]).sum(), (values > edges[-1]).sum()
             values = values.clip(edges[0], edges[-1])
-        filled = np.array(
-            [np.histogram(values, edges, weights=w)[0] for w in (weights, weights**2)]
-        )
-        found.sums[curve] = found.sums.get(curve, 0) + filled
+        # np.histogram takes differences of running sums, which lose the light bins of a tail.
+        places = np.searchsorted(edges[:-1], values, "right") + (values > edges[-1])
+        filled = np.array([np.bincount(places, w, len(edges) + 1) for w in (weights, weights**2)])
+        found.sums[curve] = found.sums.get(curve, 0.0) + filled[:, 1:-1]
+        found.flow[curve] = found.flow.get(curve, 0.0) + filled[:, [0, -1]]
     refuse_crowding(len({curve.title for curve in found.sums}))
     return found
+
+
+def histogram(
+    source: Tables,
+    feature: Feature,
+    title: str,
+    bins: ArrayLike,
+    limits: tuple[float, float] | None,
+) -> Histogram:
+    """Fill the histogram of a feature that is in just one table."""
+    if len(keys := members(source.data, feature.name)) > 1:
+        raise ValueError(
+            f"{show(keyify(feature.name))} stands for {listing(map(show, keys), 5)}, but a "
+            "histogram is of one table. Select one group first, or fuse() them."
+        )
+    filled = histograms(source, feature, bins, limits)
+    sums = np.zeros((2, len(filled.edges) + 1))
+    for curve in filled.sums:
+        sums[:, 1:-1], sums[:, [0, -1]] = filled.sums[curve], filled.flow[curve]
+    return Histogram(Axis(filled.edges, title), sums)
+
+
+def finite_weights(key: Key, weights: Array) -> Array:
+    """Return the weights of the entry `key` as float64."""
+    if not np.isfinite(weights := weights.astype(np.float64)).all():
+        raise ValueError(f"Some weights of {show(key)} are NaN or infinite. filter() those out.")
+    return weights
 
 
 def weights_beside(source: Tables, key: Key, name: KeyLike, weight: KeyLike) -> list[Column]:

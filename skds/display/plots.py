@@ -21,6 +21,8 @@ from skds.values import Array
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_SAMPLES = 400
+
 
 def draw_counts(source: Tables, weight: KeyLike, ax: "Axes | None") -> "Axes":
     data, parts = source.data, source.part_tags
@@ -68,6 +70,10 @@ def draw_samples(
     )
     if not len(rows) or not (is_image or len(shape) in (1, 2)):
         raise ValueError(f"{show(key)} has shape {column.shape}: no images, and no series.")
+    if ax is None and len(rows) > _MOST_SAMPLES:
+        raise ValueError(
+            f"{len(rows):,} samples are too many for one figure. Ask for at most {_MOST_SAMPLES}."
+        )
     if ax is None:
         across = min(len(rows), 8 if is_image else 4)
         down = math.ceil(len(rows) / across)

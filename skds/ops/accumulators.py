@@ -72,6 +72,11 @@ class Quantiles:
         """The sorted values that stand for all. The smallest and the largest are among them."""
         return _sorted([piece for level in self._levels for piece in level])[0]
 
+    def runs(self) -> list[_Weighted]:
+        """Sort the values of each level that has any, with their weights."""
+        filled = zip(self._levels, self._sizes, strict=True)
+        return [_sorted(level) for level, size in filled if size]
+
     def at(self, shares: ArrayLike) -> Array:
         """As numpy interpolates them. NaN if there are no values."""
         if not sum(self._sizes):

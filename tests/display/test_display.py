@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from helpers import SHARES, each_kind, numbered
 
-from skds import DSS, Ragged, SkdsWarning, budgets
+from skds import DSS, Ragged, budgets
 from skds.columns.lazy import Computed
 
 
@@ -64,7 +64,7 @@ def test_tags_stay_text():
     samples = DSS(x=np.zeros((1, 5)), y=["$\\bad$"]).plot_samples("x", label="y")
     for ax in (histogram, labelled.plot_counts("$\\worse$"), samples.flat[0]):
         ax.figure.canvas.draw()  # fails on a bad formula
-    assert len(histogram.get_legend().get_texts()) == 2
+    assert len(histogram.get_legend().get_texts()) == 3
 
 
 def test_tags_complete():
@@ -101,12 +101,17 @@ def test_histograms_and_their_ratio(kind):
     np.testing.assert_allclose(ax.patches[0].get_data().values, train)
     np.testing.assert_allclose(ax.patches[1].get_data().values, train + squares[0] ** 0.5)
     ratio = ax.figure.axes[1].lines[0].get_ydata().astype(float)
-    np.testing.assert_allclose(ratio, train / train.sum() / (valid / valid.sum()))
+    np.testing.assert_allclose(ratio, train / valid)
 
 
 def test_histograms_by_class_of_a_matrix_column():
     ax = numbered(30).plot_hist("x", column=1, by="y")
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["y = 0", "y = 1", "y = 2"]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [
+        "y = 0",
+        "y = 1",
+        "y = 2",
+        "statistical error",
+    ]
     with pytest.raises(ValueError, match="column="):
         numbered(30).plot_hist("x")
 
@@ -140,7 +145,7 @@ def test_the_ratio_of_two_groups_or_classes():
         data.fuse("bkg", "sig", label="y").plot_hist("pt", by="y", bins=[0, 1, 2], ratio=(1, 0)),
     ):
         assert ax.figure.axes[1].lines[0].get_ydata().tolist() == [0.5, 1.5]
-    with pytest.warns(SkdsWarning, match="no ratio"):
+    with pytest.raises(KeyError, match="ratio=None"):
         data.plot_hist("pt", ratio=("sig", "top"))
 
 

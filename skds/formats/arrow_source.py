@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence, Set
 from functools import partial
+from itertools import accumulate
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
@@ -17,7 +18,7 @@ from skds.columns.arrow import (
     has_nulls,
     pyarrow_module,
 )
-from skds.columns.base import Block, Column, offsets_of
+from skds.columns.base import Block, Column
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Progression
 from skds.columns.stored import Stored
@@ -38,8 +39,8 @@ class TableSource(FileSource):
 
     def __init__(self, file: File, lengths: Sequence[int]) -> None:
         super().__init__(file, sum(lengths))
-        self._ends = offsets_of(lengths)
-        self.borders = np.unique(self._ends)
+        ends = list(accumulate(lengths, initial=0))
+        self._ends, self.borders = np.array(ends, np.int64), np.array(sorted({*ends}), np.int64)
 
     @abstractmethod
     def _table(self, paths: Sequence[FieldPath], chunks: range) -> "pyarrow.Table": ...

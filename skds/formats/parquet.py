@@ -113,7 +113,9 @@ class _RowGroups(TableSource):
         metadata = self._metadata()
         schema = self._open(pyarrow_module().BufferReader(b""), metadata).schema_arrow
         notes = {key: value for key, value in (metadata.metadata or {}).items() if b":" not in key}
-        return layout_of(schema.with_metadata(notes | (schema.metadata or {})))
+        if not notes.keys() <= (known := schema.metadata or {}).keys():
+            schema = schema.with_metadata(notes | known)
+        return layout_of(schema)
 
     def described(self, choice: ColumnFilter) -> Contents:
         layout = self._layout()

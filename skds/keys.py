@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from itertools import takewhile
 from numbers import Real
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -35,6 +35,13 @@ def keyify(key: object) -> Key:
 def key_list(keys: Keys) -> list[KeyLike]:
     """Several keys as a list, where a lone tag counts as one key."""
     return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str) else [keys]
+
+
+def name_list(names: Keys) -> list[KeyLike]:
+    """List the names of some columns, where only a list counts as several."""
+    if isinstance(names, list) and not names:
+        raise ValueError("Name at least one column.")
+    return list(names) if isinstance(names, list) else [cast(KeyLike, names)]
 
 
 def tags_of(keys: Keys) -> Key:

@@ -11,6 +11,7 @@ import numpy as np
 
 from skds import budgets
 from skds.arguments import Json
+from skds.keys import ByKey, Key, KeyLike, plain_tags, renamed
 from skds.values import Array, same_value
 
 Index: TypeAlias = Array | range
@@ -66,6 +67,13 @@ class Overlap(NamedTuple):
 UNKNOWN_OVERLAP = Overlap(range(0), span=0)
 
 
+class LookBack(NamedTuple):
+    """Rows hold values of the rows that agree with them in the columns `by`, at an earlier time."""
+
+    by: tuple[Key, ...]
+    time: Key
+
+
 @dataclass(frozen=True, eq=False)
 class Lineage:
     """The facts about one table's rows. They no longer hold once it has another row count."""
@@ -77,6 +85,7 @@ class Lineage:
     source_rows: int
     cut_by: frozenset[str] = frozenset()  # the columns that decided which rows went
     overlap: Overlap | None = None
+    looks_back: frozenset[LookBack] = frozenset()
 
     @classmethod
     def of_source(cls, rows: int) -> "Lineage":
@@ -92,9 +101,16 @@ class Lineage:
         runs = np.column_stack([edges[:-1], edges[1:]]) + np.arange(len(edges) - 1)[:, None]
         return cls(rows, _merged(runs + is_detached), rows + max(0, len(runs) - 1) + is_detached)
 
+    def renaming(self, names: ByKey[KeyLike]) -> "Lineage":
+        looks = (
+            LookBack(tuple(renamed(name, names) for name in by), renamed(time, names))
+            for by, time in self.looks_back
+        )
+        return replace(self, looks_back=frozenset(looks)) if self.looks_back else self
+
     def _renumbered(self, rows: int, seams: Array, is_detached: bool) -> "Lineage":
         new = self.with_seams(rows, seams, is_detached)
-        return replace(new, cut_by=self.cut_by, overlap=self.overlap)
+        return replace(self, rows=rows, runs=new.runs, source_rows=new.source_rows)
 
     @property
     def seams(self) -> Array:
@@ -126,13 +142,13 @@ class Lineage:
         jumps = np.arange(0) if isinstance(rows, range) else _jumps(rows)
         cut_by = self.cut_by.union(by) if len(rows) < self.rows else self.cut_by
         if self.runs is None or jumps is None:
-            return Lineage(len(rows), None, self.source_rows, cut_by, overlap)
+            return replace(self, rows=len(rows), runs=None, cut_by=cut_by, overlap=overlap)
         firsts = np.concatenate([[0], jumps])
         if len(self.runs) > 1:
             firsts = np.union1d(firsts, _places_in(rows, self.seams))
             firsts = firsts[firsts < len(rows)]
         if isinstance(rows, range) and rows.step > 1:  # Every n-th row makes a coarser series.
-            coarser = self.with_seams(len(rows), firsts, self.rows < self.source_rows)
+            coarser = self._renumbered(len(rows), firsts, self.rows < self.source_rows)
             return replace(coarser, cut_by=cut_by, overlap=overlap)
         runs = np.empty((len(firsts), 2), np.int64)
         runs[:, 0] = self.positions(
@@ -140,7 +156,7 @@ class Lineage:
         )
         runs[:, 1] = runs[:, 0] + np.concatenate([firsts[1:], [len(rows)]]) - firsts
         known = runs if len(self.runs) < 2 else _merged(runs)
-        return Lineage(len(rows), known, self.source_rows, cut_by, overlap)
+        return replace(self, rows=len(rows), runs=known, cut_by=cut_by, overlap=overlap)
 
     def shuffled(self, order: Array) -> "Lineage":
         return replace(self, runs=None, overlap=self.overlap and self.overlap.selected(order))
@@ -192,16 +208,16 @@ class Lineage:
             Overlap.of_new_source(self.rows) if distinct < len(rows) else None
         )
         cut_by = self.cut_by | {NO_COLUMN} if distinct < self.rows else self.cut_by
-        return Lineage(
-            len(rows), None, self.source_rows, cut_by, overlap and overlap.selected(rows)
-        )
+        overlap = overlap and overlap.selected(rows)
+        return replace(self, rows=len(rows), runs=None, cut_by=cut_by, overlap=overlap)
 
     def repeated(self, times: int) -> "Lineage":
         """Make several rows of each, such as the patches of a picture."""
         overlap = self.overlap or Overlap.of_new_source(self.rows)
         overlap = overlap._replace(repeats=overlap.repeats * times)
         runs = None if self.runs is None else self.runs * times
-        return Lineage(self.rows * times, runs, self.source_rows * times, self.cut_by, overlap)
+        rows, source_rows = self.rows * times, self.source_rows * times
+        return replace(self, rows=rows, runs=runs, source_rows=source_rows, overlap=overlap)
 
     def windowed(self, starts: Index, span: int) -> "Lineage":
         """Make a row of the `span` rows from each of `starts` on."""
@@ -209,7 +225,7 @@ class Lineage:
             overlap = Overlap.of_new_source(self.rows).selected(starts)._replace(span=span)
         else:
             overlap = self.overlap.windowed(self.rows, as_array(starts), span)
-        return replace(self.of_source(len(starts)), overlap=overlap)
+        return replace(self.of_source(len(starts)), overlap=overlap, looks_back=self.looks_back)
 
     def remade(self, rows: int) -> "Lineage":
         """Keep what still holds after a user's own code has made so many rows of these."""
@@ -217,9 +233,8 @@ class Lineage:
         if rows == self.rows:
             return replace(self, overlap=overlap)
         is_one_run = self.runs is not None and len(self.runs) < 2
-        return Lineage(
-            rows, np.array([[0, rows]]) if is_one_run else None, rows, self.cut_by, overlap
-        )
+        runs = np.array([[0, rows]]) if is_one_run else None
+        return replace(self, rows=rows, runs=runs, source_rows=rows, overlap=overlap)
 
     def to_json(self) -> dict[str, Json]:
         content: dict[str, Json] = {"rows": self.rows, "source_rows": self.source_rows}
@@ -229,6 +244,9 @@ class Lineage:
             firsts = _packed(self.overlap.firsts)
             overlap = UNKNOWN_OVERLAP if firsts is None else self.overlap
             content["overlap"] = [firsts or _packed(overlap.firsts), *overlap[1:]]
+        if self.looks_back:
+            looks = (list(map(plain_tags, (time, *by))) for by, time in self.looks_back)
+            content["looks_back"] = sorted(looks, key=repr)
         return content
 
     @classmethod
@@ -240,6 +258,10 @@ class Lineage:
             int(content["source_rows"]),
             frozenset(content["cut_by"]),
             overlap and Overlap(_unpacked(overlap[0]), int(overlap[1]), int(overlap[2])),
+            frozenset(
+                LookBack(tuple(map(frozenset, by)), frozenset(time))
+                for time, *by in content.get("looks_back", [])
+            ),
         )
 
 
@@ -265,7 +287,8 @@ def joined_lineage(pieces: Sequence[Lineage], has_seams: bool) -> Lineage:
         elif pieces[0].rows < rows == size:  # The pieces make their source whole again.
             cut_by = frozenset()
         runs = _merged(runs)
-    return Lineage(rows, runs, size, cut_by, _joined_overlap(pieces))
+    looks_back = frozenset[LookBack]().union(*(piece.looks_back for piece in pieces))
+    return Lineage(rows, runs, size, cut_by, _joined_overlap(pieces), looks_back)
 
 
 def _joined_overlap(pieces: Sequence[Lineage]) -> Overlap | None:

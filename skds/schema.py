@@ -183,7 +183,7 @@ class Schema:
             tables=tables,
             columns=renamed(self.columns, names) - tables,
             outer=renamed(self.outer, names),
-            lineages={renamed(table, names): rows for table, rows in self.lineages.items()},
+            lineages={renamed(t, names): rows.renaming(names) for t, rows in self.lineages.items()},
             meanings={renamed(k, names): m.renaming(names) for k, m in self.meanings.items()},
         )
 

@@ -16,11 +16,11 @@ from skds.columns.lazy import Computed
 from skds.columns.reading import chunks
 from skds.keys import Key, KeyLike, Keys, show
 from skds.ops.apportion import class_table, largest_remainder
+from skds.ops.durations import Duration
 from skds.ops.grouped import assign_groups
 from skds.ops.hashing import folder_words, hash_together, salted
 from skds.ops.labels import joint_codes, refuse_continuous, refuse_missing, rows_by_code
 from skds.ops.tables import Table
-from skds.ops.times import Duration
 from skds.randomness import Rng, RngLike, as_rng
 from skds.values import Array
 
@@ -53,13 +53,16 @@ class SplitOptions:
     salt: int | str | None = None
     time: KeyLike = None
     gap: Duration | None = None
+    size: Duration | None = None
+    train_size: Duration | None = None
     from_folders: frozenset[Key] = frozenset()  # the columns whose type their folders decide
 
     def __post_init__(self) -> None:
         if self.time is not None and len(self.names) > 1:
             raise ValueError("With time=, its time alone decides a row's part. Leave out the rest.")
-        if self.gap is not None and self.time is None:
-            raise ValueError("gap= needs time=, the column that it is measured in.")
+        for name in ("gap", "size", "train_size"):
+            if getattr(self, name) is not None and self.time is None:
+                raise ValueError(f"{name}= needs time=, the column that it is measured in.")
         others = self.stratify is not None or self.group is not None or not self.shuffle
         if self.ids is not None and others:
             raise ValueError(

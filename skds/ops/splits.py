@@ -16,6 +16,7 @@ from skds.lineage import NO_COLUMN, Lineage, as_array, overlapping
 from skds.meaning import Meaning
 from skds.ops.dealing import SplitOptions, assign, checked_shares, numbered_sources, threshold_edges
 from skds.ops.drafts import Draft, Result, column_names
+from skds.ops.history import refuse_seen_futures
 from skds.ops.labels import rows_by_code
 from skds.ops.tables import Table, Tables, refuse_existing
 from skds.ops.times import Moment, Periods
@@ -98,10 +99,13 @@ class _Division:
 
     def periods(self) -> Periods:
         are_windows = any(rows.overlap and rows.overlap.span != 1 for rows in self.lineages)
-        return Periods(self.tables, self.options.time, self.options.gap, are_windows)
+        time, meaning = self.options.time, self.source.schema.meaning
+        zone = max(meaning(table.key(time)).zone for table in self.tables)
+        return Periods(self.tables, time, self.options.gap, are_windows, zone)
 
     def apart(self, rows: _Rows) -> _Rows:
         """See to it that no windows of different parts share a source row, in any tables."""
+        refuse_seen_futures(self.tables, self.lineages, rows, self.options.time)
         overlaps = {
             place: known.overlap
             for place, known in enumerate(self.lineages)
@@ -211,7 +215,8 @@ def folds(
 ) -> Iterator[Result]:
     held: list[Hashable] = ["valid", "test"] if test else ["valid"]
     division = _Division(data, over, options, ["train", *held])
-    k = whole_number("k", k, 3 if test and options.time is None else 2)
+    fewest = 3 if test and options.time is None else 2 if options.size is None else 1
+    k = whole_number("k", k, fewest)
     if k > (total := sum(table.rows for table in division.tables)):
         raise ValueError(f"Some of {k:,} folds would be empty, with {total:,} rows. Lower k.")
     if options.time is None:
@@ -219,7 +224,12 @@ def folds(
     else:
         count = k + len(held)
         periods = division.periods()
-        periods.share(np.full(count, 1 / count))
+        if options.size is None:
+            periods.share(np.full(count, 1 / count))
+        else:
+            periods.end_with(count - 1, options.size)
+        if options.train_size is not None:
+            periods.limit_training(options.train_size)
         rows_of = partial(_walking, periods, held)
     if index is not None:
         first = 0
@@ -229,7 +239,7 @@ def folds(
             table.columns[key] = Progression(table.rows, first, step=1)
             division.meanings[key] = Meaning(added_from="position")
             first += table.rows
-    if any(lineage.overlap for lineage in division.lineages):
+    if any(lineage.overlap or lineage.looks_back for lineage in division.lineages):
         division.apart(rows_of(0))  # A refusal comes with the call, and not with the first fold.
     return (division.result(division.apart(rows_of(number))) for number in range(k))
 

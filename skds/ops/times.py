@@ -1,6 +1,7 @@
 """Columns of times: dividing rows by them, and finding where they jump."""
 
 import datetime
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
 from typing import TypeAlias
@@ -13,16 +14,13 @@ from skds.columns.items import as_times
 from skds.columns.joining import joined
 from skds.columns.lazy import Computed
 from skds.keys import Key, KeyLike, keyify, show
+from skds.ops.durations import CalendarStep, Duration, duration
 from skds.ops.labels import refuse_missing
 from skds.ops.tables import Table
 from skds.skdict import Value
 from skds.values import Array, object_array
 
-Duration: TypeAlias = float | datetime.timedelta | np.timedelta64
-
 Moment: TypeAlias = float | str | datetime.date | np.datetime64 | np.timedelta64
-_FINE_UNITS = ("ms", "us", "ns", "ps", "fs", "as")
-_WHOLE_DAYS = ("D", "W", "M", "Y")
 _SLACK = 1e-6  # of a step between floats, which rarely differ by exactly that
 
 
@@ -37,28 +35,6 @@ def times_in(key: Key, column: Column) -> Array:
     return times
 
 
-def duration(name: str, given: Value, times: Array) -> Value:
-    """`given` as something that compares with differences of `times`."""
-    given = given.to_timedelta64() if hasattr(given, "to_timedelta64") else given
-    is_span = isinstance(given, datetime.timedelta | np.timedelta64)
-    if times.dtype.kind in "mM":
-        unit = np.datetime_data(times.dtype)[0]
-        is_whole = isinstance(given, int | np.integer)
-        # One tick is a safe step, since no smaller one could give a window.
-        is_tick = name == "step" and given == 1 and unit not in _FINE_UNITS if is_whole else False
-        if not (is_span or is_tick or (is_whole and (not given or unit in _WHOLE_DAYS))):
-            raise TypeError(
-                f"The times are {times.dtype}, so give {name} with its unit, as in "
-                f'np.timedelta64(7, "D"); got {given!r}.'
-            )
-        given = np.timedelta64(given) if is_span else np.timedelta64(int(given), unit)  # type: ignore[call-overload]
-    elif is_span or not isinstance(given, int | float | np.number):
-        raise TypeError(f"The times are {times.dtype}, so {name} must be a number; got {given!r}.")
-    if not given >= given * 0:
-        raise ValueError(f"{name} cannot be negative or infinite, got {given!r}.")
-    return given
-
-
 def _distances(earlier: Array, later: Array) -> Array:
     """Exact for times that rise, also where the difference would not fit their own type."""
     if earlier.dtype.kind in "iu" and later.dtype.kind in "iu":
@@ -66,9 +42,13 @@ def _distances(earlier: Array, later: Array) -> Array:
     return later.astype(np.float64) - earlier if earlier.dtype.kind == "f" else later - earlier
 
 
-def jumps(times: Array, step: Duration) -> Array:
+def jumps(times: Array, step: Duration, zone: str = "") -> Array:
     """The rows that come more than `step` after the row before, or earlier than it."""
-    most = duration("step", step, times)
+    most = duration("step", step, times, zone)
+    if isinstance(most, CalendarStep):
+        distinct = np.unique(times)  # Some frequencies take a Python call for each time.
+        latest = most.after(distinct)[distinct.searchsorted(times[:-1])]
+        return 1 + np.flatnonzero((times[1:] < times[:-1]) | (times[1:] > latest))
     if times.dtype.kind == "f":
         most = most + np.minimum(
             most / 4, np.maximum(most * _SLACK, 2 * np.spacing(abs(times[1:])))
@@ -76,26 +56,50 @@ def jumps(times: Array, step: Duration) -> Array:
     return 1 + np.flatnonzero((times[1:] < times[:-1]) | (_distances(times[:-1], times[1:]) > most))
 
 
-def _last(times: Array) -> Array:
+def _latest(times: Array) -> Array:
     return times.max(axis=1)
+
+
+def _final(values: Array) -> Array:
+    return values.reshape(len(values), math.prod(values.shape[1:]))[:, -1]
+
+
+def last_of_windows(column: Column) -> Column:
+    """Give one value for each row, which is the last where rows are windows."""
+    return Computed(_final, column) if column.ndim > 1 else column
+
+
+def _period_start(end: Array, size: Value) -> Array:
+    """Find where a period of some size starts that stops short of `end`."""
+    if isinstance(size, CalendarStep):
+        return size.period_start(end)
+    if end.dtype.kind in "iu":  # Python's numbers do not wrap round.
+        return np.array([int(end[0]) - math.floor(size)])
+    return end - size
 
 
 class Periods:
     """Some tables, cut at the same times so that no row of one lies in another's future."""
 
     def __init__(
-        self, tables: Sequence[Table], name: KeyLike, gap: Duration | None, are_windows: bool
+        self,
+        tables: Sequence[Table],
+        name: KeyLike,
+        gap: Duration | None,
+        are_windows: bool,
+        zone: str,
     ) -> None:
         """If the rows `are_windows`, each may have several times, of which the last counts."""
         pieces = {}
         for table in tables:
             key, column = table.column(name)
             is_window = are_windows and column.ndim == 2
-            pieces[table.title] = times_in(key, Computed(_last, column) if is_window else column)
+            pieces[table.title] = times_in(key, Computed(_latest, column) if is_window else column)
         times = read(joined(keyify(name), pieces))
         self._each = np.split(times, np.cumsum([table.rows for table in tables])[:-1])
-        self._gap = duration("gap", gap, times) if gap is not None else None
-        self._name, self._times, self._starts = name, times, times[:0]
+        self._gap = duration("gap", gap, times, zone) if gap is not None else None
+        self._name, self._times, self._starts, self._zone = name, times, times[:0], zone
+        self._train_size: Value = None
 
     def start_at(self, starts: Mapping[Hashable, Moment]) -> list[Hashable]:
         """Cut at these times, and return their names from the earliest to the latest."""
@@ -136,6 +140,36 @@ class Periods:
         spare = np.maximum.accumulate(np.clip(cuts - before, 0, len(distinct) - len(shares)))
         self._starts = distinct[np.append(0, spare + before)]
 
+    def end_with(self, count: int, size: Duration) -> None:
+        """Cut so that the last `count` periods have this length, and all earlier rows are one."""
+        times, length = self._times, self._length("size", size)
+        if times.dtype.kind == "f":
+            end = times.max(keepdims=True).astype(np.float64) + length * _SLACK
+        elif times.dtype.kind in "iu":
+            end = np.array([int(times.max()) + 1])
+        else:
+            end = times.max(keepdims=True) + 1
+        starts, later = [], 0
+        for _ in range(count):
+            starts.append(end := _period_start(end, length))
+            earlier, later = later, int(np.count_nonzero(times >= end))
+            if later in (earlier, len(times)):
+                raise ValueError(
+                    f"The times of {show(keyify(self._name))} run from {times.min()} to "
+                    f"{times.max()}, and have no rows {'in' if later == earlier else 'before'} the "
+                    f"period that starts at {end[0]}. Choose another size= or k."
+                )
+        self._starts = np.concatenate([end, *starts[::-1]])
+
+    def limit_training(self, size: Duration) -> None:
+        self._train_size = self._length("train_size", size)
+
+    def _length(self, name: str, given: Duration) -> Value:
+        length = duration(name, given, self._times, self._zone)
+        if not length:
+            raise ValueError(f"{name} must be more than nothing, got {given!r}.")
+        return length
+
     def rows(self, parts: Mapping[Hashable, range]) -> list[dict[Hashable, Array]]:
         """For each table, the rows of each part, which is a run of periods."""
         found = [
@@ -144,6 +178,8 @@ class Periods:
         ]
         for name in parts:
             if not any(len(rows[name]) for rows in found):
+                if name == "train" and self._train_size is not None:
+                    raise ValueError("A fold has no row within train_size= to train on. Raise it.")
                 raise ValueError(f"The gap leaves no row in {name!r}. Shorten it.")
         return found
 
@@ -152,6 +188,12 @@ class Periods:
         if periods.stop < len(self._starts):
             end = self._starts[periods.stop : periods.stop + 1]
             keep &= times < end
-            if is_followed and self._gap is not None:
-                keep &= _distances(times, end) > self._gap
+            gap = self._gap if is_followed else None
+            if isinstance(gap, CalendarStep):
+                keep &= times < (end := gap.before(end))
+            elif gap is not None:
+                keep &= _distances(times, end) > gap
+                end = end if self._train_size is None else _period_start(end, gap)
+            if not periods.start and self._train_size is not None:
+                keep &= times >= _period_start(end, self._train_size)
         return np.flatnonzero(keep)

@@ -16,10 +16,12 @@ from skds.columns.reading import chunks
 from skds.keys import ByKey, Key, KeyLike, Keys, keyify, listing, show
 from skds.lineage import Index, Lineage, joined_lineage
 from skds.ops.drafts import Draft, Result
+from skds.ops.durations import Duration
 from skds.ops.joins import concatenate
 from skds.ops.labels import joint_codes, refuse_missing
+from skds.ops.ordering import order_in_series
 from skds.ops.tables import Table, Tables, refuse_existing
-from skds.ops.times import Duration, jumps, times_in
+from skds.ops.times import jumps, times_in
 from skds.skdict import SKDict, Value
 from skds.values import Array
 
@@ -153,7 +155,7 @@ def _runs(source: Tables, parts: list[Table], cut: WindowOptions) -> _Runs:
         times, is_own = times[order], None if is_own is None else is_own[order]
     if cut.time is not None:
         _refuse_equal_times(table, times, edges, cut)
-        breaks = jumps(times, cut.step)
+        breaks = jumps(times, cut.step, source.schema.meaning(table.key(cut.time)).zone)
     elif lineage.source_rows == lineages[-1].source_rows:  # All parts are from one split.
         breaks = jumps(times, 1)
     else:  # A seam ends the series of the row before it, and that of the row after it.
@@ -186,7 +188,7 @@ def _series_order(
     arrivals = np.arange(count) + len(rows)
     own = slice(None) if is_own is None else is_own
     np.minimum.at(arrivals, codes[own], rows[own])
-    order = np.lexsort((times, arrivals[codes]))
+    order = order_in_series(arrivals[codes], times)
     return order, np.append(0, np.cumsum(np.bincount(codes)[arrivals.argsort()]))
 
 

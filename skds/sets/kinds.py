@@ -29,12 +29,13 @@ from skds.sets.exploring import Exploring
 from skds.sets.feeding import Feeding
 from skds.sets.files import Files
 from skds.sets.preparing import Preparing
+from skds.sets.relating import Relating
 from skds.sets.selecting import Selecting
 from skds.skdict import Entries, Value
 
 
 @public
-class DSS(Selecting, Preparing, Files, Feeding, Exploring):
+class DSS(Selecting, Relating, Preparing, Files, Feeding, Exploring):
     """A set of named arrays whose first axis is rows, held in memory.
 
     Groups may differ in their row counts. No method changes the set that it is called on.

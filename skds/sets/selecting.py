@@ -14,9 +14,10 @@ from skds.ops import derived, splits
 from skds.ops import rows as ops
 from skds.ops.cuts import Cut, cut, filtered
 from skds.ops.dealing import SplitOptions
+from skds.ops.durations import Duration
 from skds.ops.patches import Extent, patches
 from skds.ops.tables import Tables
-from skds.ops.times import Duration, Moment
+from skds.ops.times import Moment
 from skds.ops.windows import Horizon, WindowOptions, windows
 from skds.randomness import RngLike
 from skds.sets.base import RowSet
@@ -98,8 +99,9 @@ class Selecting(RowSet):
         time : key, optional
             A column of numbers or times. The earliest rows go to ``train`` and later ones to the
             other parts in turn, whatever the row order. Equal times stay together.
-        gap : number or timedelta, optional
-            Leave out the rows whose `time` is within so much before a later part.
+        gap : number, timedelta or frequency, optional
+            Leave out the rows whose `time` is within so much before a later part. A frequency of
+            pandas, such as ``"7D"`` or ``"MS"``, follows the calendar of the column's zone.
         at : mapping, optional
             In place of shares, the `time` at which each part starts. Earlier rows are ``train``.
 
@@ -150,6 +152,8 @@ class Selecting(RowSet):
         time: KeyLike = None,
         gap: Duration | None = None,
         test: bool = False,
+        size: Duration | None = None,
+        train_size: Duration | None = None,
     ) -> Iterator[Self]:
         """Yield `k` sets tagged ``train`` and ``valid``; each row is in ``valid`` once.
 
@@ -169,6 +173,10 @@ class Selecting(RowSet):
         test : bool
             Add a ``test`` part. Fold ``i`` tests on share ``i``, validates on the next and trains
             on the rest. With `time`, it tests on the period after that of ``valid``.
+        size : number, timedelta or frequency, optional
+            With `time`, the last `k` periods of this length validate in turn.
+        train_size : number, timedelta or frequency, optional
+            With `time`, each fold trains on just so long a period, which ends where `gap` starts.
 
         Examples
         --------
@@ -176,7 +184,9 @@ class Selecting(RowSet):
         >>> [fold["valid", "event"] for fold in data.folds(2, ids="event", modulo=True)]
         [array([10, 12]), array([11, 15])]
         """
-        rule = SplitOptions(stratify, group, ids, shuffle, modulo, salt, time, gap)
+        rule = SplitOptions(
+            stratify, group, ids, shuffle, modulo, salt, time, gap, size, train_size
+        )
         return starmap(self._with, splits.folds(self, k, over, rule, rng, index, test))
 
     def shuffle(self, rng: RngLike = None, *, over: Keys = None) -> Self:
@@ -326,7 +336,9 @@ class Selecting(RowSet):
         time : key, optional
             A column that puts the rows of each series in order. No window or target crosses a
             jump in it of more than `step`.
-        step : number or timedelta
+        step : number, timedelta or frequency
+            A frequency of pandas, such as ``"1D"`` or ``"MS"``, follows the calendar of the
+            column's zone.
         context : bool
             Let the windows of a later part start in the parts before it. Their targets, or
             without a `horizon` their last rows, always lie in the part itself.

@@ -9,6 +9,7 @@ import copy
 import os
 import tempfile
 from itertools import combinations
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -153,6 +154,23 @@ def test_no_source_row_reaches_two_parts(rng):
 
 
 @over_random_chains
+def test_no_history_holds_a_row_of_a_later_part(rng):
+    ids = np.arange(120)
+    data = DSS(id=ids, user=rng.integers(15, size=120), t=ids // 3, img=np.zeros((120, 4), "int8"))
+    data = data.history("id", by="user", time="t", last=3, into="seen").pad("seen", fill=-1)
+    # The history takes the name that every move keeps.
+    data = data.drop("img", "seen_mask").rename({"seen": "img"})
+    for _ in range(rng.integers(4)):
+        data = pick(rng, [*MOVES, MULTIPLIERS["doubles"]])(data, rng)
+    right = [{"time": "t"}, {"group": "user"}] if "user" in data else []
+    for split in [*SPLITS, *(lambda data, rng, o=o: [data.split(SHARES, **o)] for o in right)]:
+        with allowing_refusals(f"{'hold the history|' * (split in SPLITS)}{OF_FEW_ROWS}"):
+            for parts in split(data, rng):
+                held = [values(parts, name, "id") for name in ("valid", "test") if name in parts]
+                assert not np.isin(values(parts, "train", "img"), np.concatenate(held)).any()
+
+
+@over_random_chains
 def test_windows_are_the_runs_of_neighbours(rng):
     count = int(rng.integers(1, 3))
     data = DSS({g: dict(id=1000 * g + np.arange(rng.integers(40, 60))) for g in range(count)})
@@ -205,6 +223,11 @@ def direction(x):
     return np.where(x > 0, "up", "down")
 
 
+def with_history(data, rng):
+    data = data.history("x", by="y", time="id", last=2, into="past").drop("x")
+    return data.define("x", methodcaller("sum", axis=1), "past").drop("past")
+
+
 def encoded(data, rng):
     data = data.define("code", direction, "x")
     return Recipe().encode("code", "extra").fit(data)(data).drop("x").rename({"code": "x"})
@@ -217,12 +240,14 @@ PLAIN_VERBS = [
     lambda data, rng: data.sort(["y", "w"]),
     lambda data, rng: data.take(np.s_[1:]),
     lambda data, rng: data.define("z", np.add, "x", "y").drop("x").rename({"z": "x"}),
+    lambda data, rng: data.drop("w").lookup(DSS(y=[2, 0, 1], w=[0.5, 1.5, 1.0]), "y"),
 ]
 FITTED_VERBS = [
     lambda data, rng: data.balanced(by="y", mean=pick(rng, [None, 1.0])),
     lambda data, rng: data.reweighted({"x": [-1, 0.5, 1.5]}, by="y"),
     scaled,
     encoded,
+    with_history,
 ]
 
 

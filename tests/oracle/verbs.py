@@ -1,6 +1,8 @@
-"""Each verb beside the same step in plain numpy. It takes and returns a set and its model."""
+"""Each verb beside the same step in numpy, pandas or DuckDB. It maps a set and its model."""
 
+import duckdb
 import numpy as np
+import pandas as pd
 from files import objects
 
 from skds import DSS, Recipe
@@ -102,6 +104,47 @@ def windows(data, model, rng):
     return cut, later | {"x": model["x"][starts[:, None] + np.arange(length)]}
 
 
+def panel(data, model, rng):
+    frame = pd.DataFrame({"a": model["id"] % 2, "b": rng.integers(2, size=count(model))})
+    places = frame.sample(frac=1, random_state=int(rng.integers(99))).groupby(["a", "b"]).cumcount()
+    frame = frame.assign(t=places + places // 7, row=frame.index)
+    frame["series"] = frame.groupby(["a", "b"], sort=False).ngroup()
+    pairs = frame.merge(frame.assign(t=frame.t - 1), on=["series", "t"])
+    pairs = pairs.merge(frame.assign(t=frame.t - 2), on=["series", "t"]).sort_values(
+        ["series", "t"]
+    )
+    if model["x"].ndim > 2 or pairs.empty:
+        return data, model
+    data = data.only("x", "id", "y", "z") | {name: frame[name].to_numpy() for name in "abt"}
+    options = dict(series=["a", "b"], time="t", static=["id", "y"])
+    cut = data.windows(2, horizon={"next": ("z", 1)}, **options).only("x", "id", "y", "next")
+    return cut.rename({"next": "z"}), {
+        "x": model["x"][pairs[["row_x", "row_y"]].to_numpy()],
+        "z": model["z"][pairs["row"]],
+        **{name: model[name][pairs["row_y"]] for name in ("id", "y")},
+    }
+
+
+def lookup(data, model, rng):
+    name, ids = unused_name(model), rng.permutation(np.unique(model["id"]))
+    values = rng.normal(size=(len(ids), 12)[: rng.integers(1, 3)])
+    side = DSS({"id": ids, name: values})
+    if rng.random() < 0.5:
+        side.to_parquet(path := f"side{rng.integers(2**62)}.parquet")
+        side = DSS.open(path)
+    return data.lookup(side, "id"), model | {name: values[pd.Index(ids).get_indexer(model["id"])]}
+
+
+def history(data, model, rng):
+    name, last, source = unused_name(model), int(rng.integers(1, 5)), rng.choice(["id", "z"]).item()
+    rows = pd.DataFrame({"y": model["y"], "t": model["id"], "n": np.arange(count(model))})
+    query = """select list(b.n order by b.t, b.n) filter (b.n is not null) from rows a
+        left join rows b on a.y = b.y and b.t < a.t group by a.n order by a.n"""
+    pasts = duckdb.query_df(rows, "rows", query).fetchall()
+    values = objects([model[source][np.array((past or [])[-last:], int)] for (past,) in pasts])
+    return data.history(source, by="y", time="id", last=last, into=name), model | {name: values}
+
+
 def recipe(data, model, rng):
     steps, z = Recipe().encode("y").standardize("z"), model["z"]
     model = model | {"y": np.unique(model["y"], return_inverse=True)[1]}
@@ -125,6 +168,7 @@ def leave_lazy(data, model, rng):
 
 
 VERBS = [split, shuffle, take, keep, sort, fuse, concatenate, define, stack, windows, recipe]
+VERBS += [panel, lookup, history]
 VERBS += [*VERBS, store, leave_lazy]
 
 

@@ -1,0 +1,257 @@
+"""Adding the columns of a side table to each row, by its key."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import repeat
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from skds.columns.base import Block, Column, is_ragged, no_rows, read
+from skds.columns.checks import dense, refuse_mask, refuse_sparse
+from skds.columns.indexed import Hold, Indexed
+from skds.columns.items import with_gaps
+from skds.columns.joining import joined
+from skds.columns.kinds import items_of, kind_of, map_items
+from skds.columns.lazy import Computed
+from skds.columns.ragged import Ragged, ragged_of
+from skds.columns.reading import chunked_bytes, chunks
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify, listing, name_list, show
+from skds.meaning import ClassName, Meaning
+from skds.ops.drafts import Result
+from skds.ops.labels import factorize
+from skds.ops.tables import Table, Tables, members, table_of
+from skds.schema import schema_of
+from skds.skdict import SKDict
+from skds.values import Array, holding_all, is_missing, is_real, may_be_text, object_array
+
+Unknown: TypeAlias = Literal["error", "gap"]
+
+
+class _KeyColumn(NamedTuple):
+    key: Key
+    values: Column
+    classes: tuple[ClassName, ...]
+
+    def by_name(self) -> "_KeyColumn":
+        """Put the names of classes in place of their codes."""
+        if not self.classes or not is_real(self.values.dtype):
+            return self
+        names = partial(_names, object_array([*self.classes, None]))
+        return _KeyColumn(self.key, Computed(partial(map_items, names), self.values), ())
+
+
+def _names(names: Array, codes: Array) -> Array:
+    is_known = (codes >= 0) & (codes < len(names))
+    return names[np.where(is_known, codes, len(names) - 1).astype(np.intp)]
+
+
+def _comparable(ours: _KeyColumn, theirs: _KeyColumn) -> tuple[_KeyColumn, _KeyColumn]:
+    """Match codes by the names of their classes, unless both sides count alike."""
+    pair = ours, theirs
+    if ours.classes == theirs.classes:
+        return pair
+    if all(side.classes or may_be_text(side.values.dtype) for side in pair):
+        return ours.by_name(), theirs.by_name()
+    if not all(isinstance(name, str | None) for side in pair for name in side.classes):
+        raise ValueError(
+            f"Of {show(ours.key)} and the table's {show(theirs.key)}, one holds codes that stand "
+            "for numbers, so the other could mean either. Look up before you encode, or encode "
+            "both with one recipe."
+        )
+    return pair
+
+
+def _sort_of(values: Array) -> str:
+    """Say what some keys are, since those of different sorts never match."""
+    first = next((item for item in values.flat if not is_missing(object_array([item]))[0]), None)
+    sorts = {"U": "text", "S": "bytes", "M": "times", "m": "durations"}
+    return "" if first is None else sorts.get(np.asarray(first).dtype.kind, "numbers")
+
+
+class _Finder:
+    """Finds values among the distinct ones of a column."""
+
+    def __init__(self, key: Key, column: Column) -> None:
+        self._key = key
+        self.distinct, self.codes = factorize(key, column)
+        self._by_value: dict[object, int] = {}
+
+    def find(self, key: Key, values: Array) -> Array:
+        """Return the place of each value, or -1."""
+        sorts = _sort_of(values), _sort_of(self.distinct)
+        if not all(sorts):
+            return np.full(len(values), -1)
+        if sorts[0] != sorts[1]:
+            raise TypeError(
+                f"{show(key)} holds {sorts[0]}, but the table's {show(self._key)} holds "
+                f"{sorts[1]}. Give both one type, with define() and astype()."
+            )
+        is_text = may_be_text(values.dtype) or may_be_text(self.distinct.dtype)
+        if is_text or (dtype := holding_all([values, self.distinct])) is None:
+            if not self._by_value:
+                self._by_value = {value: i for i, value in enumerate(self.distinct.tolist())}
+            return np.fromiter(map(self._by_value.get, values.tolist(), repeat(-1)), np.intp)
+        distinct, values = (each.astype(dtype, copy=False) for each in (self.distinct, values))
+        first, last = distinct[[0, -1]].tolist()
+        if dtype.kind in "iu" and last - first == len(distinct) - 1:  # They count up by one.
+            places = values.astype(np.intp) - distinct[:1].astype(np.intp)
+            return np.where((first <= values) & (values <= last), places, -1)
+        places = distinct.searchsorted(values)
+        return np.where(distinct.take(places, mode="clip") == values, places, -1)
+
+
+class _Index:
+    """Finds the row of a side table that has a key, which may be of several columns."""
+
+    def __init__(self, columns: Sequence[_KeyColumn]) -> None:
+        self._finders = [_Finder(key, values) for key, values, _ in columns]
+        self._pairs: list[_Finder] = []  # of the columns so far, and the next
+        codes = self._finders[0].codes
+        for finder in self._finders[1:]:
+            pairs = codes.astype(np.int64) * len(finder.distinct) + finder.codes
+            self._pairs.append(_Finder(EVERYTHING, pairs))
+            codes = self._pairs[-1].codes
+        if len(repeated := np.flatnonzero(np.bincount(codes) > 1)):
+            row = np.flatnonzero(codes == repeated[0])[:1]
+            raise ValueError(
+                f"The table has several rows for {_shown(columns, row)}. Keep one row for each "
+                "key, or name more columns in on=."
+            )
+        self.rows = len(codes)
+        # The row after the last stands for keys that the table lacks.
+        self._rows = np.full(self.rows + 1, self.rows, np.min_scalar_type(self.rows))
+        self._rows[codes] = np.arange(self.rows)
+
+    def places(self, keys: Sequence[Key], *blocks: Block) -> Block:
+        """Return the rows of some keys, in the shape that those have."""
+        first, items = blocks[0], [items_of(block).ravel() for block in blocks]
+        if isinstance(first, Ragged) and any((b.lengths != first.lengths).any() for b in blocks):
+            raise ValueError(f"The rows of {listing(map(show, keys))} must have equal lengths.")
+        codes, *others = map(_Finder.find, self._finders, keys, items)
+        for more, finder, pairs in zip(others, self._finders[1:], self._pairs, strict=True):
+            codes = np.where(more < 0, -1, codes * len(finder.distinct) + more)
+            codes = pairs.find(EVERYTHING, codes)
+        return kind_of(first).with_items(first, self._rows[codes].reshape(items_of(first).shape))
+
+
+def _shown(columns: Sequence[_KeyColumn], row: Array, item: int = 0) -> str:
+    each = ((key, items_of(read(values, row)).ravel()[item]) for key, values, _ in columns)
+    return listing(f"{show(key)} = {value}" for key, value in each)
+
+
+class _Reach(NamedTuple):
+    """What the rows of one table take from the side table."""
+
+    places: Column
+    most: int  # in one row
+    has_gaps: bool
+
+
+def _reach(ours: Sequence[_KeyColumn], index: _Index, unknown: Unknown, hold: Hold) -> _Reach:
+    for key, values, _ in ours:
+        refuse_mask(key, values)
+        refuse_sparse(key, values)
+        if values.shape != ours[0].values.shape:
+            raise ValueError(f"{show(key)} and {show(ours[0].key)} must have rows of one shape.")
+    find = partial(index.places, [column.key for column in ours])
+    places = hold({EVERYTHING: Computed(find, *(c.values for c in ours))})[EVERYTHING]
+    first, longest, has_gaps = 0, 1, False
+    for (block,) in chunks(places):
+        is_unknown = items_of(block).ravel() == index.rows
+        has_gaps = has_gaps or bool(is_unknown.any())
+        if has_gaps and unknown == "error":
+            shown = _shown(ours, first + np.arange(len(block)), int(is_unknown.argmax()))
+            raise ValueError(
+                f'The table has no row for {shown}. Add one, or pass unknown="gap" to give such '
+                "rows missing values."
+            )
+        first += len(block)
+        longest = max(longest, int(block.lengths.max())) if is_ragged(block) else 1
+    return _Reach(places, longest * math.prod(filter(None, places.shape[1:])), has_gaps)
+
+
+def _with_gap(key: Key, column: Column) -> Column:
+    """Add a last row that stands for the keys which the table lacks."""
+    empty = no_rows(column)
+    gap: Block
+    if isinstance(empty, Ragged):
+        gap = ragged_of(empty.values, np.zeros(2, np.int64))
+    else:
+        gap = with_gaps(
+            np.zeros((1, *dense(key, column).shape[1:]), column.dtype), np.ones(1, bool)
+        )
+    return joined(key, {"the table": column, "the gaps for unknown keys": gap})
+
+
+def gathered_meaning(old: Meaning) -> Meaning:
+    """Keep the facts that still hold when an entry's values are gathered into other rows."""
+    return Meaning(classes=old.classes, features=old.features, unit=old.unit, zone=old.zone)
+
+
+def _chosen(side: Table, table: SKDict, names: Keys, keys: Sequence[Key]) -> dict[Key, Column]:
+    if names is not None:
+        return {key: c for name in name_list(names) for key, c in members(table, name).items()}
+    return {key: column for key, column in side.columns.items() if key not in keys}
+
+
+def lookup(
+    data: SKDict,
+    table: SKDict,
+    on: Keys | ByKey[KeyLike],
+    names: Keys,
+    unknown: Unknown,
+    hold: Hold,
+) -> Result:
+    if unknown not in ("error", "gap"):
+        raise ValueError(f'unknown must be "error" or "gap", got {unknown!r}.')
+    pairs = list(on.items()) if isinstance(on, Mapping) else [(n, n) for n in name_list(on)]
+    source = Tables(data, names=[name for name, _ in pairs])
+    tables = source.having([name for name, _ in pairs], None)[0]
+    under = keyify(pairs[0][0]) if isinstance(on, Mapping) else EVERYTHING
+
+    side, known = table_of(table), schema_of(table)
+    keys = [side.key(name) for _, name in pairs]
+    theirs = [_KeyColumn(k, dense(k, side.columns[k]), known.meaning(k).classes) for k in keys]
+    if odd := [column.key for column in theirs if column.values.ndim > 1]:
+        raise ValueError(f"The table's {show(odd[0])} must hold one value a row.")
+    columns = _chosen(side, table, names, keys)
+    added = [each.tags | under | key for each in tables for key in columns]
+    if clashes := [key for key in added if key in data.keys()]:  # noqa: SIM118
+        raise ValueError(
+            f"{show(clashes[0])} exists already. Choose the table's columns with names=, or "
+            "rename() one of the two."
+        )
+    if parts := source.schema.tables.intersection(EVERYTHING.union(*columns)):
+        raise ValueError(f"{show(parts)} names both a part and a column of the table. Rename one.")
+
+    reaches, indices = [], dict[tuple[bool, ...], _Index]()
+    for each in tables:
+        ours = [
+            _KeyColumn(key, column, source.schema.meaning(key).classes)
+            for key, column in (each.column(name) for name, _ in pairs)
+        ]
+        ours, compared = map(list, zip(*map(_comparable, ours, theirs), strict=True))
+        form = tuple(bool(column.classes) for column in compared)
+        if form not in indices:
+            indices[form] = _Index(compared)
+        reaches.append(_reach(ours, indices[form], unknown, hold))
+    if any(reach.places.ndim > 1 for reach in reaches):
+        columns = {key: dense(key, column) for key, column in columns.items()}
+    columns |= hold({key: column for key, column in columns.items() if chunked_bytes(column)})
+    if any(reach.has_gaps for reach in reaches):
+        columns = {key: _with_gap(key, column) for key, column in columns.items()}
+
+    entries, meanings = dict[Key, Column](), dict[Key, Meaning]()
+    for each, reach in zip(tables, reaches, strict=True):
+        padding = source.schema.meaning(each.key(pairs[0][0])).mask
+        for key, column in columns.items():
+            entries[each.tags | under | key] = Indexed(column, reach.places, reach.most)
+            mask = under | own if (own := known.meaning(key).mask) else padding
+            meanings[each.tags | under | key] = replace(
+                gathered_meaning(known.meaning(key)), mask=mask
+            )
+    schema = source.schema.of_one_table(under | key for key in columns)
+    return Result(schema.changing(entries).noting(meanings), dict(data.items()) | entries)

@@ -1,0 +1,172 @@
+"""Look-ups and histories give what pandas gives."""
+
+from operator import attrgetter
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import SAVES, SHARES, each_kind, peak_megabytes
+
+from skds import DSS, Ragged, Recipe
+
+ITEMS = DSS(item=[30, 10, 20], price=[3, 1, 2], name=["c", "a", "b"])
+PAST = dict(by="user", time="t", last=3, into="seen")
+
+
+def clicks(rows=120, seed=0):
+    rng = np.random.default_rng(seed)
+    user = rng.integers(12, size=rows)
+    return DSS(id=np.arange(rows), user=user, land=user % 4, t=rng.integers(40, size=rows))
+
+
+def pasts(frame, last=3):
+    """For each row's id, the ids of its user's rows at earlier times."""
+    ordered = frame.sort_values("t", kind="stable")
+    return {
+        row.id: ordered.id[(ordered.user == row.user) & (ordered.t < row.t)].tolist()[-last:]
+        for row in frame.itertuples()
+    }
+
+
+def seen_by(data):
+    return dict(zip(data["id"][:].tolist(), data["seen"].tolist(), strict=True))
+
+
+KEYS = {
+    "counting": lambda n: n.astype("int8") - 3,
+    "wide": lambda n: n.astype("uint64") ** 2 + np.uint64(2**63),
+    "floats": lambda n: n / 4,
+    "text": lambda n: n.astype(str),
+    "days": lambda n: n.astype("M8[D]"),
+}
+
+
+@each_kind
+@pytest.mark.parametrize("key", KEYS.values(), ids=KEYS)
+@pytest.mark.parametrize("on", [["a"], ["a", "b"]])
+def test_a_lookup_is_a_left_join(kind, key, on):
+    rng = np.random.default_rng(0)
+    side = dict(a=key(rng.integers(1, 7, 40)), b=rng.choice(list("xyz"), 40), v=np.arange(40))
+    side = pd.DataFrame(side).head(20).drop_duplicates(on)[[*on, "v"]]
+    rows = dict(a=key(rng.integers(9, size=60)), b=rng.choice(list("wxyz"), 60))
+    joined = kind(DSS(rows)).lookup(kind(DSS.from_pandas(side)), on, unknown="gap")
+    np.testing.assert_array_equal(joined["v"][:], pd.DataFrame(rows).merge(side, "left", on)["v"])
+
+
+def test_keys_of_other_widths_match_exactly():
+    side = DSS(k=np.array([2**63 + 1, 5], "uint64"), v=[1.0, 2.0])
+    joined = DSS(k=[-(2**63) + 1, 5]).lookup(side, "k", unknown="gap")
+    np.testing.assert_array_equal(joined["v"][:], [np.nan, 2])
+    joined = DSS(item=[10.0, np.nan, 10.5]).lookup(ITEMS, "item", unknown="gap")
+    assert joined["name"].tolist() == ["a", None, None]
+
+
+def test_ragged_keys_and_windows_of_keys_keep_their_shape():
+    data = DSS(item=[10, 30, 20], seen=Ragged.from_rows([[20, 10], [], [30]]))
+    joined = data.lookup(ITEMS, {"seen": "item"}).lookup(ITEMS, "item", "price").shuffle(0)
+    joined = joined.sort("item")
+    assert joined["seen", "name"].tolist() == [["b", "a"], ["c"], []]
+    assert joined.pad(("seen", "price"), 2)["seen", "price"].tolist() == [[2, 1], [3, 0], [0, 0]]
+    assert (joined["price"].tolist(), "name" in joined.pretty) == ([1, 2, 3], False)
+    assert data.drop("seen").windows(2).lookup(ITEMS, "item")["price"].tolist() == [[1, 3], [3, 2]]
+
+
+def test_a_ragged_column_of_the_table_has_no_items_for_an_unknown_key():
+    side = DSS(k=[1, 2], tags=Ragged.from_rows([[7], [8, 9]]))
+    assert DSS(k=[2, 3]).lookup(side, "k", unknown="gap")["tags"].tolist() == [[8, 9], []]
+
+
+def test_codes_are_matched_by_their_classes():
+    data = DSS(name=["b", "c", "b"])
+    coded = Recipe().encode("name").fit(data, ref=())(data)
+    for side in (ITEMS, Recipe().encode("name").fit(ITEMS, ref=())(ITEMS)):
+        assert coded.lookup(side, "name")["price"].tolist() == [2, 3, 2]
+    data = DSS(item=[2, 1])
+    with pytest.raises(ValueError, match="before you encode"):
+        Recipe().encode("item").fit(data, ref=())(data).lookup(DSS(item=[0, 1, 2]), "item")
+
+
+@pytest.mark.parametrize(
+    ("data", "side", "error", "words"),
+    [
+        (DSS(item=[10, 11]), ITEMS, ValueError, "no row for {'item'} = 11"),
+        (DSS(item=[10]), ITEMS.take([0, 1, 0]), ValueError, "several rows for {'item'} = 30"),
+        (DSS(item=["10"]), ITEMS, TypeError, "holds text, but"),
+        (DSS(item=[10], price=[0]), ITEMS, ValueError, "exists already"),
+        (DSS(item=[10]), DSS(item=[10, np.nan]), ValueError, "missing values"),
+        (DSS(item=[10]), DSS(item=np.arange(0), v=np.arange(0)), ValueError, "no row"),
+    ],
+)
+def test_a_lookup_that_cannot_be_right_is_refused(data, side, error, words):
+    with pytest.raises(error, match=words):
+        data.lookup(side, "item")
+
+
+@each_kind
+def test_the_table_is_held_once(kind):
+    side = DSS(item=np.arange(100), vector=np.ones((100, 1000), "float32"))
+    data = kind(DSS(item=np.arange(50_000) % 100))
+
+    def work():
+        assert next(iter(data.lookup(side, "item").split(SHARES)["train"].loader(8)))[
+            "vector"
+        ].all()
+
+    assert peak_megabytes(work) < 50
+
+
+def test_the_columns_of_a_table_keep_their_meanings():
+    side = DSS.from_pandas(
+        pd.DataFrame({"item": [1, 2], "made": pd.date_range("2024", periods=2, tz="Asia/Tokyo")})
+    )
+    made = DSS(item=[2]).lookup(side, "item").to_pandas()["made"]
+    assert str(made[0]) == "2024-01-02 00:00:00+09:00"
+
+
+@each_kind
+@pytest.mark.parametrize("times", ["int8", "float32", "M8[ns]"])
+def test_a_history_has_the_last_rows_at_strictly_earlier_times(kind, times, shrink_budgets):
+    shrink_budgets(np.random.default_rng(0))
+    data = clicks()
+    expected = pasts(data.to_pandas())
+    data["t"] = ((data["t"] - 20) * (10**17 if times == "M8[ns]" else 6)).astype(times)
+    assert seen_by(kind(data).history("id", **PAST)) == expected
+
+
+def test_several_histories_are_named_as_asked():
+    options = dict(by=["user", "land"], time="t", last=2)
+    apart = clicks().history(["id", "t"], **options)
+    under = clicks().history(["id", "t"], into="past", **options)
+    named = clicks().history(["id", "t"], into=["a", "b"], **options)
+    assert apart["t_history"].tolist() == under["past", "t"].tolist() == named["b"].tolist()
+    assert under.split(SHARES, group="user")["train", "past", "id"].shape[1] is None
+    with pytest.raises(ValueError, match="exists already"):
+        clicks().history("id", into="t", **options)
+
+
+def test_only_later_parts_of_a_split_in_time_look_back():
+    data = clicks()
+    parts = SAVES["npy"](data.split({"train": 0.5, "valid": 0.3, "test": 0.2}, time="t"))
+    parts = parts.history("id", **PAST)
+    seen = seen_by(parts["train"]) | seen_by(parts["valid"]) | seen_by(parts["test"])
+    assert seen == pasts(data.to_pandas())
+    turned = data.split({"train": 0.5, "late": 0.5}, time="t")
+    turned = DSS(valid=turned["train"], train=turned["late"])
+    for parts in (data.split(SHARES, rng=0), turned):
+        for name in SHARES:
+            assert seen_by(parts.history("id", **PAST)[name]) == pasts(parts[name].to_pandas())
+
+
+@pytest.mark.parametrize("save", SAVES.values(), ids=SAVES)
+def test_a_split_after_a_history_must_not_leak_it(save):
+    data = clicks().history("id", **PAST).define("count", attrgetter("lengths"), "seen")
+    data = save(data.drop("seen").shuffle(0)).rename({"user": "who", "t": "when"})
+    for options in ({"rng": 0}, {"shuffle": False}, {"time": "id"}, {"ids": "id"}):
+        with pytest.raises(ValueError, match="history of their {'who'}.*time={'when'}"):
+            data.split(SHARES, **options)
+    for refused in (lambda: data.split(0.5), lambda: data.sort("when").folds(3, shuffle=False)):
+        with pytest.raises(ValueError, match="history"):
+            refused()
+    for options in ({"time": "when"}, {"group": "who"}, {"ids": "who"}, {"group": "land"}):
+        assert data.split({"train": 0.5, "valid": 0.5}, **options)["valid"].blen
+    assert data.sort("when").split(SHARES, shuffle=False)["valid"].blen == 24

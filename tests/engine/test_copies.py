@@ -103,7 +103,8 @@ WRITER = """
             time.sleep(float(os.environ["PAUSE"]))
         return 2 * row
 
-    print(DSS.open("a.parquet").define("z", slow, "row").cached("cache", 1)["z"].sum())
+    data = DSS.open("a.parquet").define("z", slow, "row", check=False)
+    print(data.cached("cache", 1)["z"].sum())
 """
 
 

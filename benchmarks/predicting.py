@@ -23,7 +23,8 @@ def tables(folder):
         ("a mapped table", DSSDisk.from_npy(folder / "mapped")),
         ("Parquet", parquet),
     ]:
-        check(np.allclose(data.predict(model, "x")["score"][-9:], model(x[-9:]), atol=1e-5), work)
+        scores = data.predict(model, "x")["score"][-9:]
+        check(np.allclose(scores, model(x[-9:])[:, 0], atol=1e-5), work)
         routes = {
             "skds": lambda data=data: data.predict(model, "x", batch_size=SIZE).blen,
             "`model.predict` on arrays": lambda: len(model.predict(x, SIZE, verbose=0)),

@@ -31,6 +31,7 @@ SUITES = [
     "mixing",
     "workers",
     "windows",
+    "grids",
     "splits",
     "entries",
     "growth",
@@ -56,6 +57,8 @@ PACKAGES = [
     "annbatch",
     "litdata",
     "uproot",
+    "xarray",
+    "xbatcher",
 ]
 
 

@@ -71,6 +71,9 @@ SHUFFLED_RUN_BYTES = 256 * KB  # of shuffle="chunks"
 STORED_PERMUTATION_ROWS = 1 << 22
 UNCHUNKED_ROWS = 4096  # taken for a chunk, where arrays are joined to chunked files
 HDF5_UNCHUNKED_ROWS = 1024  # taken for a chunk, where a dataset cannot be mapped
+HDF5_UNCHUNKED_BYTES = 8 * MB  # or fewer rows, if they are larger than this
+MOST_CHUNKS = 1 << 22  # of one array, past which neighbours count as one
+CROPPED_CHUNK_BYTES = 32 * MB  # Larger chunks of rows are not held, but read crop by crop.
 REQUEST_BYTES = range(64 * KB, MB)  # taken for a chunk, in a remote array
 
 # Waiting for a server, in seconds.

@@ -18,6 +18,8 @@ class Meaning:
     classes: tuple[ClassName, ...] = ()
     listed_in: str = ""  # the attribute in which users find those names
     features: tuple[str, ...] = ()  # the names along the last axis
+    is_window: bool = False  # whether the first axis of a row holds the steps of a window
+    patches: int = 0  # how many were cut from each picture
     unit: str = ""
     zone: str = ""  # in which the times, which are kept in UTC, were given
     mask: Key = EVERYTHING  # the name of the column that marks the places which hold an item
@@ -41,7 +43,8 @@ class Meaning:
 
     def of_places(self) -> "Meaning":
         """Keep the facts that still hold when other values take these places."""
-        return Meaning(features=self.features, mask=self.mask, feature_masks=self.feature_masks)
+        kept = "features", "is_window", "patches", "mask", "feature_masks"
+        return Meaning(**{name: getattr(self, name) for name in kept})
 
     def to_json(self) -> dict[str, Json]:
         facts = {field.name: getattr(self, field.name) for field in fields(self)}

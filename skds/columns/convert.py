@@ -28,6 +28,7 @@ from skds.columns.series import from_frame, from_series
 from skds.columns.sparse import SparseRows
 from skds.columns.stored import sliced_column
 from skds.columns.watched import check_entries
+from skds.columns.xarray import from_variable, is_loaded
 from skds.keys import EVERYTHING, Key, show
 from skds.skdict import Value
 from skds.values import object_array, same_value
@@ -37,13 +38,15 @@ _ARRAYS_IN_MEMORY = ("__array_interface__", "__dlpack__")
 
 def _is_sliceable(value: Value) -> bool:
     """Whether this is an array of another library that is not in memory."""
+    if library_of(value) == "xarray":
+        return bool(getattr(value, "shape", ())) and not is_loaded(value)
     return (
         isinstance(getattr(value, "dtype", None), np.dtype)
         and bool(getattr(value, "shape", ()))
         and hasattr(value, "__getitem__")
         and not isinstance(value, VirtualColumn | np.generic)
         and not any(hasattr(type(value), name) for name in _ARRAYS_IN_MEMORY)
-        and library_of(value) not in ("pandas", "xarray", "awkward", "scipy")
+        and library_of(value) not in ("pandas", "awkward", "scipy")
     )
 
 
@@ -99,6 +102,8 @@ def _converted(what: str, value: Value) -> Column:
         return from_items(value)
     if library == "pandas":
         return from_series(what, value) if value.ndim == 1 else from_frame(what, value)
+    if library == "xarray":
+        return from_variable(value)
     if is_scipy(value):
         return SparseRows.of(value)
     if library == "awkward":

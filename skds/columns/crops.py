@@ -6,13 +6,18 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes
 from skds.columns.buffers import aligned_empty
-from skds.columns.lazy import Joined, Selected
+from skds.columns.lazy import Joined, Selected, Windows
 from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, chunked_bytes
 from skds.columns.stored import Stored
 from skds.columns.watched import Watched
 from skds.values import Array
+
+# Crops that cover each value more often than this are drawn from all rows, not from held chunks.
+_MOST_COVERINGS = 16
+_MOST_SHARING = 8  # which bounds a read whose crops all lie in other rows
 
 
 class Repeated(LazyColumn):
@@ -41,13 +46,20 @@ class Crops(LazyColumn):
         """If it `covers` the rows, a last crop lies flush with each edge that the grid misses."""
         self._stride, room = np.array(stride), np.subtract(source.shape[1 : 1 + len(size)], size)
         self._grid = tuple(((room + covers * (self._stride - 1)) // self._stride + 1).tolist())
-        self._repeats, self._is_direct = math.prod(self._grid), _can_crop(source)
+        self._repeats = math.prod(self._grid)
+        coverings = self._repeats * math.prod(size) / math.prod(source.shape[1 : 1 + len(size)])
+        held = budgets.CROPPED_CHUNK_BYTES if coverings <= _MOST_COVERINGS else 0
+        self._is_direct = _can_crop(source, held)
         self._empty = np.empty((0, *size, *source.shape[1 + len(size) :]), source.dtype)
         super().__init__(len(source) * self._repeats, [source])
 
     @cached_property
     def _row_bytes(self) -> int:
-        return row_bytes(self._empty if self._is_direct else self._sources[0])
+        if self._is_direct:
+            return row_bytes(self._empty)
+        # Crops of chunked rows are read chunk by chunk, and so several share each row.
+        sharing = min(self._repeats, _MOST_SHARING) if self._chunked_bytes else 1
+        return max(row_bytes(self._empty), row_bytes(self._sources[0]) // sharing)
 
     @cached_property
     def _chunked_bytes(self) -> int:
@@ -94,11 +106,15 @@ def _corners(grid: tuple[int, ...], stride: Array, room: Array, numbers: Array) 
     return np.minimum(np.column_stack(places) * stride, room)
 
 
-def _can_crop(column: Column) -> bool:
-    if isinstance(column, Selected | Joined | Watched):
-        return all(part.dtype == column.dtype and _can_crop(part) for part in column._sources)
+def _can_crop(column: Column, held_bytes: int) -> bool:
+    """Tell whether to read crops alone. Chunks of up to `held_bytes` are rather decoded once."""
+    if isinstance(column, Selected | Joined | Watched | Windows):
+        parts = column._sources
+        return all(part.dtype == column.dtype and _can_crop(part, held_bytes) for part in parts)
     if isinstance(column, Stored):
-        return column.source.can_crop
+        borders = column.source.borders
+        rows = math.inf if borders is None else int(np.diff(borders[:2]).sum())
+        return column.source.can_crop and rows * row_bytes(column) > held_bytes
     return isinstance(column, np.ndarray)
 
 
@@ -108,9 +124,26 @@ def _cropped(like: Array, corners: Array, rows: Array, column: Column) -> Array:
     return out
 
 
+def _as_array(windows: Windows) -> Array | None:
+    """View windows of neighbouring rows in memory as one array, whose crops take one copy each."""
+    (source,), offsets = windows._sources, windows._offsets
+    if not isinstance(source, np.ndarray) or (offsets != np.arange(len(offsets))).any():
+        return None
+    shape, strides = windows.shape, (source.strides[0], *source.strides)
+    return np.lib.stride_tricks.as_strided(source, shape, strides, writeable=False)
+
+
 def _fill(out: Array, places: Array, corners: Array, rows: Array, column: Column) -> None:
     if isinstance(column, Selected):
         _fill(out, places, corners, column.in_source(rows), column.source)
+    elif isinstance(column, Windows) and not column._offsets.ndim:
+        _fill(out, places, corners, rows + column._offsets, column._sources[0])
+    elif isinstance(column, Windows) and (view := _as_array(column)) is not None:
+        _fill(out, places, corners, rows, view)
+    elif isinstance(column, Windows):
+        for step in range(out.shape[1]):
+            later = rows + column._offsets[corners[:, 0] + step]
+            _fill(out[:, step], places, corners[:, 1:], later, column._sources[0])
     elif isinstance(column, Watched):
         column.check()
         _fill(out, places, corners, rows, column._sources[0])

@@ -78,4 +78,6 @@ class Source(ABC):
 
 
 def regular_borders(count: int, size: int) -> Array:
-    return np.append(np.arange(0, count, max(1, size)), count)
+    size = max(1, size)
+    merged = max(1, -(-count // (size * budgets.MOST_CHUNKS)))
+    return np.append(np.arange(0, count, size * merged), count)

@@ -13,25 +13,11 @@ from skds.columns.base import Block, Column, no_rows, read, row_bytes
 from skds.columns.kinds import decoded
 from skds.columns.kinds.base import Form
 from skds.columns.source import regular_borders
-from skds.errors import warn
 from skds.formats.base import FieldPath, FileSource
 from skds.io.files import File
-from skds.keys import listing
 from skds.schema import is_json
 from skds.skdict import Value
 from skds.values import Array, DType
-
-_PACKED = "packed or filled by netCDF's conventions", "xarray.open_dataset"
-_CONVENTIONS = {
-    "scale_factor": _PACKED,
-    "add_offset": _PACKED,
-    "_FillValue": _PACKED,
-    "missing_value": _PACKED,
-    "counted_from": ("counted from a date, by the CF conventions", "xarray.open_dataset"),
-    "encoding-type": ("in AnnData's encoding", "anndata.read_h5ad or anndata.read_zarr"),
-    "MATLAB_class": ("transposed, as MATLAB stores it", "mat73 or hdf5storage"),
-    "pandas_type": ("in the blocks and pickles of pandas's to_hdf", "pandas.read_hdf"),
-}
 
 _FEWEST_REQUESTS = 256
 
@@ -166,19 +152,6 @@ def give_chunks(sources: Iterable[ArraySource]) -> None:
         for source in table:
             if source.borders is None and source.is_remote:
                 source.borders = borders
-
-
-def warn_of_conventions(attributes: Mapping[str, Mapping[str, Value]], where: str) -> None:
-    """Warn of arrays whose attributes say that the stored numbers are not the values."""
-    marked: dict[tuple[str, str], dict[str, None]] = {}
-    for name, attrs in attributes.items():
-        if " since " in units_of(attrs):
-            attrs = {**attrs, "counted_from": True}
-        for mark in (mark for mark in _CONVENTIONS if mark in attrs):
-            if not np.any(attrs[mark] != attrs[mark]):  # a gap marked by NaN needs no decoding
-                marked.setdefault(_CONVENTIONS[mark], {})[name] = None
-    for (stored, reader), names in marked.items():
-        warn(f"In {where}, {listing(names, 5)} is {stored}, and is read so. {reader} decodes it.")
 
 
 def units_of(attrs: Mapping[str, Value]) -> str:

@@ -17,7 +17,6 @@ from skds.columns.arrow import (
     pyarrow_module,
 )
 from skds.columns.base import Block
-from skds.errors import warn
 from skds.formats.base import FieldPath
 from skds.io.manifest import parse_tags
 from skds.keys import keyify
@@ -30,7 +29,8 @@ if TYPE_CHECKING:
 
 
 METADATA = b"skds"
-_PLAIN_EXTENSIONS = ("", "arrow.fixed_shape_tensor", "arrow.json")
+# The types whose stored values are their values.
+_PLAIN_EXTENSIONS = ("", "arrow.fixed_shape_tensor", "arrow.json", "arrow.uuid", "geoarrow.wkb")
 _HUGGING_FACE_ARRAY = re.compile(r"datasets\..*\.Array\dDExtensionType")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
@@ -179,12 +179,12 @@ def _extension_of(field: "pyarrow.Field", kind: "pyarrow.DataType") -> tuple[str
     return name, metadata.get(b"ARROW:extension:metadata", b"")
 
 
-def warn_of_extension(leaf: Leaf) -> None:
+def refuse_extension(leaf: Leaf) -> None:
     name = leaf.extension
     if name not in _PLAIN_EXTENSIONS and not _HUGGING_FACE_ARRAY.fullmatch(name):
-        warn(
-            f"{'.'.join(leaf.path)!r} has the Arrow extension type {name}, and is read as the "
-            "plain values that store it. Decode those with define(), or use from_pandas()."
+        raise TypeError(
+            f"it has the Arrow extension type {name}, whose stored values stand for others. Read "
+            "it with its own library, or take the stored values by DSS.open(..., decode=False)."
         )
 
 

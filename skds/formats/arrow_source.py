@@ -12,7 +12,6 @@ import numpy as np
 from skds import budgets
 from skds.columns.arrow import (
     array_at,
-    field_at,
     flat_numbers,
     from_arrow,
     has_nulls,
@@ -22,7 +21,7 @@ from skds.columns.base import Block, Column
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Progression
 from skds.columns.stored import Stored
-from skds.formats.arrow_schema import Layout, Leaf, warn_of_extension
+from skds.formats.arrow_schema import Layout, Leaf, refuse_extension
 from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, contents
 from skds.io.files import File
 from skds.values import converted
@@ -51,7 +50,7 @@ class TableSource(FileSource):
     def _has_gaps(self, path: FieldPath) -> bool:
         """Look for gaps by reading, for a format whose metadata do not tell."""
         return any(
-            has_nulls(field_at(self._table([path], range(chunk, chunk + 1))[path[0]], path[1:]))
+            has_nulls(array_at(self._table([path], range(chunk, chunk + 1)), path, self._shaped))
             for chunk in range(len(self._ends) - 1)
         )
 
@@ -65,12 +64,13 @@ class TableSource(FileSource):
         ]
         for leaf in layout.entries:
             if choice.admits(leaf.tags):
-                warn_of_extension(leaf)
-                columns.append((leaf.tags, self._column(layout, leaf)))
+                columns.append((leaf.tags, self._column(layout, leaf, choice.decode)))
         return contents(self.file, columns, layout.schema)
 
-    def _column(self, layout: Layout, leaf: Leaf) -> Column:
+    def _column(self, layout: Layout, leaf: Leaf, decode: bool) -> Column:
         try:
+            if decode:
+                refuse_extension(leaf)
             empty = layout.empty(path := leaf.path)
             has_gaps = empty.dtype.kind in "biu" and self._has_gaps(path)
         except (TypeError, ValueError) as error:

@@ -18,7 +18,7 @@ from skds.columns.base import Column, no_rows, read
 from skds.columns.checks import refuse_mask
 from skds.columns.kinds import items_of
 from skds.columns.reading import chunks
-from skds.formats.arrow_schema import METADATA, Layout, warn_of_extension
+from skds.formats.arrow_schema import METADATA, Layout, refuse_extension
 from skds.formats.base import by_key
 from skds.io.manifest import stored_tags
 from skds.keys import EVERYTHING, Key, keyify, show, unique_names
@@ -46,8 +46,8 @@ def from_table(given: Value) -> tuple[Schema, dict[Key, Column]]:
         if len(rows) == len(table)
     }
     for key, leaf in leaves.items():
-        warn_of_extension(leaf)
         try:
+            refuse_extension(leaf)
             array = array_at(table, leaf.path, layout.shaped)
             entries[key] = from_arrow(show(key), array, is_whole=True)
         except (TypeError, ValueError) as error:

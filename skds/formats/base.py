@@ -36,6 +36,7 @@ class ColumnFilter:
     used: set[Key] = field(default_factory=set)
     offered: set[str] = field(default_factory=set)
     missing: Missing = "error"  # what to do where the source of a wanted column is not there
+    decode: bool = True  # whether columns give their values, and not the numbers that encode them
 
     def admits(self, path: Iterable[Hashable]) -> bool:
         """A pattern may match one name of the path, all of them joined, or as a tuple several."""

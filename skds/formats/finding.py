@@ -42,12 +42,13 @@ class Format(NamedTuple):
     has_inner: bool = False  # whether a name after a colon chooses something within
 
 
+_HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".nxs", ".nwb")
 FORMATS: dict[str, Format] = {
     "npy": Format(open_npy, (".npy",), has_folders=True),
     "parquet": Format(open_parquet, (".parquet", ".parq", ".pq")),
     "arrow": Format(open_arrow, (".arrow", ".arrows", ".feather", ".ipc")),
     "zarr": Format(open_zarr, (".zarr", ".zarr.zip"), has_folders=True, has_inner=True),
-    "hdf5": Format(open_hdf5, (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc"), has_inner=True),
+    "hdf5": Format(open_hdf5, _HDF5_SUFFIXES, has_inner=True),
     "root": Format(open_root, (".root",), has_inner=True),
 }
 _TEXT = re.compile(r"\.(csv|tsv|txt|jsonl?|ndjson|xlsx?)(\.\w+)?$", re.IGNORECASE)
@@ -141,6 +142,11 @@ def _files_at(store: Store, glob: Glob, format: str | None, inner: str | None) -
         is_zipped = path.partition("?")[0].lower().endswith(".zip")
         file = File(store, path, None if is_zipped else {"type": "directory", "size": 0})
         return [Found(file, "zarr", inner, top, is_named=True)]
+    folder = path.partition("?")[0].rstrip("/")
+    may_be_saved = store.is_web and format in (None, "npy") and not _format_of(folder)
+    if may_be_saved and exists(store, store.signed(within(folder, MANIFEST))):
+        file = File(store, folder, {"type": "directory", "size": 0})
+        return [Found(file, "npy", inner, top, is_named=True)]
     file = File(store, path)
     if file.is_folder and not store.is_web and (splits := saved_splits(file)):
         return [

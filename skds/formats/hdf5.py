@@ -30,9 +30,9 @@ from skds.formats.arrays import (
     give_chunks,
     plain_attrs,
     units_of,
-    warn_of_conventions,
 )
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents, of_tree
+from skds.formats.conventions import Conventions
 from skds.formats.hdf5_links import OtherFiles, members_of, names_of_targets, refuse_broken_links
 from skds.io.files import MOST_OPEN_FILES, File, Span
 from skds.io.manifest import PLAIN_ARRAY
@@ -46,6 +46,8 @@ from skds.values import OBJECT, Array, DType, object_array
 if TYPE_CHECKING:
     from h5py import Dataset, Group
     from h5py import File as OpenFile
+
+_OLDER_FORMATS = {b"CDF": "netCDF-3", b"\x0e\x03\x13": "HDF4"}  # by their first bytes
 
 
 @atexit.register
@@ -93,9 +95,8 @@ class _Dataset(ArraySource):
         self._empty = self._block(dataset, 0, 0)
         self.can_crop = self.dtype.kind in "biufc" and not self._is_elsewhere
         self._has_chunks = dataset.chunks is not None
-        self.borders = regular_borders(
-            len(self), (dataset.chunks or [budgets.HDF5_UNCHUNKED_ROWS])[0]
-        )
+        rows = min(budgets.HDF5_UNCHUNKED_ROWS, budgets.HDF5_UNCHUNKED_BYTES // self.width)
+        self.borders = regular_borders(len(self), (dataset.chunks or [rows])[0])
 
     def follow(self, dataset: "Dataset", may_fill: bool) -> None:
         """Find the other files that hold the values, and refuse to do without any."""
@@ -235,9 +236,10 @@ class _Tree:
     def __init__(self, file: File, root: "Group", choice: ColumnFilter) -> None:
         members = members_of(root, str(file))
         refuse_broken_links(members, choice, str(file))
-        warn_of_conventions(members.attributes, str(file))
         self._file, self._choice, self._attrs = file, choice, root.attrs
         self._is_ours = INDEX in root.attrs  # `attrs.get` would take a damaged index for none.
+        decode = choice.decode and not self._is_ours
+        self._conventions = Conventions(members.attributes, file, decode)
         index = root.attrs[INDEX] if self._is_ours else "[]"
         self._schema, listed = listed_entries(index, list(members.datasets), "/", file)
         self._entries = {
@@ -274,8 +276,9 @@ class _Tree:
             for path, column in fields:
                 tags = (*entry.tags, *path[len(entry.tags) :])
                 if not tags or self._choice.admits(tags):
-                    columns.append((tags, column))
-                    units[tags] = unit_in(entry.datasets[0].attrs)
+                    name = "/".join(entry.path)
+                    columns.append((tags, self._conventions.values(name, column)))
+                    units[tags] = self._conventions.unit(name, entry.datasets[0].attrs)
         schema = self._schema_with(units)
         return contents(self._file, columns, replace(schema, attrs=attrs | schema.attrs))
 
@@ -285,8 +288,10 @@ class _Tree:
         for key, entry in self._entries.items():
             with naming_entry(key, self._file):
                 arrays = [self._value(dataset, is_mapped) for dataset in entry.datasets]
-                values.append((key, decoded(entry.form, arrays)))
-            units[entry.tags] = unit_in(entry.datasets[0].attrs) or unit_in(self._attrs)
+                name, value = "/".join(entry.path), decoded(entry.form, arrays)
+                values.append((key, self._conventions.values(name, value) if value.ndim else value))
+            unit = self._conventions.unit(name, entry.datasets[0].attrs)
+            units[entry.tags] = unit or unit_in(self._attrs)
         return self._schema_with(units), iter(values)
 
     def _schema_with(self, units: Mapping[tuple[Hashable, ...], str]) -> Schema:
@@ -332,7 +337,19 @@ def _refuse_links(file: "OpenFile") -> None:
         raise ValueError(f"{name} is a link to another file, which only a local file can follow.")
 
 
+def _refuse_older_formats(file: File) -> None:
+    """Name the formats that share HDF5's suffixes."""
+    if file.name.lower().endswith((".nc", ".hdf")) and (
+        name := _OLDER_FORMATS.get(file.read(0, min(3, file.size)))
+    ):
+        raise ValueError(
+            f"it is in the format {name}, and not in HDF5. Use "
+            f"DSS.from_xarray(xarray.open_dataset({str(file)!r}), rows=...)."
+        )
+
+
 def open_hdf5(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
+    _refuse_older_formats(file)
     if file.store.is_remote:
         handle = _handle_of(_reader_of(file))[0]
         _refuse_links(handle)

@@ -49,7 +49,7 @@ def _refuse_other_units(key: Key, pieces: Sequence[tuple[str, Column]]) -> None:
         listed = listing(f"{unit or 'plain numbers'} in {name}" for unit, name in units.items())
         raise ValueError(
             f"The stored numbers of {show(key)} mean different things: {listed}. Leave it out with "
-            "columns=, or let xarray.open_mfdataset decode and join the files."
+            "columns=, or open the files without decode=False."
         )
 
 

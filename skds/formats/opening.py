@@ -8,6 +8,8 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple, TypeAlias, get_args
 
+from numpy.typing import DTypeLike
+
 from skds.arguments import PathLike, whole_number
 from skds.columns.base import Column
 from skds.columns.lazy import Progression, Runs
@@ -79,6 +81,8 @@ class Opening:
     cache: RangeCache | None
     options: Mapping[str, object] | None
     defaults: ByKey[object]
+    partitions: Mapping[str, DTypeLike]
+    _folder_names: set[str] = field(default_factory=set)
     _files: list[tuple[str, SourceFile]] = field(default_factory=list)
     _read_from: dict[str, float] = field(default_factory=dict)
     _origins: dict[Key, set[Key]] = field(default_factory=lambda: {FILE: set(), ENTRY: set()})
@@ -92,9 +96,16 @@ class Opening:
             )
         if not isinstance(self.defaults, Mapping):
             raise TypeError(f"defaults must map columns to values, got {self.defaults!r:.60}.")
+        if not isinstance(self.partitions, Mapping):
+            raise TypeError(f"partitions must map names to types, got {self.partitions!r:.60}.")
         groups = [(group[0], *self._open_group(*group)) for group in self._find_groups(places)]
         if not groups:
             raise FileNotFoundError("All of the files are missing. Check their names.")
+        if unknown := [name for name in self.partitions if name not in self._folder_names]:
+            raise KeyError(
+                f"No folder is named {unknown[0]}=..., which partitions= declares."
+                f"{suggestion(unknown, self._folder_names)} Correct it, or leave it out."
+            )
         self._fill_defaults([file for _, files, _ in groups for file in files])
         schema, entries = Schema(), dict[Key, Column]()
         for tags, files, partitions in groups:
@@ -133,7 +144,9 @@ class Opening:
                 files += find_all(store, self.format, inner, self.choice.missing == "skip")
             files = each_once(files)
             _refuse_mixed_parts(tags, files)
-            values = {n: v for n, v in partition_values(files).items() if self.choice.admits([n])}
+            values = partition_values(files, self.partitions)
+            self._folder_names.update(values)
+            values = {n: v for n, v in values.items() if self.choice.admits([n])}
             for split in dict.fromkeys(found.split for found in files):
                 chosen = [place for place, found in enumerate(files) if found.split == split]
                 partitions = {name: column[chosen] for name, column in values.items()}

@@ -23,9 +23,7 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _TRUTHS = {"true": True, "True": True, "false": False, "False": False}
 
 
-def partition_values(
-    files: Sequence[Found], types: Mapping[str, DTypeLike] = {}
-) -> dict[str, Array]:
+def partition_values(files: Sequence[Found], types: Mapping[str, DTypeLike]) -> dict[str, Array]:
     """For each name that folders give, the value of each file. One outside them has a gap."""
     depth = shared_start(top.rstrip("/").split("/") for top in {found.top for found in files})
     texts: dict[str, list[str | None]] = {}

@@ -1,5 +1,6 @@
 """ROOT files: a TTree or an RNTuple, whose clusters are the chunks."""
 
+import re
 import threading
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 _Tree: TypeAlias = "uproot.TTree | uproot.RNTuple"
 _TREES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+_OPTIONAL = re.compile(r"\?|option\[")  # as Awkward prints a type that allows gaps
 _USUAL_TREE = "Events"
 
 
@@ -67,7 +69,9 @@ def _block(array: "awkward.Array") -> Block:
     if is_text and array.ndim == 1:
         return object_array(array.to_list())
     if array.ndim == 1 or (layout.purelist_isregular and not is_text):
-        return from_awkward_items(array)
+        values = from_awkward_items(array)
+        is_optional = values.dtype.kind in "biu" and _OPTIONAL.search(str(array.type))
+        return converted("it", values, np.dtype(float)) if is_optional else values
     items = _block(ak.flatten(array, axis=1))
     if not isinstance(items, np.ndarray):
         raise TypeError("it holds lists of lists, and only one axis can be ragged")
@@ -87,8 +91,11 @@ def _plain_rows(branch: "uproot.TBranch", start: int, stop: int) -> Block:
     values = [np.frombuffer(basket.data, stored) for basket in baskets]
     block: Block = np.concatenate(values, dtype=stored.base.newbyteorder("="))
     if hasattr(how, "content"):
-        sizes = np.concatenate([np.diff(basket.byte_offsets) for basket in baskets])
-        block = ragged_of(block, offsets_of(sizes // stored.itemsize))
+        if any(basket.byte_offsets is None for basket in baskets):  # Only the counter has them.
+            lengths = _plain_rows(branch.count_branch, ends[numbers.start], ends[numbers.stop])
+        else:
+            lengths = np.concatenate([np.diff(b.byte_offsets) for b in baskets]) // stored.itemsize
+        block = ragged_of(block, offsets_of(lengths.astype(np.int64)))
     if len(block) != ends[numbers.stop] - ends[numbers.start]:
         raise ValueError(f"the baskets of {branch.name!r} do not hold the rows that they should")
     return read(block, slice(start - ends[numbers.start], stop - ends[numbers.start]))

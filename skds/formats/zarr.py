@@ -12,12 +12,14 @@ from skds.arguments import optional_module
 from skds.columns.base import Block
 from skds.columns.source import regular_borders
 from skds.errors import StorageError
-from skds.formats.arrays import ArraySource, plain_attrs, units_of, warn_of_conventions
+from skds.formats.arrays import ArraySource, plain_attrs, units_of
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents, of_tree
+from skds.formats.conventions import Conventions
 from skds.io.files import File
 from skds.io.listing import files_under, listing_of
-from skds.schema import Schema, unit_in
+from skds.schema import Schema
 from skds.skdict import Value
+from skds.values import OBJECT
 
 if TYPE_CHECKING:
     import zarr
@@ -91,10 +93,14 @@ def _root(store: "OpenedFiles", inner: str | None, is_listed: bool) -> "zarr.Arr
 def _marks(node: "zarr.Array | zarr.Group") -> dict[str, Value]:
     """A node's attributes, with xarray's mark of a gap where netCDF has it."""
     attrs = dict(node.attrs)
-    if "_ARRAY_DIMENSIONS" in attrs and node.metadata.fill_value is not None:
-        attrs["_FillValue"] = node.metadata.fill_value if node.dtype.kind in "iuf" else np.nan
-    elif isinstance(attrs.get("_FillValue"), str) and node.dtype.kind == "f":
-        attrs["_FillValue"] = np.frombuffer(base64.b64decode(attrs["_FillValue"]), "<f8")
+    fill, kind = attrs.get("_FillValue"), getattr(node, "dtype", OBJECT).kind
+    if "_ARRAY_DIMENSIONS" in attrs and kind in "iuf" and node.metadata.fill_value is not None:
+        attrs["_FillValue"] = node.metadata.fill_value
+    elif isinstance(fill, str) and kind in "iuf":
+        try:
+            attrs["_FillValue"] = float(fill)  # JSON has no NaN, so some writers spell it.
+        except ValueError:
+            attrs["_FillValue"] = np.frombuffer(base64.b64decode(fill), "<f8").item()
     return attrs
 
 
@@ -110,7 +116,8 @@ def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents
         raise store.denial or error from None
     nodes = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
     arrays = {name: node for name, node in nodes if isinstance(node, zarr.Array)}
-    warn_of_conventions({name or "/": _marks(n) for name, n in [("", root), *nodes]}, str(folder))
+    marks = {name: _marks(node) for name, node in [("", root), *nodes]}
+    conventions = Conventions(marks, folder, choice.decode)
     attrs, columns, units = plain_attrs(dict(root.attrs)), [], dict[tuple[Hashable, ...], str]()
     for name, array in arrays.items():
         if not array.shape:
@@ -119,8 +126,8 @@ def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents
         source = _Array(folder, tuple(filter(None, name.split("/"))), array)
         wanted = [(path, c) for path, c in source.columns() if not path or choice.admits(path)]
         if not source.is_gone:
-            columns += wanted
-            units |= {tuple(path): unit_in(array.attrs) for path, _ in wanted}
+            columns += [(path, conventions.values(name, column)) for path, column in wanted]
+            units |= {tuple(path): conventions.unit(name, array.attrs) for path, _ in wanted}
         elif wanted and choice.missing != "skip":
             raise StorageError(
                 f"The consolidated metadata of {folder} lists {name}, which is missing. Restore "

@@ -141,7 +141,9 @@ class File:
             before, now = self._status, self._status and os.stat(self.path)  # noqa: PTH116
             is_replaced = before and now and not is_unwritten(before, now)
             size, version = _stamp(_local_info(now) if now else self._info())
-            if size == self.size and self._stamp[1] in (version, "") and not is_replaced:
+            # Azure quotes an ETag in some replies, and not in others.
+            is_same = self._stamp[1].strip('"') in (version.strip('"'), "")
+            if size == self.size and is_same and not is_replaced:
                 self._status = now
                 return
         raise changed_file(self)

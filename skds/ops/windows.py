@@ -1,7 +1,7 @@
 """Cutting series into windows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import NamedTuple
 
@@ -13,13 +13,14 @@ from skds.columns.base import Column, read, spans
 from skds.columns.checks import dense
 from skds.columns.lazy import Selected, Windows, select
 from skds.columns.reading import chunks
-from skds.keys import ByKey, Key, KeyLike, Keys, keyify, listing, show
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify, listing, show
 from skds.lineage import Index, Lineage, joined_lineage
 from skds.ops.drafts import Draft, Result
 from skds.ops.durations import Duration
 from skds.ops.joins import concatenate
 from skds.ops.labels import joint_codes, refuse_missing
 from skds.ops.ordering import order_in_series
+from skds.ops.patches import patches_of_a_row
 from skds.ops.tables import Table, Tables, refuse_existing
 from skds.ops.times import jumps, times_in
 from skds.skdict import SKDict, Value
@@ -103,7 +104,10 @@ def windows(data: SKDict, over: Keys, cut: WindowOptions) -> Result:
             key = table.key(name) if column is name else table.tags | keyify(name)
             refuse_existing(table.columns, [key] if key != table.key(column) else [])
             places[key] = table.key(column), np.asarray(last + ahead)
-            draft.note({key: source.schema.meaning(table.key(column))})
+        for key, (old, offsets) in places.items():
+            meaning = source.schema.meaning(old)
+            is_window = meaning.is_window or offsets.ndim > 0
+            draft.note({key: replace(meaning, is_window=is_window, patches=0)})
         columns = {
             key: Selected(Windows(dense(old, runs.table.columns[old]), offsets), starts)
             for key, (old, offsets) in places.items()
@@ -141,13 +145,18 @@ def _runs(source: Tables, parts: list[Table], cut: WindowOptions) -> _Runs:
         is_own = np.arange(lineage.rows) >= lineage.rows - table.rows
         table = Table(table.tags, dict(whole.entries), lineage.rows)
     series = cut.series_of(table)
+    # Each place of a picture is a series, unless the origins of the patches are named as such.
+    is_named = any("row" in key or ("corner" in key and cut.time is not None) for key in series)
+    places = 1 if is_named else patches_of_a_row(source, parts[-1], lineage)
+    if places > 1:
+        series[EVERYTHING] = np.arange(table.rows) % places
     edges = _series_edges(series, table.rows)
-    if cut.time is None and is_own is None:
+    if cut.time is None and is_own is None and places == 1:
         return _Runs(table, lineage, np.union1d(edges, lineage.seams), None)
     if cut.time is not None:
         times = times_in(*table.column(cut.time))
     else:
-        times = lineage.positions(np.arange(table.rows))
+        times = lineage.positions(np.arange(table.rows) // places * places)
     order = np.arange(0)
     if not _is_in_order(series, edges, times):
         order, edges = _series_order(series, times, is_own)
@@ -156,8 +165,8 @@ def _runs(source: Tables, parts: list[Table], cut: WindowOptions) -> _Runs:
     if cut.time is not None:
         _refuse_equal_times(table, times, edges, cut)
         breaks = jumps(times, cut.step, source.schema.meaning(table.key(cut.time)).zone)
-    elif lineage.source_rows == lineages[-1].source_rows:  # All parts are from one split.
-        breaks = jumps(times, 1)
+    elif places > 1 or lineage.source_rows == lineages[-1].source_rows:  # as after one split
+        breaks = jumps(times, places)
     else:  # A seam ends the series of the row before it, and that of the row after it.
         rows = order if len(order) else np.arange(table.rows)
         breaks = 1 + np.flatnonzero(

@@ -1,7 +1,7 @@
 """The methods that save, load and convert sets."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from skds.arguments import PathLike
 from skds.formats import arrow_tables, folders, hdf5, npz, parquet, root
@@ -24,6 +25,7 @@ from skds.formats.npy.saving import Appender, appending, save
 from skds.formats.npy.uploading import folder_of, upload
 from skds.formats.opening import Locations, Opening, cache_at
 from skds.formats.overwriting import RowCounts, opened_rows, refuse_less_of_file
+from skds.formats.xarray import from_dataset
 from skds.io.files import File
 from skds.io.paths import as_path
 from skds.io.stores import Store, local_path
@@ -68,6 +70,8 @@ class Files(RowSet):
         format: FormatName | None = None,
         origin: bool = False,
         defaults: ByKey[object] | None = None,
+        partitions: Mapping[str, DTypeLike] | None = None,
+        decode: bool = True,
         missing: Missing = "error",
         cache: PathLike | None = None,
         cache_bytes: int | None = None,
@@ -90,6 +94,10 @@ class Files(RowSet):
             Add each row's ``file``, its position in ``attrs["files"]``, and its ``entry`` there.
         defaults : mapping, optional
             From a column to its value in the files that lack it. ``None`` is a gap.
+        partitions : mapping, optional
+            From the name in folders such as ``zip=007`` to its type, as in ``{"zip": str}``.
+        decode : bool
+            ``False`` gives the stored numbers of packed, dated and otherwise encoded columns.
         missing : {"error", "skip", "fill"}
             ``"skip"`` does without named files that are absent, files of 0 bytes and broken HDF5
             links, absent shards, the end of an Arrow stream, and friends whose source is gone.
@@ -111,12 +119,13 @@ class Files(RowSet):
         patterns = None if columns is None else key_list(columns)
         ranges = cache_at(cache, cache_bytes)
         opening = Opening(
-            ColumnFilter(patterns, missing=missing),
+            ColumnFilter(patterns, missing=missing, decode=bool(decode)),
             format,
             origin,
             ranges,
             storage_options,
             defaults or {},
+            partitions or {},
         )
         return cls()._as_views(())._with(*opening(source))
 
@@ -348,6 +357,27 @@ class Files(RowSet):
         array([2, 1])
         """
         return cls()._with(*arrow_tables.from_table(table))
+
+    @classmethod
+    def from_xarray(cls, dataset: object, rows: Hashable = "time") -> "DSSLazy":
+        """Return a lazy set of an xarray dataset, which is read chunk by chunk.
+
+        Parameters
+        ----------
+        dataset : xarray.Dataset or xarray.DataArray
+            An array with no name is called ``x``.
+        rows : str
+            The dimension of the rows. Each variable and coordinate that has it becomes an entry,
+            whose other dimensions keep their order.
+
+        Examples
+        --------
+        >>> import xarray as xr
+        >>> grid = xr.Dataset({"rain": (("lat", "time"), np.zeros((3, 10)))})
+        >>> DSS.from_xarray(grid)["rain"].shape
+        (10, 3)
+        """
+        return cls()._as_views(())._with(*from_dataset(dataset, rows))
 
     def to_arrow(self, *, decode: bool = False) -> "pyarrow.Table":
         """Return a pyarrow table with a column for each entry, named as in `pretty`.

@@ -377,7 +377,8 @@ class Selecting(RowSet):
             The entries to crop alike, such as an image and its mask.
         size : int or tuple of int
             A length for each of the leading axes of a row. One number stands for up to three
-            axes, but not for a last axis of up to 4 channels.
+            axes, but not for a last axis of up to 4 channels. In `windows` of pictures, the steps
+            stay whole unless they get a length too.
         stride : int or tuple of int, optional
             From one crop to the next; by default `size`.
         cover : bool

@@ -12,7 +12,7 @@ from helpers import FORMATS, numbered, posix_only, round_trip, run_python
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skds import DSS, DSSDisk, Ragged, SkdsWarning, StorageError
+from skds import DSS, DSSDisk, Ragged, StorageError
 
 
 def test_a_frame_goes_through_parquet_and_storage():
@@ -99,23 +99,6 @@ def test_hdf5_links_are_followed_and_references_become_names(cls):
     data = cls.from_hdf5("links.h5")
     assert data.pop("cells")[:].tolist() == ["/a/x"]
     assert data == DSS(a=dict(x=[1]), soft=dict(x=[1]), hard=[1], far=[3])
-
-
-@pytest.mark.parametrize(
-    ("attribute", "reader"),
-    [
-        ("scale_factor", "xarray"),
-        ("_FillValue", "xarray"),
-        ("MATLAB_class", "mat73"),
-        ("pandas_type", "read_hdf"),
-    ],
-)
-def test_hdf5_conventions_are_named(attribute, reader):
-    with h5py.File("other.h5", "w") as file:
-        file["x"], file["plain"] = [1, 2], [np.nan]
-        file["x"].attrs[attribute], file["plain"].attrs["_FillValue"] = 2, np.nan
-    with pytest.warns(SkdsWarning, match=f", x is .*{reader}"):
-        assert DSS.from_hdf5("other.h5")["x"].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("cls", [DSS, DSSDisk])

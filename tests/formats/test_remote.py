@@ -217,3 +217,24 @@ def test_folders_in_a_url_are_unescaped(web):
         DSS(v=[1]).to_parquet(f"t/{folder}/0.parquet")
     data = DSS.open([f"{web.url}/t/{folder}/0.parquet?a=b" for folder in ("k%3Dx", "k%3Da%252Fb")])
     assert data["k"][:].tolist() == ["x", "a/b"]
+
+
+def test_an_etag_may_be_quoted_in_one_reply_and_bare_in_another(monkeypatch):
+    MemoryFileSystem().put(parquet("a", table(9), 9), "/etags/a.parquet")
+    info, etag = MemoryFileSystem.info, {"etag": "0x8D"}
+    monkeypatch.setattr(MemoryFileSystem, "info", lambda *args, **kw: info(*args, **kw) | etag)
+    data = DSS.open("memory://etags/a.parquet")
+    etag["etag"] = '"0x8D"'
+    assert data["row"][:].tolist() == list(range(9))
+    etag["etag"] = '"0x8E"'
+    with pytest.raises(StorageError, match="changed"):
+        data["row"][:]
+
+
+@pytest.mark.parametrize("end", ["", "/", "?signed=yes"])
+def test_a_saved_directory_opens_on_a_web_server_that_lists_nothing(web, end):
+    data = DSS(train={"größe x": [1, 2], "name": ["a", "bc"]})
+    data.to_npy("saved")
+    web.refuses = lambda request: "?" in end and "signed" not in request.args
+    url = f"{web.url}/saved{end}"
+    assert DSS.open(url).load() == DSS.from_npy(url) == data

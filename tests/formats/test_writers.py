@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 import zarr
 
-from skds import DSS, SkdsWarning
+from skds import DSS
 
 
 def random_frame(seed, count=60):
@@ -107,6 +107,17 @@ def test_partition_values_keep_their_identity(values):
     with_pyarrow(pd.DataFrame({"k": values, "id": range(len(values))}), ["k"])
     found = DSS.open("t").sort("id")["k"][:].tolist()
     assert list(map(repr, found)) == list(map(repr, values))
+
+
+def test_the_types_of_folders_can_be_declared():
+    write_folders(["007", "12"])
+    assert DSS.open("t", partitions={"k": int})["k"][:].tolist() == [7, 12]
+    write_folders(["10", "12"], "u")
+    assert DSS.open("u", partitions={"k": str})["k"][:].tolist() == ["10", "12"]
+    with pytest.raises(ValueError, match="k=.*'007' is neither true nor false"):
+        DSS.open("t", partitions={"k": bool})
+    with pytest.raises(KeyError, match="No folder is named zip="):
+        DSS.open("t", partitions={"zip": str})
 
 
 def test_months_are_numbers_and_a_question_mark_is_text():
@@ -221,35 +232,7 @@ def test_hugging_face_arrays_have_their_shape():
     assert run_python(code) == "(4, 2, 3)"  # where the type is not registered
 
 
-@pytest.mark.heavy
-@pytest.mark.filterwarnings("ignore:Consolidated metadata")
-@pytest.mark.parametrize("version", [2, 3])
-def test_the_conventions_of_xarray_are_named(version):
-    import xarray as xr
-
-    xr.Dataset({"v": ("n", [1.0, np.nan])}).to_zarr("plain.zarr", zarr_format=version)
-    assert np.isnan(DSS.open("plain.zarr")["v"][1])
-    encoding = {"v": {"_FillValue": -9999.0}}
-    xr.open_zarr("plain.zarr").to_zarr("f.zarr", encoding=encoding, zarr_format=version)
-    with pytest.warns(SkdsWarning, match="filled by netCDF's conventions"):
-        DSS.open("f.zarr")
-    for year in (2023, 2024):
-        times = {"t": pd.date_range(f"{year}-01-01", periods=2)}
-        xr.Dataset({"v": ("t", [1.0, year])}, times).to_zarr(f"y{year}.zarr", zarr_format=version)
-    with pytest.warns(SkdsWarning, match="counted from a date"):
-        assert DSS.open("y*.zarr", columns=["v"])["v"][:].tolist() == [1, 2023, 1, 2024]
-    with pytest.warns(SkdsWarning), pytest.raises(ValueError, match="since 2023.*since 2024"):
-        DSS.open("y*.zarr")
-
-
-def test_anndata_is_named():
-    with h5py.File("a.h5ad", "w") as file:
-        file.attrs["encoding-type"], file["X/data"] = "anndata", [1.0]
-    group = zarr.open_group("a.zarr", mode="w", attributes={"encoding-type": "anndata"})
-    group.create_array("X/data", data=np.ones(1))
-    for path in ("a.h5ad", "a.zarr"):
-        with pytest.warns(SkdsWarning, match="AnnData.*read_h5ad"):
-            DSS.open(path)
+def test_a_backed_sparse_matrix_is_named():
     backed = type("Backed", (), {"__module__": "anndata._core", "format": "csr"})()
     with pytest.raises(TypeError, match="{'X'} is a backed sparse.*to_memory"):
         DSS(X=backed)
@@ -289,11 +272,67 @@ def test_int96_times_keep_their_years_and_their_nanoseconds():
     np.testing.assert_array_equal(DSS.open(["near.parquet", "far.parquet"])["t"][1:], far)
 
 
-def test_an_unknown_extension_type_is_named():
-    pd.DataFrame({"p": pd.period_range("2024-01", periods=2, freq="M"), "x": 1}).to_parquet("a.pq")
-    with pytest.warns(SkdsWarning, match="'p' has the Arrow extension type pandas.period"):
-        DSS.open("a.pq")
-    assert DSS.open("a.pq", columns=["x"]).blen == 2
+def test_an_unknown_extension_type_is_refused_when_it_is_read():
+    frame = pd.DataFrame({"p": pd.period_range("2024-01", periods=2, freq="M"), "x": 1})
+    frame.to_parquet("a.pq")
+    for read in (lambda: DSS.open("a.pq").load(), lambda: DSS.from_arrow(pa.table(frame))):
+        with pytest.raises(TypeError, match="'p'.* extension type pandas.period"):
+            read()
+    assert DSS.open("a.pq").drop("p").load() == DSS(x=[1, 1])
+    assert DSS.open("a.pq", decode=False)["p"][:].tolist() == frame["p"].array.asi8.tolist()
+
+
+@pytest.mark.heavy
+def test_a_missing_hugging_face_array_is_gaps():
+    import datasets
+
+    features = datasets.Features(a=datasets.Array2D((1, 2), "int32"))
+    saved = datasets.Dataset.from_dict({"a": [[[1, 2]], None]}, features)
+    saved.to_parquet("a.parquet")
+    saved.save_to_disk("saved")
+    for data in (DSS.open("a.parquet"), DSS.open("saved"), DSS.from_arrow(saved)):
+        np.testing.assert_array_equal(data["a"][:], [[[1, 2]], [[np.nan] * 2]], strict=True)
+
+
+def test_optional_integers_of_an_rntuple_are_floats():
+    import awkward as ak
+    import uproot
+
+    with uproot.recreate("a.root") as file:
+        file.mkrntuple("t", {"n": ak.Array([1, None, 3]), "each": ak.Array([[1, None], [], [2]])})
+    data = DSS.open("a.root").load()
+    np.testing.assert_array_equal(data["n"], [1, np.nan, 3], strict=True)
+    np.testing.assert_array_equal(data["each"].values, [1, np.nan, 2], strict=True)
+
+
+def test_root_baskets_without_offsets_take_their_lengths_from_the_counter(monkeypatch):
+    import awkward as ak
+    import uproot
+
+    rows = [[1.0, 2.0], [], [3.0]]
+    with uproot.recreate("a.root") as file:
+        file.mktree("t", {"pt": "var * float64"}).extend({"pt": ak.Array(rows)})
+    # uproot cannot write such baskets, so the offsets are hidden from it.
+    monkeypatch.setattr(uproot.models.TBasket.Model_TBasket, "byte_offsets", None)
+    assert (
+        DSS.open("a.root")["pt"][:].tolist() == uproot.open("a.root:t/pt").array().tolist() == rows
+    )
+
+
+def test_arrays_of_very_many_chunks_or_very_large_rows_are_read_in_small_pieces():
+    from helpers import peak_megabytes
+
+    zarr.create_array("a.zarr", shape=(10**9,), chunks=(1,), dtype="i1", fill_value=7)
+    with h5py.File("frames.h5", "w") as file:
+        file.create_dataset("x", (200, 1000, 1000), "i4", chunks=(1, 1000, 1000), fillvalue=7)
+    with h5py.File("scan.nxs", "w") as file:
+        layout = h5py.VirtualLayout((200, 1000, 1000), "i4")
+        layout[:] = h5py.VirtualSource("frames.h5", "x", layout.shape)
+        file.create_virtual_dataset("x", layout)
+    rows = []
+    assert peak_megabytes(lambda: rows.append(DSS.open("a.zarr")["a"][10**8])) < 200
+    assert peak_megabytes(lambda: rows.append(DSS.open("scan.nxs")["x"][100].max())) < 50
+    assert rows == [7, 7]
 
 
 @pytest.mark.parametrize("values", [["a", "b"], pd.to_datetime(["2024-01-01", "2024-01-02"])])

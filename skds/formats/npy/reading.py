@@ -4,6 +4,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from skds.io import checksums
 from skds.io.checksums import Pieces, file_pieces
 from skds.io.commit import Snapshot
 from skds.io.files import File
-from skds.io.listing import files_under
+from skds.io.listing import files_under, within
 from skds.io.manifest import (
     MANIFEST,
     Manifest,
@@ -208,6 +209,23 @@ def _load(snapshot: Snapshot, sep: str, verify: bool | None, options: _Options) 
     return Contents(manifest.schema, entries)
 
 
+def _files_on_web(folder: File) -> dict[str, File]:
+    """Look up the files that a manifest names, since a web server need not list them."""
+    top = folder.path.partition("?")[0]
+
+    def look_up(name: str) -> dict[str, File]:
+        try:
+            return {name: File(folder.store, within(top, quote(name)))}
+        except FileNotFoundError:
+            return {}
+
+    if not (files := look_up(MANIFEST)):
+        return files_under(folder)
+    for file in on_threads(look_up, list(manifest_in(files).files), _THREADS, _THREADS):
+        files |= file
+    return files
+
+
 def open_directory(
     folder: File,
     choice: ColumnFilter,
@@ -216,7 +234,7 @@ def open_directory(
     download: Callable[[Column], Array] | None = None,
 ) -> Contents:
     """Open a directory in an object store. Its arrays are read by ranges, or else by `download`."""
-    files = files_under(folder)
+    files = _files_on_web(folder) if folder.store.is_web else files_under(folder)
     manifest = manifest_in(files)
     saved = manifest.files
     _refuse_odd_names(files, folder)

@@ -178,6 +178,9 @@ def draw_features(found: Sequence[tuple[Histograms, str]]) -> Array:
         draw_histograms(histograms, title, True, None, cell).set(ylabel="", yticks=[])
         if i and cell.get_legend():
             cell.get_legend().remove()
+        elif legend := cell.get_legend():  # A small panel has no empty corner for it.
+            cell.set_ylim(top=cell.get_ylim()[1] * (1 + 0.17 * min(len(legend.get_texts()), 6)))
+            legend.set_loc("upper right")
     for cell in grid.flat[len(found) :]:
         cell.set_axis_off()
     return grid

@@ -26,6 +26,7 @@ SUITES = [
     "stores",
     "recipes",
     "predicting",
+    "drift",
     "cold",
     "verifying",
     "mixing",

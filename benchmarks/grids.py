@@ -42,7 +42,22 @@ def samples(path, opener):
 
 
 def in_order(path):
-    """Load a chunk at a time for xbatcher to cut, or it would decode one for each sample."""
+    """Make batches as xbatcher's manual does for a lazy dataset."""
+    heat = xr.open_zarr(path, chunks=None)[["heat"]].isel(time=slice(PEERS_TIMES))
+    batches = xbatcher.BatchGenerator(
+        heat,
+        input_dims={"time": STEPS + 1, "lat": PATCH, "lon": PATCH},
+        input_overlap={"time": STEPS},
+        batch_dims={"time": CHUNK},
+        concat_input_dims=True,
+    )
+    for batch in batches:
+        values = batch["heat"].to_numpy()
+        yield {"heat": values[:, :STEPS], "y": values[:, STEPS]}
+
+
+def by_hand(path):
+    """Load each chunk by hand, and use xbatcher only to cut it."""
     heat = xr.open_zarr(path, chunks=None)["heat"][:PEERS_TIMES]
     for start in range(0, len(heat) - STEPS, CHUNK):
         slab = heat[start : start + CHUNK + STEPS].load()
@@ -63,12 +78,13 @@ def run(folder, times=TIMES):
     path = write(folder / "heat.zarr", times)
     for opener in OPENERS:
         work, data = f"samples in space and time, {opener}", samples(path, opener)
-        first = next(in_order(path))
+        first = next(by_hand(path))
         check(all(np.array_equal(data[name][:SIZE], first[name]) for name in first), "rows differ")
         loader = data.loader(SIZE, rng=0)
         routes = {
             "skds": lambda loader=loader: rows_in(loader),
             "xbatcher in order": lambda: rows_in(in_order(path)),
+            "xbatcher on loaded chunks": lambda: rows_in(by_hand(path)),
         }
         yield from compared(work, rates(routes, 3), {"xbatcher in order": 1})
         peak = in_fresh_process(peak_of_an_epoch, path, opener)

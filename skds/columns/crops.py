@@ -17,7 +17,6 @@ from skds.values import Array
 
 # Crops that cover each value more often than this are drawn from all rows, not from held chunks.
 _MOST_COVERINGS = 16
-_MOST_SHARING = 8  # which bounds a read whose crops all lie in other rows
 
 
 class Repeated(LazyColumn):
@@ -55,11 +54,7 @@ class Crops(LazyColumn):
 
     @cached_property
     def _row_bytes(self) -> int:
-        if self._is_direct:
-            return row_bytes(self._empty)
-        # Crops of chunked rows are read chunk by chunk, and so several share each row.
-        sharing = min(self._repeats, _MOST_SHARING) if self._chunked_bytes else 1
-        return max(row_bytes(self._empty), row_bytes(self._sources[0]) // sharing)
+        return row_bytes(self._empty if self._is_direct else self._sources[0])
 
     @cached_property
     def _chunked_bytes(self) -> int:

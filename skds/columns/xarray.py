@@ -1,7 +1,7 @@
 """The variables of xarray as columns, which stay in their files or in Dask."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def is_loaded(variable: "DataArray | Variable") -> bool:
 
 def from_variable(given: "DataArray | Variable", rows: Hashable = None) -> Column:
     """Make a column whose rows lie along a dimension, by default the first."""
-    variable = getattr(given, "variable", given)
+    variable = cast("Variable", getattr(given, "variable", given))
     rows = variable.dims[0] if rows is None else rows
     if is_loaded(variable):
         return np.moveaxis(np.asarray(variable), variable.dims.index(rows), 0)
@@ -35,10 +35,11 @@ class _RowsFirst:
         self._dims = (rows, *(dim for dim in variable.dims if dim != rows))
         self.shape, self.dtype = tuple(variable.sizes[dim] for dim in self._dims), variable.dtype
         sizes = variable.chunksizes or variable.encoding.get("preferred_chunks", {})
-        size = sizes.get(rows)
+        size: int | tuple[int, ...] | None = sizes.get(rows)
         # The sizes that a file lists no longer hold for a selection of its rows.
-        is_stale = isinstance(size, tuple) and sum(size) != self.shape[0]
-        self.chunks = (max(size),) if is_stale else (size,) if size else None
+        if isinstance(size, tuple) and sum(size) != self.shape[0]:
+            size = max(size)
+        self.chunks = (size,) if size else None
 
     def __getitem__(self, window: slice | tuple[slice, ...]) -> Array:
         cuts = zip(self._dims, window if isinstance(window, tuple) else [window], strict=False)

@@ -34,6 +34,7 @@ from skds.steps.log import Log
 from skds.steps.pad import Keep, Pad, Side, mask_for
 from skds.steps.stack import Stack
 from skds.steps.standardize import Standardize
+from skds.steps.survey import Survey, surveys_for
 from skds.values import Array
 
 if TYPE_CHECKING:
@@ -289,7 +290,10 @@ class Recipe:
         """
         source = Tables(_as_set(data))
         steps = _starting_from(self._chain.resolved(source), extend)
-        steps = fit_steps(source, steps, ref, executor)
+        surveys = surveys_for(steps, raw_names(steps))
+        fitted = fit_steps(source, [*surveys, *steps], ref, executor)
+        extents = {s.name: s.extent for s in fitted if isinstance(s, Survey) and s.extent}
+        steps = fitted[len(surveys) :]
         inputs = {}
         for name in raw_names(steps):
             keys = [place | name for place in source.places(name)]
@@ -299,7 +303,7 @@ class Recipe:
             inputs[name] = Input.of(columns)
             if isinstance(first, Calendar):  # Serving may give finer times than training had.
                 inputs[name] = inputs[name]._replace(dtype=np.dtype("M8[us]"))
-        return self._of(stored.as_loaded(Chain(tuple(steps), inputs)))
+        return self._of(stored.as_loaded(Chain(tuple(steps), inputs, (), extents)))
 
     @property
     def _fitted(self) -> Chain:
@@ -391,18 +395,22 @@ class Recipe:
         series = None if by is None else np.asarray(by)
         return self._fitted.inverse(keyify(name), np.asarray(values), series)
 
-    def keras_model(self, outputs: Keys, names: ByKey[str] | None = None) -> "Model":
+    def keras_model(
+        self, outputs: Keys, names: ByKey[str] | None = None, *, exact: bool = True
+    ) -> "Model":
         """Return a Keras model from a dict of raw columns to a dict of these entries.
 
-        It is built of Keras's own layers, so it loads where skds is not installed. Missing numbers
-        are NaN, and missing text is ``""``. Text needs Keras's TensorFlow back end. Where the
-        model could not give the recipe's numbers, building it warns or fails.
+        It is built of Keras's own layers, so it loads where skds is not installed. It is tried on
+        values like those of the fit, and refused unless it gives the recipe's codes, and its
+        numbers to a ten-thousandth of their spread. `DSS.predict` feeds it from raw columns.
 
         Parameters
         ----------
         outputs : list of keys
         names : mapping, optional
             From a key to the name of that input or output.
+        exact : bool
+            With ``False``, return the model even if it would not agree with the recipe.
 
         Examples
         --------
@@ -411,7 +419,8 @@ class Recipe:
         3.0
         """
         titles = {keyify(key): title for key, title in (names or {}).items()}
-        return serving.keras_model(self._fitted, list(map(keyify, key_list(outputs))), titles)
+        keys = list(map(keyify, key_list(outputs)))
+        return serving.keras_model(self._fitted, keys, titles, exact)
 
     def save(self, path: PathLike) -> None:
         """Write the recipe as a JSON file.
@@ -449,7 +458,8 @@ class Recipe:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Recipe):
             return NotImplemented
-        return stored.to_json(self._chain) == stored.to_json(other._chain)
+        first, second = (replace(own._chain, extents=None) for own in (self, other))
+        return stored.to_json(first) == stored.to_json(second)
 
     def __repr__(self) -> str:
         return steps_grid(self._chain).text()

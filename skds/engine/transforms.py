@@ -40,7 +40,12 @@ def training_only(transform: Transform[AnySet]) -> Transform[AnySet]:
     >>> next(iter(DSS(x=[1.0]).loader(1, transform=noise, training=False)))["x"]
     array([1.])
     """
-    return _TrainingOnly(transform)
+    return _TrainingOnly(_as_function(transform))
+
+
+def _as_function(transform: Value) -> Value:
+    """Let a recipe, which takes no generator, stand for a transform."""
+    return transform._as_transform() if hasattr(transform, "_as_transform") else transform
 
 
 def transforms_for(
@@ -51,6 +56,7 @@ def transforms_for(
     transforms = (
         list(given) if isinstance(given, Sequence) and not isinstance(given, str) else [given]
     )
+    transforms = list(map(_as_function, transforms))
     for transform in transforms:
         transform = transform.__wrapped__ if isinstance(transform, _TrainingOnly) else transform
         if not callable(transform):

@@ -15,6 +15,7 @@ from skds.columns.ragged import Ragged
 from skds.engine.pipeline import Batch
 from skds.export.layout import Nest, keys_in, nested
 from skds.export.pytorch import TensorConverter
+from skds.export.serving import as_served
 from skds.export.values import native_block
 from skds.frameworks import keras, tensorflow
 from skds.keys import Key
@@ -90,6 +91,7 @@ class _KerasRunner(Runner):
 
     def __init__(self, model: Value, structure: Nest) -> None:
         super().__init__(model, structure)
+        self._served = as_served(model, structure)
         strategy: Value = getattr(model, "distribute_strategy", None)
         self._replicas = getattr(strategy, "num_replicas_in_sync", 1)
         is_overridden = type(model).predict is not keras().Model.predict
@@ -101,6 +103,7 @@ class _KerasRunner(Runner):
         self._multiple = self._replicas * (1 if mesh is None else int(np.prod(mesh.shape)))
 
     def __call__(self, batch: Batch) -> Nest:
+        batch = self._served(batch)
         rows = self._count(batch) if self._multiple > 1 else 0
         if not rows % self._multiple:
             return self._predict(batch)
@@ -141,7 +144,7 @@ class _KerasRunner(Runner):
 
     def shaped_like_outputs(self, batch: Batch) -> Nest:
         """Infer the shapes if Keras can, which compiles nothing."""
-        tree, inputs = keras().tree, self._inputs(batch)
+        tree, inputs = keras().tree, self._inputs(self._served(batch))
         with suppress(Exception):  # A layer may fail in any way on symbolic tensors.
             outputs = self.model.compute_output_spec(tree.map_structure(_symbolic, inputs))
             if not any(None in output.shape[1:] for output in tree.flatten(outputs)):

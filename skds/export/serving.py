@@ -5,67 +5,85 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from skds.arguments import PathLike
+from skds.columns.base import offsets_of
+from skds.columns.ragged import ragged_of
+from skds.engine.pipeline import Batch
 from skds.errors import warn
+from skds.export.forms import Form, Kind
+from skds.export.layout import Nest
+from skds.export.probes import places_of, steps_after
+from skds.export.proof import Trial, refusal, results_of
 from skds.frameworks import keras
 from skds.keys import Key, listing, name_of, show, suggestion, tags_in
+from skds.skdict import Value
 from skds.steps.base import Step
 from skds.steps.calendar import Calendar
 from skds.steps.chain import Chain, Input
-from skds.steps.tensors import TensorColumn, is_blank, on_tensorflow, own_type, warn_of_float32
+from skds.steps.features import FeatureStep
+from skds.steps.pad import mask_name
+from skds.steps.tensors import TensorColumn, on_tensorflow, own_type
 from skds.values import is_real
 
 if TYPE_CHECKING:
     from keras import KerasTensor, Model
 
 
-def _input(
-    name: Key, like: Input, title: str, is_exact: bool
-) -> "tuple[KerasTensor, TensorColumn]":
-    """Integers come as floats unless they are only compared, since a fraction would be cut off."""
+def _refuse_other_types(name: Key, like: Input, steps: Sequence[Step]) -> None:
     if like.dtype.hasobject and not on_tensorflow():
         raise TypeError(
             f"{show(name)} is text, and look-ups of text need Keras's TensorFlow back end. Build "
             "the model there, or apply the recipe in Python."
         )
-    is_ragged, kind = None in like.shape, like.dtype.kind
-    if not (like.dtype.hasobject or is_real(like.dtype) or (kind == "M" and not is_ragged)):
+    is_time = like.dtype.kind == "M" and None not in like.shape
+    if not (like.dtype.hasobject or is_real(like.dtype) or is_time):
         raise TypeError(f"{show(name)} holds {like.dtype}, for which Keras has no tensor.")
-    dtype = own = "string" if like.dtype.hasobject else like.dtype.name
-    if kind in "biuM" and (is_ragged or not is_exact):
-        own = "float64"
-    elif kind in "iuM":
-        own = "int64"
-    if kind in "iuM" and dtype != "int32":
-        dtype = "int64"  # A narrow type would wrap a larger value round.
-    if dtype == "float16" and not is_exact:
-        warn_of_float32(name, "is rounded to float16 after each step", "Fit on it as float32.")
-    tensor = keras().Input(like.shape, dtype=own_type(own), name=title)
-    column = TensorColumn(tensor, dtype, is_rounded=dtype == "float64")
-    return tensor, replace(column, present=_present(column)) if is_ragged else column
+    if is_time and not any(isinstance(step, Calendar) for step in steps_after(name, steps)):
+        raise TypeError(f"{show(name)} holds times, which a model takes only for datetime().")
 
 
-def _present(column: TensorColumn) -> "KerasTensor":
-    """The places of ragged rows up to the last that holds anything."""
+def _form(name: Key, like: Input, steps: Sequence[Step], needs_integers: bool) -> Form:
+    """Choose an input. Numbers come as floats, which have gaps and fractions, if those will do."""
+    later = list(steps_after(name, steps))
+    shape = tuple(size or places_of(name, steps) or None for size in like.shape)
+    if like.dtype.hasobject:
+        return Form("text", "string", shape)
+    if like.dtype.kind == "M":
+        zoned = [step for step in later if isinstance(step, Calendar) and step.shifts]
+        kind: Kind = "time" if not zoned else "date" if zoned[0].has_dates else "zoned"
+        return Form(kind, own_type("int64"), shape)
+    if needs_integers:
+        return Form("whole", own_type("int64"), shape)
+    is_mask = all(isinstance(s, FeatureStep) and name in s.masks for s in later)
+    if like.dtype.kind == "b" and is_mask and None not in like.shape:
+        return Form("number", "bool", shape)
+    return Form(
+        "number", own_type("float64" if like.dtype.kind in "biu" else like.dtype.name), shape
+    )
+
+
+def _column(like: Input, form: Form, tensor: "KerasTensor") -> TensorColumn:
+    dtype = "string" if like.dtype.hasobject else like.dtype.name
+    dtype = "int64" if like.dtype.kind in "iuM" else dtype  # A narrow type would wrap values round.
+    column = TensorColumn(form.marked(tensor), dtype, is_whole="int" in form.dtype)
+    if None not in like.shape:
+        return column
     ops = keras().ops
-    is_gap = is_blank(column) if column.dtype == "string" else ops.isnan(column.tensor)
-    filled = ops.cast(ops.logical_not(is_gap), "int32")
+    filled = ops.cast(ops.logical_not(column.gaps), "int32")
     while len(filled.shape) > 2:
         filled = ops.max(filled, axis=-1)
+    if None not in form.shape:
+        return replace(column, present=filled >= 0)
+    # A row's items are those up to the last place that holds anything.
     before = ops.cumsum(filled, axis=1) - filled
-    return ops.less(before, ops.sum(filled, axis=1, keepdims=True))
-
-
-def _only_compared(name: Key, steps: Sequence[Step]) -> bool:
-    for step in steps:
-        if name in step.inputs and name not in step.exact_inputs:
-            return False
-        if name in step.outputs:
-            break
-    return True
+    return replace(column, present=ops.less(before, ops.sum(filled, axis=1, keepdims=True)))
 
 
 def _identifiers(titles: Iterable[str]) -> dict[str, str]:
@@ -99,7 +117,8 @@ def _leading_to(chain: Chain, outputs: Sequence[Key]) -> tuple[list[Step], set[K
     return steps, needed
 
 
-def keras_model(chain: Chain, outputs: Sequence[Key], names: Mapping[Key, str]) -> "Model":
+def _part_for(chain: Chain, outputs: Sequence[Key], names: Mapping[Key, str]) -> Chain:
+    """Check the names that were asked for, and return the steps and inputs that they need."""
     known = dict(chain.inputs or {})
     made = dict.fromkeys(known)
     for step in chain.steps:
@@ -114,24 +133,118 @@ def keras_model(chain: Chain, outputs: Sequence[Key], names: Mapping[Key, str]) 
             raise KeyError(f"names= has {show(key)}, which is no input or output.{hint}")
         if not (isinstance(title, str) and title):
             raise TypeError(f"The name of {show(key)} must be text, got {title!r}.")
-    titles = _titles((name for name in known if name in needed), names, "_")
+    inputs = {name: like for name, like in known.items() if name in needed}
+    for name, like in inputs.items():
+        _refuse_other_types(name, like, steps)
+    return Chain(tuple(steps), inputs, (), chain.extents)
+
+
+def _output(name: Key, column: TensorColumn) -> "KerasTensor":
+    if None in column.tensor.shape[1:] or column.blank is not None:
+        raise TypeError(f"{show(name)} is still ragged or text. Add pad() or encode().")
+    return column.as_type(column.dtype) if column.is_whole else column.tensor
+
+
+def keras_model(
+    chain: Chain, outputs: Sequence[Key], names: Mapping[Key, str], exact: bool
+) -> "Model":
+    chain = _part_for(chain, outputs, names)
+    likes, trial = chain.inputs or {}, Trial(chain, outputs)
+    titles, output_titles = _titles(likes, names, "_"), _titles(outputs, names, "/")
     exported = _identifiers(titles.values())
+    forms = {n: _form(n, like, chain.steps, trial.needs_integers(n)) for n, like in likes.items()}
+    inputs, columns = {}, {}
+    faults = [] if trial.has_rows else ["it accepts none of the values to try. Fit it again"]
+    for name, form in forms.items():
+        tensor = keras().Input(form.shape, dtype=form.dtype, name=exported[titles[name]])
+        inputs[titles[name]], columns[name] = tensor, _column(likes[name], form, tensor)
+        faults.append(trial.width_fault(name))
+    for step in chain.steps:
+        faults.append(step.keras_fault(columns))
+        columns |= step.in_keras(columns)
+    results = {title: _output(name, columns[name]) for name, title in output_titles.items()}
+    model = _functional(inputs, results)
+    if exact:
+        if fault := next(filter(None, faults), ""):
+            raise refusal(fault)
+        fed = {titles[n]: form.fed(n, trial.columns[n], False) for n, form in forms.items()}
+        for route, found in results_of(model, fed):
+            if difference := trial.difference({n: found[t] for n, t in output_titles.items()}):
+                raise trial.explained(difference, route)
     if changed := {title: name for title, name in exported.items() if title != name}:
         warn(f"In an exported signature, these inputs get other names: {changed}. See names=.")
-    inputs, columns = {}, {}
-    for name, title in titles.items():
-        is_exact = _only_compared(name, steps)
-        if known[name].dtype.kind == "M" and not any(
-            isinstance(s, Calendar) and s.name == name for s in steps
-        ):
-            raise TypeError(f"{show(name)} holds times, which a model takes only for datetime().")
-        inputs[title], columns[name] = _input(name, known[name], exported[title], is_exact)
-    for step in steps:
-        columns |= step.in_keras(columns)
-    for name in outputs:
-        if columns[name].present is not None or columns[name].blank is not None:
-            raise TypeError(f"{show(name)} is still ragged or text. Add pad() or encode().")
-    results = {title: columns[name].tensor for name, title in _titles(outputs, names, "/").items()}
+    model.export = partial(_export, model)
+    return model
+
+
+def _export(
+    model: "Model", filepath: PathLike, format: str = "tf_saved_model", *more: Value, **named: Value
+) -> None:
+    """Export as Keras does, but never to an ONNX file that does not load."""
+    if format == "onnx":
+        lookups = keras().layers.StringLookup | keras().layers.IntegerLookup
+        if any(isinstance(layer, lookups) for layer in model.layers):
+            raise ValueError(
+                "ONNX has no form for Keras's look-up layers, which this model needs for text, for "
+                'unknown="error" or for over 10,000 classes. Encode those columns outside the '
+                'model, pass unknown="extra" or "overall", or export a SavedModel.'
+            )
+        # In ONNX, an output cannot have the name of an input.
+        taken = {tensor.name for tensor in model.inputs}
+        outputs = {f"{n}_out" if n in taken else n: tensor for n, tensor in model.output.items()}
+        model = _functional(model.input, outputs)
+        model(model.input)  # Keras exports only a model that has been called.
+    keras().Model.export(model, filepath, format, *more, **named)
+
+
+def _functional(inputs: Nest, outputs: Nest) -> "Model":
     with warnings.catch_warnings():  # The keys stay the columns' own names, for all other calls.
         warnings.filterwarnings("ignore", "When providing `inputs` as a dict")
-        return keras().Model(inputs, results, name="recipe")
+        return keras().Model(inputs, outputs, name="recipe")
+
+
+def _forms_in(model: Value, structure: Nest) -> dict[Key, Form]:
+    """Find the entries that go to a recipe's layers. `structure` is nested as the inputs are."""
+    if getattr(model, "output_names", None):
+        keys, tensors = _leaves(structure), keras().tree.flatten(model.input)
+        marked = list(map(Form.of, tensors))
+        if any(marked):
+            marked = [form or Form.of_unused(t) for form, t in zip(marked, tensors, strict=True)]
+        pairs = zip(keys, marked, strict=False)
+        return {key: form for key, form in pairs if form}
+    # A model that has no graph is taken to hand its inputs on by name.
+    forms: dict[Key, Form] = {}
+    for layer in getattr(model, "layers", ()) if isinstance(structure, dict) else ():
+        names = layer.input if getattr(layer, "output_names", None) else structure
+        if isinstance(names, dict) and names.keys() <= structure.keys():
+            forms |= _forms_in(layer, {name: structure[name] for name in names})
+    return forms
+
+
+def _leaves(structure: Nest) -> list[Key]:
+    """List the keys of a nest in the order in which Keras flattens it."""
+    if isinstance(structure, dict):
+        return [key for name in sorted(structure) for key in _leaves(structure[name])]
+    if isinstance(structure, tuple):
+        return [key for item in structure for key in _leaves(item)]
+    return [structure]
+
+
+def as_served(model: Value, structure: Nest) -> Callable[[Batch], Batch]:
+    """Return what turns a batch of raw columns into the inputs of a model that holds a recipe.
+
+    `structure` has the batch's keys in the places of the inputs. Other models' entries stay as they
+    are. All that it needs is in the model, so it also works on one that was wrapped or loaded.
+    """
+    forms = _forms_in(model, structure)
+
+    def served(batch: Batch) -> Batch:
+        batch = dict(batch)
+        for key, form in forms.items():
+            values, mask = batch[key], batch.get(mask_name(key))
+            if None in form.shape and isinstance(values, np.ndarray) and mask is not None:
+                values = ragged_of(values[mask], offsets_of(mask.sum(axis=1)))
+            batch[key] = form.fed(key, values)
+        return batch
+
+    return served

@@ -86,11 +86,6 @@ class Step(ABC):
         return self.inputs
 
     @property
-    def exact_inputs(self) -> tuple[Key, ...]:
-        """The inputs that it only compares, so that a model can take integers as they are."""
-        return ()
-
-    @property
     def fitted_with(self) -> int:
         """How many steps in a row, this one among them, learn from all of their columns."""
         return 1
@@ -143,6 +138,10 @@ class Step(ABC):
     @abstractmethod
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         """The outputs, made of the inputs with Keras's own layers and operations."""
+
+    def keras_fault(self, columns: TensorColumns) -> str:
+        """Say why that form may differ on values that no trial would find, and give a remedy."""
+        return ""
 
     def __getstate__(self) -> dict[str, object]:
         return {name: v for name, v in vars(self).items() if name in self.__dataclass_fields__}

@@ -15,11 +15,10 @@ from skds.columns.base import Block, Column
 from skds.columns.checks import refuse_mask
 from skds.columns.items import as_times, is_plain_date
 from skds.columns.kinds import items_of, map_items
-from skds.errors import warn
 from skds.frameworks import keras
 from skds.keys import Key, keyify, listing, name_of, show, suggestion
 from skds.meaning import Meaning
-from skds.ops.accumulators import Maximum
+from skds.ops.accumulators import Maximum, PerKey
 from skds.skdict import Value
 from skds.steps.base import Formula, Step, Training
 from skds.steps.tensors import (
@@ -29,6 +28,7 @@ from skds.steps.tensors import (
     last_reached,
     on_tensorflow,
     own_type,
+    select,
 )
 from skds.values import Array
 
@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 FIELDS = ("year", "month", "day", "weekday", "dayofyear", "hour", "minute")
 _DAY = 86_400
 _THURSDAY = 3  # 1 January 1970
+_WEDNESDAY = 2  # 1 March of the year 0
 _ZONED_YEARS = np.array(["1900", "2101"], "M8[s]")
 
 
@@ -80,6 +81,8 @@ class Calendar(Step):
     starts: Array = field(default_factory=partial(np.zeros, 0))
     offsets: Array = field(default_factory=partial(np.zeros, 0))
     fits_int32: bool = True  # whether the seconds of all training times do
+    has_dates: bool = False  # whether some training values were plain dates
+    has_times: bool = True  # and whether some were not
     is_column_zone: bool = False  # whether the zone came with the column, and not from the user
 
     verb = "datetime"
@@ -104,10 +107,6 @@ class Calendar(Step):
     def added(self) -> tuple[Key, ...]:
         return self.outputs
 
-    @property
-    def exact_inputs(self) -> tuple[Key, ...]:
-        return self.inputs
-
     def informed(self, training: Training) -> Self:
         if self.zone is not None and not self.is_column_zone:
             return self
@@ -131,13 +130,24 @@ class Calendar(Step):
     def _seconds(self, items: Array) -> Array:
         return as_times(show(self.name), items).astype("M8[s]")
 
-    def accumulate(self, *blocks: Block) -> Maximum:
-        seconds = self._seconds(items_of(blocks[0])).view(np.int64)
-        return Maximum(int((abs(seconds.astype(float)) >= 2**31 - _DAY).any()))
+    def accumulate(self, *blocks: Block) -> PerKey[Maximum]:
+        items = items_of(blocks[0])
+        times = self._seconds(items)
+        is_date = is_plain_date(items)[~np.isnat(times)]
+        is_far = abs(times[~np.isnat(times)].view(np.int64)) >= 2**31 - _DAY
+        facts = {"far": is_far, "dates": is_date, "times": ~is_date}
+        return PerKey((name, Maximum(int(own.any()))) for name, own in facts.items())
 
     def fitted(self, accumulator: Value, *empties: Block) -> Self:
-        starts, offsets = _clock_changes(self.zone) if self.zone else (self.starts, self.offsets)
-        return replace(self, starts=starts, offsets=offsets, fits_int32=not accumulator.value)
+        starts, offsets = _clock_changes(self.zone) if self.zone else (np.zeros(0), np.zeros(0))
+        is_far, has_dates, has_times = (bool(own.value) for own in accumulator.each.values())
+        step = replace(self, starts=starts, offsets=offsets, fits_int32=not is_far)
+        return replace(step, has_dates=has_dates, has_times=has_times)
+
+    @property
+    def shifts(self) -> bool:
+        """Whether its zone's clocks ever differ from UTC."""
+        return self.zone is not None and bool(self.offsets.any())
 
     def _local(self, items: Array) -> Array:
         """Read times off the zone's clocks. A plain date is the same day everywhere."""
@@ -179,16 +189,24 @@ class Calendar(Step):
             Formula(key, partial(map_items, partial(self._part, p)), self.inputs) for key, p in each
         ]
 
-    def in_keras(self, columns: TensorColumns) -> TensorColumns:
-        ops, seconds = keras().ops, columns[self.name].tensor
-        if not (on_tensorflow() or self.fits_int32):
-            warn(
-                f"{show(self.name)} has times that are missing or outside 1902 to 2037, and Keras "
-                f"on {keras().backend.backend()} takes seconds as int32. Serve it on TensorFlow."
+    def keras_fault(self, columns: TensorColumns) -> str:
+        if self.shifts and self.has_dates and self.has_times:
+            return (
+                f"{show(self.name)} holds both plain dates and times, which seconds do not tell "
+                "apart. Give each date a time before you fit"
             )
-        limits = np.iinfo(own_type("int64"))
-        is_missing = ops.equal(seconds, np.array(limits.min, limits.dtype))  # as NaT is stored
-        if self.zone is not None:
+        if not (on_tensorflow() or self.fits_int32):
+            return (
+                f"{show(self.name)} has times outside 1902 to 2037, and Keras on "
+                f"{keras().backend.backend()} takes seconds as int32. Build it on TensorFlow"
+            )
+        return ""
+
+    def in_keras(self, columns: TensorColumns) -> TensorColumns:
+        ops, column, limits = keras().ops, columns[self.name], np.iinfo(own_type("int64"))
+        is_missing = column.gaps
+        seconds = select(is_missing, np.zeros((), limits.dtype), column.tensor)
+        if self.shifts and not self.has_dates:
             starts = self.starts.clip(limits.min, limits.max).astype(limits.dtype)
             seconds += ops.take(self.offsets.astype(limits.dtype), last_reached(seconds, starts))
         parts = _parts_of(seconds)
@@ -207,8 +225,10 @@ def _parts_of(seconds: "KerasTensor") -> "dict[str, KerasTensor]":
     def new_year(year: "KerasTensor") -> "KerasTensor":
         return 365 * year + year // 4 - year // 100 + year // 400
 
-    days = cast_to(seconds // _DAY, "int32")
-    clock = cast_to(seconds % _DAY, "int32")
+    days = seconds // _DAY
+    clock = cast_to(seconds - days * _DAY, "int32")
+    is_early = cast_to(clock < 0, "int32")  # ONNX divides towards zero, and so wrongly before 1970.
+    days, clock = cast_to(days, "int32") - is_early, clock + is_early * _DAY
     count = days + 719_468  # from 1 March of the year 0
     centuries = (4 * count + 3) // 146_097
     within = count - 146_097 * centuries // 4
@@ -220,7 +240,7 @@ def _parts_of(seconds: "KerasTensor") -> "dict[str, KerasTensor]":
         "year": year,
         "month": (months + 2) % 12 + 1,
         "day": day - (153 * months + 2) // 5 + 1,
-        "weekday": (days + _THURSDAY) % 7,
+        "weekday": (count + _WEDNESDAY) % 7,
         "dayofyear": count - new_year(year - 1) - 305,
         "hour": clock // 3600,
         "minute": clock // 60 % 60,

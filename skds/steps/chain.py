@@ -24,6 +24,7 @@ from skds.steps.classes import Lookup
 from skds.steps.driver import WorkingCopy, apply_step
 from skds.steps.stack import Stack
 from skds.steps.standardize import Standardize
+from skds.steps.survey import Extent
 from skds.values import (
     OBJECT,
     Array,
@@ -91,6 +92,7 @@ class Chain:
     inputs: Mapping[Key, Input] | None = None  # None until it is fitted
     # The runs of steps whose names were given as a tuple, which may be the key of one entry.
     tuples: tuple[tuple[int, int], ...] = ()
+    extents: Mapping[Key, Extent] | None = None  # of those inputs whose values are known
 
     def resolved(self, source: Tables) -> list[Step]:
         """The steps, with one in place of each run whose names together are an entry."""
@@ -104,7 +106,9 @@ class Chain:
 
     def then(self, later: "Chain") -> "Chain":
         steps, known = self.steps + later.steps, {**(later.inputs or {}), **(self.inputs or {})}
-        return Chain(steps, {name: known[name] for name in raw_names(steps)})
+        inputs = {name: known[name] for name in raw_names(steps)}
+        extents = {n: e for n, e in (later.extents or {}).items() if n not in (self.inputs or {})}
+        return Chain(steps, inputs, (), extents | dict(self.extents or {}))
 
     @cached_property
     def _needed(self) -> set[Key]:
@@ -217,7 +221,11 @@ class Chain:
         if len(each) > 1:
             named = {f"record {i}": own for i, own in enumerate(each)}
             row = {key: _joined_rows(key, named) for key in shared_keys(named)}
-        for step in self._possible(row.keys() & inputs.keys(), False, row):
+        return self.on_blocks(row)
+
+    def on_blocks(self, row: dict[Key, Block]) -> dict[Key, Block]:
+        """Apply the steps to blocks that have the form of training, in place."""
+        for step in self._possible(row.keys() & self._likes.keys(), False, row):
             made = [
                 formula.func(*[row[name] for name in formula.inputs]) for formula in step.formulas
             ]

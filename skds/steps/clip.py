@@ -9,14 +9,13 @@ import numpy as np
 
 from skds.columns.base import Block, Column
 from skds.columns.checks import numeric
-from skds.frameworks import keras
 from skds.keys import Key
 from skds.meaning import Meaning
 from skds.ops.accumulators import Accumulator, PerKey, Quantiles
 from skds.skdict import Value
 from skds.steps.base import Formula, float_for, no_values
 from skds.steps.features import FeatureStep, each_feature, refuse_other_width
-from skds.steps.tensors import TensorColumns, constant, wide, with_values
+from skds.steps.tensors import TensorColumns, constant, select
 from skds.values import Array
 
 
@@ -60,8 +59,13 @@ class Clip(FeatureStep):
     def _formulas(self) -> list[Formula]:
         return [self.valuewise(self._clipped)]
 
+    def typical(self, deviations: Array) -> Array:
+        """Turn numbers from -2 to 2 into values that reach a little past the limits."""
+        return self.low + (self.high - self.low) * (0.5 + deviations / 3.5)
+
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
-        ops, values = keras().ops, wide(columns[self.name].tensor)
-        clipped = ops.minimum(ops.maximum(values, constant(self.low)), constant(self.high))
-        clipped = self.masked_tensor(columns, clipped, values)
-        return {self.name: with_values(self.name, columns[self.name], clipped, self.low, self.high)}
+        column, low, high = columns[self.name], constant(self.low), constant(self.high)
+        values = column.floats
+        # Not every runtime's minimum and maximum keep a NaN.
+        clipped = select(values < low, low, select(values > high, high, values))
+        return {self.name: column.with_floats(self.masked_tensor(columns, clipped, values))}

@@ -209,7 +209,7 @@ def _accumulated(
         for place, named in groups.items():
             columns = [named[name] for name in steps[i].fitted_on]
             tables.setdefault((place, len(columns[0])), {})[i] = columns
-        features += max(items_of(no_rows(columns[0])).shape[1:][-1:], default=1)
+        features += steps[i].learns * max(items_of(no_rows(columns[0])).shape[1:][-1:], default=1)
     found = PerKey[Accumulator](())
     token = features_in_pass.set(max(1, features))
     try:

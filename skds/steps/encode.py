@@ -23,7 +23,7 @@ from skds.steps.base import (
     no_values,
 )
 from skds.steps.classes import Lookup, as_classes, sorted_values
-from skds.steps.tensors import TensorColumn, TensorColumns, looked_up
+from skds.steps.tensors import TensorColumn, TensorColumns, looked_up, lookup_fault
 from skds.values import (
     OBJECT,
     Array,
@@ -153,10 +153,6 @@ class Encode(Step):
     def on_entry(self, name: Key) -> Self:
         return replace(self, name=name, shared=())
 
-    @property
-    def exact_inputs(self) -> tuple[Key, ...]:
-        return self.inputs
-
     def checked(self, key: Key, column: Column) -> Column:
         refuse_mask(key, column)
         refuse_sparse(key, column)
@@ -232,9 +228,11 @@ class Encode(Step):
         column = columns[self.name]
         classes = np.asarray(self.classes)
         is_strict = self.unknown == "error"
-        order = np.argsort(classes)
-        codes = looked_up(self.name, column, classes[order], is_strict)
-        table = np.append(order, 0).astype(np.int32)
+        codes = looked_up(self.name, column, classes, is_strict)
+        table = np.arange(len(classes) + 1, dtype=np.int32)
         table = table + (table >= self._extra) + np.int32(self.reserve)
         table[-1] = -1 if is_strict else self._extra + self.reserve
         return {self.name: TensorColumn(keras().ops.take(table, codes), "int32", column.present)}
+
+    def keras_fault(self, columns: TensorColumns) -> str:
+        return lookup_fault(self.name, columns[self.name], self.unknown == "error", "extra")

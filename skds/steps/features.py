@@ -15,7 +15,7 @@ from skds.columns.passes import map_blocks
 from skds.frameworks import keras
 from skds.keys import Key, show
 from skds.steps.base import Formula, Step, Training
-from skds.steps.tensors import TensorColumns, widened
+from skds.steps.tensors import TensorColumns, select, widened
 from skds.values import Array, converted
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ class FeatureStep(Step):
             return values
         ops, ndim = keras().ops, len(values.shape)
         each = [widened(ops.cast(columns[key].tensor, "bool"), ndim, -1) for key in self.masks]
-        return ops.where(ops.concatenate(each, axis=-1) if each[1:] else each[0], values, fill)
+        return select(ops.concatenate(each, axis=-1) if each[1:] else each[0], values, fill)
 
 
 def with_items(block: Block, items: Array) -> Block:

@@ -10,8 +10,6 @@ import numpy as np
 from skds.columns.base import Block, Column
 from skds.columns.checks import numeric, refuse_mask, refuse_sparse
 from skds.columns.kinds import map_items
-from skds.errors import warn
-from skds.frameworks import keras
 from skds.keys import Key, keyify, name_of, show
 from skds.meaning import Meaning
 from skds.ops.accumulators import Accumulator, Counts, Moments, PerKey, Quantiles
@@ -19,14 +17,7 @@ from skds.skdict import Value
 from skds.steps.base import Formula, no_values
 from skds.steps.classes import sorted_values
 from skds.steps.features import FeatureStep, each_feature, refuse_other_width, with_items
-from skds.steps.tensors import (
-    TensorColumn,
-    TensorColumns,
-    constant,
-    is_blank,
-    wide,
-    with_values,
-)
+from skds.steps.tensors import TensorColumn, TensorColumns, as_whole, constant, select
 from skds.values import (
     OBJECT,
     Array,
@@ -163,18 +154,15 @@ class Impute(FeatureStep):
         return [flag, filled] if self.flag else [filled]
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
-        ops, column = keras().ops, columns[self.name]
+        column, value = columns[self.name], self.value
+        missing = column.gaps
+        if value.dtype.kind == "M":
+            value = value.astype("M8[s]").astype(np.int64)
         if column.dtype == "string":
-            missing = is_blank(column)
-            filled = replace(column, blank=self.value.flat[0])
+            filled = column if column.blank is not None else replace(column, blank=value.flat[0])
+        elif column.is_whole and as_whole(value)[1].all():
+            filled = replace(column, tensor=select(missing, as_whole(value)[0], column.tensor))
         else:
-            missing = ops.isnan(wide(column.tensor))
-            values = ops.where(missing, constant(self.value), wide(column.tensor))
-            filled = with_values(self.name, column, values, self.value)
-        if column.present is not None:
-            warn(
-                f"The model takes a gap at the end of a row of {show(self.name)} for padding, "
-                "whereas the recipe fills it. Fill such gaps before you call the model."
-            )
+            filled = column.with_floats(select(missing, constant(value), column.floats))
         flag = {self.flag_name: TensorColumn(missing, "bool", column.present)} if self.flag else {}
         return {self.name: filled, **flag}

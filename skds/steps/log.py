@@ -12,15 +12,7 @@ from skds.keys import Key, show
 from skds.skdict import Value
 from skds.steps.base import Formula, Undo, float_for
 from skds.steps.features import FeatureStep
-from skds.steps.tensors import (
-    EXACT_IN_FLOAT32,
-    LARGEST_OFFSET,
-    TensorColumns,
-    minus,
-    warn_of_float32,
-    wide,
-    with_values,
-)
+from skds.steps.tensors import TensorColumns, constant, on_tensorflow
 from skds.values import Array
 
 
@@ -57,11 +49,11 @@ class Log(FeatureStep):
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         column = columns[self.name]
-        if -self.offset > LARGEST_OFFSET and (
-            np.any(column.is_rounded) or -self.offset >= EXACT_IN_FLOAT32
-        ):
-            warn_of_float32(self.name, "has a large offset", "Subtract that before the recipe.")
-        logged = keras().ops.log(minus(wide(column.tensor), np.array(-self.offset)))
-        logged = self.masked_tensor(columns, logged, wide(column.tensor))
-        result = with_values(self.name, column, logged)
-        return {self.name: replace(result, is_rounded=True, is_computed=True)}
+        ops, shifted = keras().ops, column.minus(np.array(-self.offset))
+        logged = ops.log(shifted)
+        # ONNX takes logarithms in float32, and two steps of Newton's method mend that.
+        for _ in range(2 * on_tensorflow()):
+            error = shifted * ops.exp(-logged) - 1
+            logged += ops.where(ops.isnan(error), constant(0), error)
+        result = column.with_floats(self.masked_tensor(columns, logged, column.floats))
+        return {self.name: replace(result, is_computed=True)}

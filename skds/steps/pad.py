@@ -28,7 +28,7 @@ from skds.steps.driver import (
     every_place,
     groups_for,
 )
-from skds.steps.tensors import TensorColumn, TensorColumns, cast_to, constant, wide, widened
+from skds.steps.tensors import TensorColumn, TensorColumns, as_whole, constant, widened
 from skds.values import Array, may_be_text
 
 Side: TypeAlias = Literal["left", "right"]
@@ -139,9 +139,15 @@ class Pad(Step):
         length = self.length or 1
         if column.dtype == "string":
             raise TypeError(f"Keras cannot pad the text {show(self.name)}. Encode it first.")
-        values, ndim = wide(column.tensor), len(column.tensor.shape)
-        present = ops.ones_like(values[(slice(None), slice(None), *[0] * (ndim - 2))])
-        present = present if column.present is None else wide(column.present)
+        values, ndim = column.tensor, len(column.tensor.shape)
+        fill, is_whole = as_whole(np.array(self.fill))
+        if "int" not in values.dtype or not is_whole:
+            values, fill = column.floats, constant(self.fill)
+        present = ops.ones_like(values[(slice(None), slice(None), *[0] * (ndim - 2))], "int32")
+        present = present if column.present is None else ops.cast(column.present, "int32")
+        if self.is_longest:  # Only shapes can fail on every back end, and these do for wider rows.
+            present = ops.pad(present, [(0, 0), (0, 1)])
+            present = ops.minimum(present, present[:, : length + 1])
         places = np.arange(length, dtype=np.int32)
         lengths = ops.cast(ops.sum(present, axis=1, keepdims=True), "int32")
         counts = ops.minimum(lengths, length)
@@ -150,15 +156,16 @@ class Pad(Step):
         sources += (lengths - counts) * int(self.keep == "last")
         # The fill is taken from a place of its own, since ONNX would multiply a NaN by zero.
         widths = [(0, 0), (1, 0), *[(0, 0)] * (ndim - 2)]
-        values = ops.pad(values, widths, constant_values=constant(np.array(self.fill)))
+        values = ops.pad(values, widths, constant_values=fill.astype(values.dtype))
         sources = widened((sources + 1) * ops.cast(mask, "int32"), ndim, -1)
         filled = ops.take_along_axis(values, sources, axis=1)
         filled = ops.reshape(filled, (-1, length, *column.tensor.shape[2:]))
         masks = {} if self.mask is None else {self.mask: TensorColumn(mask, "bool")}
-        return {
-            self.name: replace(column, tensor=cast_to(filled, column.dtype), present=None),
-            **masks,
-        }
+        if "int" in values.dtype:
+            result = replace(column, tensor=filled)
+        else:  # Integers that came as floats may have been given fractions.
+            result = column.with_floats(filled)
+        return {self.name: replace(result, present=None), **masks}
 
     def on_entry(self, name: Key) -> Self:
         is_default = self.mask == mask_name(self.name)

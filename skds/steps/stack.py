@@ -34,7 +34,7 @@ from skds.steps.driver import (
     every_place,
     groups_for,
 )
-from skds.steps.tensors import TensorColumn, TensorColumns, cast_to, widened
+from skds.steps.tensors import TensorColumn, TensorColumns, widened
 from skds.values import (
     Array,
     DType,
@@ -176,20 +176,17 @@ class Stack(Step):
             c.dtype if "float" in c.dtype or "float" not in c.tensor.dtype else "f8" for c in own
         )
         dtype = self.dtype or np.result_type(*kinds).name
-        tensors, present = [cast_to(column.tensor, dtype) for column in own], own[0].present
-        is_rounded: Value = any(np.any(column.is_rounded) for column in own)
+        tensors, present = [column.as_type(dtype) for column in own], own[0].present
         if self.axis is not None:
             matrix = ops.stack(tensors, self.axis)
         elif present is not None:
             matrix = ops.concatenate([widened(tensor, 3, -1) for tensor in tensors], axis=-1)
         else:
-            pairs = list(zip(tensors, own, self.widths, strict=True))
-            matrix = ops.concatenate(
-                [ops.reshape(t, (-1, width)) for t, _, width in pairs], axis=-1
-            )
-            is_rounded = np.concatenate([np.resize(c.is_rounded, width) for _, c, width in pairs])
+            pairs = zip(tensors, self.widths, strict=True)
+            matrix = ops.concatenate([ops.reshape(t, (-1, width)) for t, width in pairs], axis=-1)
+        is_whole = dtype == "int64" and any(column.is_whole for column in own)
         is_computed = any(column.is_computed for column in own)
-        return {self.name: TensorColumn(matrix, dtype, present, None, is_rounded, is_computed)}
+        return {self.name: TensorColumn(matrix, dtype, present, None, is_whole, is_computed)}
 
     def on_entry(self, name: Key) -> Self:
         return replace(self, names=(name,))

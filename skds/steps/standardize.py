@@ -19,17 +19,13 @@ from skds.steps.base import Formula, Training, Undo, no_values
 from skds.steps.classes import Lookup, sorted_values
 from skds.steps.features import Axis, FeatureStep, each_feature, refuse_other_width, with_items
 from skds.steps.tensors import (
-    EXACT_IN_FLOAT32,
-    LARGEST_OFFSET,
     TensorColumn,
     TensorColumns,
     cast_to,
-    check_range,
     constant,
     looked_up,
-    minus,
-    warn_of_float32,
-    wide,
+    lookup_fault,
+    select,
 )
 from skds.values import Array, DType, is_float, plain_type, rounded
 
@@ -76,10 +72,6 @@ class Standardize(FeatureStep):
     @property
     def feature_axis(self) -> Axis:
         return self.axis
-
-    @property
-    def exact_inputs(self) -> tuple[Key, ...]:
-        return self.inputs[1:]
 
     @property
     def inputs(self) -> tuple[Key, ...]:
@@ -246,12 +238,17 @@ class Standardize(FeatureStep):
             center, scale = center[places], scale[places]
         return earlier(self.name, values * scale + center)
 
+    def typical(self, deviations: Array) -> Array:
+        """Turn deviations into values. With `by`, the rows go through the series in turn."""
+        center, spread = (self._laid_out(a, deviations.ndim) for a in (self.center, self.spread))
+        places = np.arange(len(deviations)) % (1 if self.series is None else len(self.series))
+        return center[places] + deviations * spread[places]
+
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         ops, column = keras().ops, columns[self.name]
-        values = wide(column.tensor)
+        values = column.floats
         center, scale = (self._laid_out(a, len(values.shape)) for a in (self.center, self.scale))
         places = None
-        self._check_precision(column)
         if self.by is not None:
             is_strict = self.unknown == "error"
             places = looked_up(self.by, columns[self.by], np.asarray(self.series), is_strict)
@@ -261,22 +258,17 @@ class Standardize(FeatureStep):
         def of_rows(own: Array) -> "KerasTensor":
             return own if places is None else ops.take(own, places, axis=0)
 
-        result = ops.divide(minus(values, center, of_rows), of_rows(constant(scale)))
-        result = self.masked_tensor(columns, result, ops.where(ops.isnan(values), 0.0, values))
+        result = ops.divide(column.minus(center, of_rows), of_rows(constant(scale)))
+        if self.masks:
+            fill = select(ops.isnan(values), constant(0), values)
+            result = self.masked_tensor(columns, result, fill)
         result = cast_to(result, self.dtype)
-        return {
-            self.name: TensorColumn(
-                result, self.dtype, column.present, is_rounded=True, is_computed=True
-            )
-        }
+        return {self.name: TensorColumn(result, self.dtype, column.present, is_computed=True)}
 
-    def _check_precision(self, column: TensorColumn) -> None:
-        check_range(self.name, self.center, self.scale)
-        size = abs(self.center) + column.is_computed  # A logarithm's error does not shrink near 0.
-        is_large = (size + self.spread >= EXACT_IN_FLOAT32) & (column.dtype != "float32")
-        if ((column.is_rounded | is_large) & (size > LARGEST_OFFSET * self.scale)).any():
-            fault = f"has an offset of {(size / self.scale).max():,.0f} times its spread"
-            warn_of_float32(self.name, fault, "Subtract a round number from it before the recipe.")
+    def keras_fault(self, columns: TensorColumns) -> str:
+        if self.by is None:
+            return ""
+        return lookup_fault(self.by, columns[self.by], self.unknown == "error", "overall")
 
 
 def _scaled(values: Array, center: Array, scale: Array, dtype: DType) -> Array:

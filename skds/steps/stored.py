@@ -15,6 +15,7 @@ from skds.migrations.recipes import upgraded_steps
 from skds.skdict import Value
 from skds.steps.base import STEPS
 from skds.steps.chain import Chain, Input
+from skds.steps.survey import Extent
 from skds.values import OBJECT, object_array
 
 FORMAT = 3
@@ -54,14 +55,16 @@ def _written(value: Value) -> Json:
 def _read(content: Value) -> Value:
     if isinstance(content, list):
         return tuple(content if _is_text(content) else map(_read, content))
+    if type(content) is float and content.is_integer() and abs(content) < 2**53:
+        return int(content)  # JSON has one type of number, so a tool may write 1.0 for 1.
     if not isinstance(content, dict):
         return content
     if "array" in content:
         items, dtype = _read(content["array"]), np.dtype(content["dtype"])
         array = object_array(items) if dtype == OBJECT else np.array(items, dtype)
-        return array.reshape(content["shape"])
+        return array.reshape(_read(content["shape"]))
     if "key" in content:
-        return frozenset(content["key"])
+        return frozenset(_read(content["key"]))
     return bytes.fromhex(content["bytes"]) if "bytes" in content else float(content["float"])
 
 
@@ -101,7 +104,11 @@ def as_loaded(chain: Chain) -> Chain:
 
 
 def _stored_form(chain: Chain) -> dict[str, Json]:
-    inputs = [(name, like.dtype.name, like.shape) for name, like in (chain.inputs or {}).items()]
+    extents = chain.extents or {}
+    inputs = [
+        (name, like.dtype.name, like.shape, *extents.get(name, ()))
+        for name, like in (chain.inputs or {}).items()
+    ]
     content: dict[str, Json] = {
         "format": FORMAT,
         "inputs": None if chain.inputs is None else _written(inputs),
@@ -122,12 +129,18 @@ def _chain_of(content: Value) -> Chain:
     )
     if content["inputs"] is None:
         return Chain(steps, None, _read(content.get("tuples", [])))
-    return Chain(steps, {n: Input(np.dtype(t), shape) for n, t, shape in _read(content["inputs"])})
+    inputs = _read(content["inputs"])
+    likes = {name: Input(np.dtype(dtype), shape) for name, dtype, shape, *_ in inputs}
+    return Chain(steps, likes, (), {own[0]: Extent(*own[3:]) for own in inputs if own[3:]})
 
 
 def from_json(content: Value) -> Chain:
     """Raises a ValueError that says what is wrong with `content`."""
     try:
+        if not isinstance(content["format"], int | float):
+            raise ValueError(
+                f"its format is {content['format']!r:.20}, which is no number. Mend that"
+            )
         if content["format"] not in range(1, FORMAT + 1):
             raise ValueError(
                 f"it has format version {content['format']!r}, but this skds reads up to version "

@@ -7,7 +7,7 @@ from helpers import each_format, each_kind, round_trip
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skds import DSS, Ragged, Recipe
+from skds import DSS, Ragged, Recipe, training_only
 
 close = np.testing.assert_allclose
 
@@ -118,3 +118,13 @@ def test_a_stack_may_keep_its_columns_and_state_a_type():
     result = Recipe().stack(["a", "b"], **options).fit(data)(data)
     assert result == data.stack(["a", "b"], **options)
     assert (result["x"].dtype, result["a"].tolist()) == ("float32", [1, 2])
+
+
+@pytest.mark.parametrize("wrap", [lambda r: r, lambda r: [training_only(r)]])
+def test_a_recipe_is_a_transform(wrap):
+    data = DSS(v=tracks(0), y=np.array(list("abc") * 10))
+    recipe = Recipe().encode("y").pad("v").standardize("v")
+    with pytest.raises(ValueError, match="not fitted"):
+        data.loader(30, transform=wrap(recipe))
+    recipe = recipe.fit(data, ())
+    assert next(iter(data.loader(30, shuffle=False, transform=wrap(recipe)))) == recipe(data)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OrdinalEncoder, RobustScaler, StandardScaler
 
-from skds import DSS, Ragged, Recipe, SkdsWarning, StorageError, budgets
+from skds import DSS, Ragged, Recipe, StorageError, budgets
 
 close = np.testing.assert_allclose
 
@@ -243,6 +243,7 @@ def test_odd_values_survive_json_and_pickle():
     ("damage", "message"),
     [
         (lambda text: text[:-20], "r.json"),
+        (lambda text: text.replace('"format": 3', '"format": "3"'), "r.json: .*no number"),
         (lambda text: "[]", "r.json: it is no recipe"),
         (lambda text: text.replace("Oslo", "Olso"), "r.json: .*checksum"),
         (lambda text: text.replace('"format": ', '"format": 9'), "r.json: .*version 9.*Upgrade"),
@@ -253,6 +254,13 @@ def test_a_damaged_or_newer_file_is_refused_by_name(damage, message):
     Path("r.json").write_text(damage(Path("r.json").read_text()))
     with pytest.raises(StorageError, match=message):
         Recipe.load("r.json")
+
+
+def test_a_tool_may_write_whole_numbers_as_floats():
+    recipe = FULL.fit(messy())
+    recipe.save("r.json")
+    Path("r.json").write_text(json.dumps(json.loads(Path("r.json").read_text(), parse_int=float)))
+    assert Recipe.load("r.json")(messy()) == recipe(messy())
 
 
 def test_the_first_format_still_loads():
@@ -299,8 +307,7 @@ def test_the_keras_model_keeps_large_numbers_and_stacks_along_an_axis():
         .encode(["k", "n"])
         .fit(data, ())
     )
-    with pytest.warns(SkdsWarning, match="offset.*though a direct call"):
-        model = recipe.keras_model(["x", "k", "n"])
+    model = recipe.keras_model(["x", "k", "n"])
     found = model({name: np.asarray(v) for name, v in data.pretty.items()})
     for name in found:
         close(found[name], recipe(data)[name])

@@ -1,7 +1,8 @@
-"""A recipe's Keras model gives the recipe's numbers, or says when it is built that it may not."""
+"""A recipe's Keras model gives the recipe's numbers, or is refused when it is built."""
 
 import datetime
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -11,6 +12,7 @@ import pytest
 from helpers import run_python
 
 from skds import DSS, Ragged, Recipe, SkdsWarning, StorageError
+from skds.steps.clip import Clip
 
 FIELDS = ["year", "month", "day", "weekday", "dayofyear", "hour", "minute"]
 
@@ -24,7 +26,7 @@ def fitted(recipe, **columns):
 def test_random_recipes_agree_with_their_models(backend):
     pytest.importorskip(backend)
     program = Path(__file__).with_name("random_recipes.py").read_text("utf-8")
-    assert "agreed" in run_python(program, 0, 30, 10, KERAS_BACKEND=backend)
+    assert "agreed" in run_python(program, 0, 16, 16, KERAS_BACKEND=backend)
 
 
 @pytest.mark.heavy
@@ -41,21 +43,167 @@ def test_integer_columns_take_fractions_gaps_and_integer_tensors():
         assert np.array(found["id"]).tolist() == [1, 4]
 
 
+GAPPY_IDS = np.array([123456789, np.nan, 123456790, 123456791])
+SECONDS = 1_700_000_000 + 7 * np.arange(100)
+
+
+def as_stored_before(recipe):
+    """The recipe without what only fitting notes of its inputs, as earlier versions stored it."""
+    return Recipe._of(replace(recipe._chain, extents=None))
+
+
 @pytest.mark.heavy
+@pytest.mark.parametrize("is_old", [False, True])
 @pytest.mark.parametrize(
     ("recipe", "values", "message"),
     [
-        (Recipe().standardize("v"), 1.7e9 + np.arange(100.0), "offset.*predict.*Subtract"),
-        (Recipe().encode("v"), [1.0, 1 + 1e-12], "does not keep apart"),
-        (Recipe().impute("v", "mode").encode("v"), ["", "a", None], 'the class ""'),
-        (Recipe().encode("v"), ["a\0", "a"], "end in a zero"),
-        (Recipe().impute("v").pad("v"), Ragged.from_rows([[1, np.nan, 3], [2]]), "for padding"),
+        (Recipe().standardize("v"), SECONDS + 0.5, "predict rounds.*nearer to 0"),
+        (Recipe().encode("v", "extra"), [1.0, 1 + 1e-12], "smaller numbers"),
+        (Recipe().impute("v", "mode").encode("v"), ["", "a", "a", None], 'Replace ""'),
+        (Recipe().log("v").encode("v"), [1.0, 2.0], "after it was computed"),
+        (Recipe().impute("v").pad("v", 3), [[1, np.nan, 3], [2]], "for padding"),
     ],
 )
-def test_what_a_model_cannot_do_is_said_when_it_is_built(recipe, values, message):
-    with pytest.raises((SkdsWarning, ValueError), match=message) as caught:
-        fitted(recipe, v=values).keras_model(["v"])
-    assert "{'v'}" in str(caught.value)
+def test_a_model_that_would_differ_is_refused(recipe, values, message, is_old):
+    recipe = fitted(recipe.log("u").stack(["u", "v"]), v=values, u=np.ones(len(values)))
+    recipe = as_stored_before(recipe) if is_old else recipe
+    with pytest.raises(ValueError, match=f"{{'v'}}.*{message}.*exact=False"):
+        recipe.keras_model(["x"])
+    assert list(recipe.keras_model(["x"], exact=False).output) == ["x"]
+
+
+@pytest.mark.heavy
+def test_the_proof_finds_a_wrong_layer(monkeypatch):
+    monkeypatch.setattr(Clip, "in_keras", lambda step, columns: columns)
+    with pytest.raises(ValueError, match="would not agree.*{'v'}"):
+        fitted(Recipe().clip("v"), v=[1.0, 2.0]).keras_model(["v"])
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("recipe", "values", "served", "dtype"),
+    [
+        (Recipe().standardize("v"), 2000.0 + np.arange(20), [1990.5], "float64"),
+        (Recipe().standardize("v"), np.arange(20, dtype="f2"), [np.nan], "float16"),
+        (Recipe().impute("v").standardize("v"), SECONDS, [np.nan, 1_700_000_003], "int64"),
+        (Recipe().encode("v", "extra"), GAPPY_IDS, [*GAPPY_IDS, 123456792], "int64"),
+        (Recipe().encode("v"), [20240101.0, 20240102.0], [20240101.0], "int64"),
+        (Recipe().encode("v", "extra"), [0, 1, 2, 3], [2.7, np.nan, 2], "float64"),
+        (Recipe().pad("v"), [[1, 2], [3]], Ragged.from_rows([[1.5], []]), "float64"),
+        (Recipe().standardize("v"), Ragged.from_rows([[1, 9], [2, 7]]), [[3, 4]], "float64"),
+        (Recipe().standardize("v", axis=1), np.arange(24).reshape(2, 3, 4), None, "float64"),
+    ],
+)
+def test_ordinary_numbers_are_exact_through_predict(recipe, values, served, dtype):
+    recipe, served = fitted(recipe, v=values), DSS(v=values if served is None else served)
+    model, expected = recipe.keras_model(["v"]), recipe(served)["v"].tolist()
+    assert model.input["v"].dtype == dtype
+    np.testing.assert_allclose(served.predict(model, "v")["score", "v"], expected, 1e-6, 1e-6)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("recipe", "values", "served"),
+    [
+        (Recipe().encode("v"), [0.5, 1.5], [2.5]),
+        (Recipe().encode("v"), [1, 2], [1.5]),
+        (Recipe().encode("v").pad("v", 3), [["a"], ["b", "a"]], [["a", "new"]]),
+        (Recipe().pad("v"), [[1], []], [[1, 2]]),
+        (Recipe().pad("v"), [[1, 2], [3]], [[1, 2, 3]]),
+    ],
+)
+def test_a_model_raises_where_its_recipe_does(recipe, values, served):
+    import tensorflow as tf
+
+    model = fitted(recipe, v=values).keras_model(["v"])
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        model({"v": tf.constant(served)})
+
+
+@pytest.mark.heavy
+def test_what_jax_cannot_do_is_refused():
+    pytest.importorskip("jax")
+    code = """
+        import numpy as np, pytest
+        from skds import DSS, Recipe
+        seconds = DSS(v=1_700_000_000 + 7 * np.arange(50))
+        recipe = Recipe().standardize("v").fit(seconds, ())
+        model = recipe.keras_model(["v"])
+        found = seconds.predict(model, "v")["score", "v"]
+        np.testing.assert_allclose(found, recipe(seconds)["v"], atol=1e-6)
+        with pytest.raises(ValueError, match="does not fit the model's input of int32"):
+            DSS(v=[2**31]).predict(model, "v")
+        with pytest.raises(ValueError, match="{'v'} has whole numbers beyond int32"):
+            recipe.fit(DSS(v=[2**31, 2**40]), ()).keras_model(["v"])
+        with pytest.raises(ValueError, match='unknown="extra"'):
+            Recipe().encode("v").fit(DSS(v=[1, 2]), ()).keras_model(["v"])
+    """
+    run_python(code, KERAS_BACKEND="jax")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("wrapping", ["extended", "nested", "subclassed"])
+def test_predict_feeds_a_served_model_from_raw_columns(wrapping):
+    import keras
+
+    def columns(item, seen):
+        times = np.array(["1965-07-14T10:30", "NaT", "2024-07-01T23:00"], "M8[us]")
+        return dict(item=item, seen=Ragged.from_rows(seen), t=times, id=GAPPY_IDS[:3])
+
+    recipe = Recipe().impute("item", "mode").encode(["item", "seen"], "extra", shared=True)
+    recipe = recipe.pad("seen", 2, keep="last").datetime("t", ["hour"], "Europe/Oslo")
+    recipe = recipe.encode("id", "extra").stack(["item", "seen", "t_hour", "id"])
+    old = fitted(recipe, **columns(["m", "m", None], [["n"], [], []]))
+    recipe = recipe.fit(DSS(columns(["a"] * 3, [["z"], [], []])), (), extend=old)
+    data = DSS(columns([None, "", "m"], [["a", "z", "new"], [], ["n"]]))
+    prepare = recipe.keras_model(["x"])
+    names = list(prepare.input)
+
+    class Served(keras.Model):
+        def call(self, inputs):
+            return self.prepare(inputs)["x"]
+
+    if wrapping == "subclassed":
+        served = Served(dtype="float64")
+        served.prepare = prepare
+    else:
+        inputs = {n: keras.Input(t.shape[1:], dtype=t.dtype) for n, t in prepare.input.items()}
+        nested = list(inputs.values()), prepare(inputs)["x"]
+        served = keras.Model(
+            *(nested if wrapping == "nested" else (prepare.input, prepare.output["x"]))
+        )
+        served.save("served.keras")
+        served = keras.saving.load_model("served.keras")
+    x = dict(zip(names, names, strict=True)) if wrapping == "subclassed" else names
+    for options in ({}, dict(pad={"seen": {"length": [5], "side": "left"}})):
+        np.testing.assert_array_equal(
+            data.predict(served, x, **options)["score"], recipe(data)["x"]
+        )
+    for change, message in [
+        ({"t": ["2024-01-01"] * 3}, "times of day"),
+        ({"seen": Ragged.from_rows([["a", None]] * 3)}, "ends in a gap"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            (data | change).predict(served, x)
+
+
+@pytest.mark.heavy
+def test_predict_also_feeds_the_inputs_that_a_served_model_does_not_use():
+    import keras
+
+    data = DSS(t=np.array(["2024-05-01T10", "NaT"], "M8[s]"), c=["a", None], v=[1.0, 3.0])
+    recipe = Recipe().datetime("t", ["day"]).encode("c", "extra").standardize("v").fit(data, ())
+    prepare = recipe.keras_model(["t_day", "c", "v"])
+    keras.Model(prepare.input, prepare.output["v"]).save("served.keras")
+    served = keras.saving.load_model("served.keras")
+    assert data.predict(served, ["t", "c", "v"])["score"].tolist() == [-1, 1]
+
+
+@pytest.mark.heavy
+def test_a_model_of_plain_dates_shifts_none():
+    data = DSS(t=np.array(["2024-05-01", "1965-01-01"], "M8[D]"))
+    model = Recipe().datetime("t", ["day"], "America/Los_Angeles").fit(data).keras_model(["t_day"])
+    assert data.predict(model, "t")["score", "t_day"].tolist() == [1, 1]
 
 
 @pytest.mark.heavy
@@ -99,7 +247,7 @@ def test_numeric_steps_run_in_onnx_runtime():
         a=np.where(rng.random(50) < 0.2, np.nan, rng.random(50)), id=rng.integers(5, size=50)
     )
     raw |= dict(
-        half=rng.integers(4, size=50) / 2, t=rng.integers(2 * 10**9, size=50).astype("M8[s]")
+        half=rng.integers(4, size=50) / 2, t=rng.integers(-(10**9), 10**9, 50).astype("M8[s]")
     )
     raw["jets"] = Ragged.from_rows([rng.random(size) for size in rng.integers(5, size=50)])
     recipe = (
@@ -114,12 +262,16 @@ def test_numeric_steps_run_in_onnx_runtime():
     recipe = recipe.pad("jets", 3).stack(["jets"], "padded").fit(DSS(raw), ref=())
     model = recipe.keras_model(["x", "padded"])
     inputs = raw | dict(t=raw["t"].astype("i8"), jets=raw["jets"].padded(fill=np.nan))
+    inputs["id"] = raw["id"].astype(float)
     inputs["a"][0] = raw["a"][0] = np.inf
-    model(inputs)
     model.export("recipe.onnx", format="onnx", verbose=False)
     found = onnxruntime.InferenceSession("recipe.onnx").run(["x", "padded"], inputs)
     for name, values in zip(["x", "padded"], found, strict=True):
         np.testing.assert_allclose(values, recipe(DSS(raw))[name], atol=1e-6)
+    fitted(Recipe().log("v"), v=[1.0]).keras_model(["v"]).export("log.onnx", "onnx", False)
+    assert onnxruntime.InferenceSession("log.onnx").run(["v_out"], {"v": np.ones(1)}) == [0]
+    with pytest.raises(ValueError, match="ONNX has no form"):
+        fitted(Recipe().encode("v"), v=["a"]).keras_model(["v"]).export("text.onnx", "onnx")
 
 
 @pytest.mark.parametrize("route", ["recipe", pytest.param("model", marks=pytest.mark.heavy)])

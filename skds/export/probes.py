@@ -111,6 +111,8 @@ class Probes:
             shapes |= dict.fromkeys(step.outputs, shape)
 
     def _look_up(self, stop: int, name: Key, known: Array, shape: Shape, unknown: str) -> None:
+        if not len(known):
+            return
         most = max(self.typical_rows, min(_MOST_CLASSES, 8 * _VALUES // self._size))
         size = max(1, math.prod(shape))
         if len(known) > most * size:  # The series keep their rows, and the ends come along.

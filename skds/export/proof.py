@@ -10,11 +10,14 @@ import numpy as np
 
 from skds.columns.base import Block, is_ragged, read
 from skds.columns.kinds import items_of, map_items
-from skds.export.probes import Probes
+from skds.export.probes import Probes, steps_after
 from skds.frameworks import keras
 from skds.keys import Key, listing, show
 from skds.steps.chain import Chain
+from skds.steps.clip import Clip
+from skds.steps.log import Log
 from skds.steps.stack import Stack
+from skds.steps.standardize import Standardize
 from skds.steps.survey import last_gaps
 from skds.steps.tensors import on_tensorflow, own_type
 from skds.values import Array, is_float, is_real
@@ -75,10 +78,15 @@ class Trial:
     def needs_integers(self, name: Key) -> bool:
         """Tell whether a column is whole, and float32 would change what the recipe makes of it."""
         block = self.columns[name]
-        if not (self.has_rows and self.probes.is_whole(name)):
+        if not (self.has_rows and self.probes.is_whole(name) and self.probes.fits_integers(name)):
             return False
         if not (abs(items_of(block).astype(float)) > _EXACT_IN_FLOAT32).any():
             return False
+        later = steps_after(name, self._chain.steps)
+        if self._holds_integers(name) and not any(
+            isinstance(s, Clip | Log | Standardize) for s in later
+        ):
+            return True  # They stay integers, such as ids, of which every digit counts.
         narrow = map_items(lambda items: items.astype("f4").astype("f8"), block)
         try:
             results = self._results(self.columns | {name: narrow})
@@ -86,12 +94,12 @@ class Trial:
             return True
         return self.difference(results, _SHARE_OF_SPREAD / 4) is not None
 
+    def _holds_integers(self, name: Key) -> bool:
+        return (self._chain.inputs or {})[name].dtype.kind in "iu"
+
     def width_fault(self, name: Key) -> str:
         """Say why the back end would misread the integers of a column, if it would."""
-        dtype = (self._chain.inputs or {})[name].dtype
-        if dtype.kind not in "iu" and not self.needs_integers(name):
-            return ""
-        if self.probes.fits_integers(name):
+        if not self._holds_integers(name) or self.probes.fits_integers(name):
             return ""
         remedy = "Give it smaller numbers" if on_tensorflow() else "Build it on TensorFlow"
         return (
@@ -173,7 +181,7 @@ def _tolerance(expected: Array, typical_rows: int, share: float) -> Array:
     with warnings.catch_warnings(action="ignore"):  # of features that hold only NaN
         low, middle, high = np.nan_to_num(np.nanquantile(typical, [0.25, 0.5, 0.75], axis=0))
         spread = np.where(high > low, (high - low) / 2.2, np.nanstd(typical, axis=0))
-    spread = np.where(spread > 0, spread, abs(middle) / 100)
+    spread = np.where(spread > 0, spread, np.maximum(abs(middle), 1) / 100)
     rounding = 2 * abs(np.spacing(expected)).astype(float) + 1e-6 * abs(values - middle)
     # A code must be exact also among many others, in a matrix of floats.
     are_codes = ((typical % 1 == 0) & (abs(typical) < _EXACT_IN_FLOAT32)).all(axis=0)

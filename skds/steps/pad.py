@@ -28,7 +28,7 @@ from skds.steps.driver import (
     every_place,
     groups_for,
 )
-from skds.steps.tensors import TensorColumn, TensorColumns, as_whole, constant, widened
+from skds.steps.tensors import TensorColumn, TensorColumns, as_whole, constant, select, widened
 from skds.values import Array, may_be_text
 
 Side: TypeAlias = Literal["left", "right"]
@@ -154,12 +154,12 @@ class Pad(Step):
         sources = ops.add((counts - length) * int(self.side == "left"), places)
         mask = ops.logical_and(ops.greater_equal(sources, 0), ops.less(sources, counts))
         sources += (lengths - counts) * int(self.keep == "last")
-        # The fill is taken from a place of its own, since ONNX would multiply a NaN by zero.
-        widths = [(0, 0), (1, 0), *[(0, 0)] * (ndim - 2)]
-        values = ops.pad(values, widths, constant_values=fill.astype(values.dtype))
+        # Empty places take from a place of their own, which even an input of no width has.
+        values = ops.pad(values, [(0, 0), (1, 0), *[(0, 0)] * (ndim - 2)])
         sources = widened((sources + 1) * ops.cast(mask, "int32"), ndim, -1)
         filled = ops.take_along_axis(values, sources, axis=1)
         filled = ops.reshape(filled, (-1, length, *column.tensor.shape[2:]))
+        filled = select(widened(mask, ndim, -1), filled, fill.astype(values.dtype))
         masks = {} if self.mask is None else {self.mask: TensorColumn(mask, "bool")}
         if "int" in values.dtype:
             result = replace(column, tensor=filled)

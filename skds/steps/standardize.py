@@ -240,9 +240,9 @@ class Standardize(FeatureStep):
 
     def typical(self, deviations: Array) -> Array:
         """Turn deviations into values. With `by`, the rows go through the series in turn."""
-        center, spread = (self._laid_out(a, deviations.ndim) for a in (self.center, self.spread))
+        center, scale = (self._laid_out(a, deviations.ndim) for a in (self.center, self.scale))
         places = np.arange(len(deviations)) % (1 if self.series is None else len(self.series))
-        return center[places] + deviations * spread[places]
+        return center[places] + deviations * scale[places]
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         ops, column = keras().ops, columns[self.name]

@@ -89,6 +89,8 @@ def test_the_proof_finds_a_wrong_layer(monkeypatch):
         (Recipe().encode("v", "extra"), GAPPY_IDS, [*GAPPY_IDS, 123456792], "int64"),
         (Recipe().encode("v"), [20240101.0, 20240102.0], [20240101.0], "int64"),
         (Recipe().encode("v", "extra"), [0, 1, 2, 3], [2.7, np.nan, 2], "float64"),
+        (Recipe().standardize("v"), [300.3] * 3, [300.3, 301], "float64"),
+        (Recipe().pad("v", 3), [[123456789, 5], []], None, "int64"),
         (Recipe().pad("v"), [[1, 2], [3]], Ragged.from_rows([[1.5], []]), "float64"),
         (Recipe().standardize("v"), Ragged.from_rows([[1, 9], [2, 7]]), [[3, 4]], "float64"),
         (Recipe().standardize("v", axis=1), np.arange(24).reshape(2, 3, 4), None, "float64"),

@@ -27,7 +27,7 @@ from skds.values import Array, plain_type
 _ROWS = range(4, 256)  # of each kind, as many as the budget below allows
 _VALUES = 1 << 18
 _MOST_CLASSES = 4096
-_ROUND_COUNT = 64  # so that devices get equal shares, and compiled operations are used again
+_FEWEST_ROWS = 64
 _NEARLY = 1 - 1e-7  # of a type's limit, which a float may round beyond it
 
 Shape = tuple[int, ...]
@@ -66,7 +66,8 @@ class Probes:
         self._closed = set[Key]()  # whose other values the recipe refuses
         self._gather()
         pools = {name: self._pool(name) for name in self._inputs}
-        count = -(-max(map(len, pools.values())) // _ROUND_COUNT) * _ROUND_COUNT
+        # With a power of two, devices get equal shares and compiled operations are used again.
+        count = 1 << (max(_FEWEST_ROWS, *map(len, pools.values())) - 1).bit_length()
         self.columns = {
             name: self._block(name, pool[np.arange(count) % len(pool)])
             for name, pool in pools.items()

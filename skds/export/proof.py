@@ -181,7 +181,7 @@ def _tolerance(expected: Array, typical_rows: int, share: float) -> Array:
     with warnings.catch_warnings(action="ignore"):  # of features that hold only NaN
         low, middle, high = np.nan_to_num(np.nanquantile(typical, [0.25, 0.5, 0.75], axis=0))
         spread = np.where(high > low, (high - low) / 2.2, np.nanstd(typical, axis=0))
-    spread = np.where(spread > 0, spread, np.maximum(abs(middle), 1) / 100)
+    spread = np.where(spread > 1e-13 * abs(middle), spread, np.maximum(abs(middle), 1) / 100)
     rounding = 2 * abs(np.spacing(expected)).astype(float) + 1e-6 * abs(values - middle)
     # A code must be exact also among many others, in a matrix of floats.
     are_codes = ((typical % 1 == 0) & (abs(typical) < _EXACT_IN_FLOAT32)).all(axis=0)

@@ -24,7 +24,13 @@ ROWS = np.arange(12.0)
 
 
 def copied(func, version=None):
-    return DSS(x=ROWS).lazy().define("z", func, "x").cached("cache", version)["z"].tolist()
+    return (
+        DSS(x=ROWS)
+        .lazy()
+        .define("z", func, "x", check=False)
+        .cached("cache", version)["z"]
+        .tolist()
+    )
 
 
 def loaded(func, version=None, cache="cache", **options):

@@ -10,7 +10,8 @@ from itertools import islice, repeat, takewhile
 from skds.arguments import whole_number
 from skds.columns.lazy import Computed
 from skds.columns.mapped import is_mapped
-from skds.columns.reading import chunked_bytes, views_in
+from skds.columns.reading import views_in
+from skds.columns.sizes import stored_bytes
 from skds.columns.stored import Stored
 from skds.display.grid import Grid, Line
 from skds.engine.feed import Feed
@@ -170,7 +171,7 @@ def _for_reading(feed: Feed) -> Iterator[str]:
     if chunking is None and schedule.shuffle is True and any(map(is_mapped, views)):
         yield 'If the files do not fit in memory, pass shuffle="chunks".'
     if chunking is not None:
-        size = chunking.stored_rows * sum(map(chunked_bytes, columns)) // chunking.chunks
+        size = chunking.stored_rows * stored_bytes(columns) // chunking.chunks
         if size < _SMALL_CHUNK_BYTES and chunking.chunks > 1:
             yield f"A chunk has only {size:,} bytes: write larger chunks, as to_parquet() does."
     if any(isinstance(view, Stored) and view.source.is_remote for view in views):

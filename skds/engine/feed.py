@@ -103,12 +103,6 @@ class Feed:
         collate = self.collation if self.collation.has_work else None
         return Pipeline(read, process if self._is_processed else cut, collate)
 
-    def warn_of_bursts(self, keys: Collection[Key], most_bytes: int) -> None:
-        """Plan the batches anew, so that these targets do not come in bursts."""
-        if most_bytes and self.schedule.is_chunked:
-            self._targets = _likely_targets(self.sources, keys)
-            self.use(self.schedule_for(self.schedule.seed))
-
     def schedule_for(self, seed: int) -> Schedule:
         return Schedule(self._data, self._columns.values(), self._targets, self.options, seed)
 

@@ -28,7 +28,7 @@ class LoaderOptions(TypedDict, Generic[AnySet], total=False):
     shuffle: Shuffle
     drop_remainder: bool
     sampler: Sampler[AnySet] | None
-    stratify: Keys
+    stratify: Keys | Literal[False]
     process: ByKey[Process] | None
     transform: Transform[AnySet] | Sequence[Transform[AnySet]] | None
     workers: int
@@ -54,7 +54,7 @@ class Options:
     shuffle: Shuffle = "auto"
     drop_remainder: bool = False
     sampler: Sampler[Value] | None = None
-    stratify: Keys = None
+    stratify: Keys | Literal[False] = None
     process: ByKey[Process] | None = None
     transform: Transform[Value] | Sequence[Transform[Value]] | None = None
     workers: int = 0
@@ -88,6 +88,10 @@ class Options:
                 "shuffle=False, or pass the sampler to predict() to get outputs beside their rows."
             )
         return options if options.training else options.for_inference()
+
+    @property
+    def is_stratified(self) -> bool:
+        return self.stratify is not None and self.stratify is not False
 
     @property
     def lacks_seed(self) -> bool:
@@ -131,7 +135,7 @@ class Options:
         refused = ("chunks",) if hasattr(self.sampler, "_in_lanes") else ("chunks", "lanes")
         if self.sampler is not None and self.shuffle in refused:
             raise ValueError(f"The sampler decides the order. Leave shuffle={self.shuffle!r} out.")
-        if self.stratify is not None and (self.sampler is not None or not self.shuffle):
+        if self.is_stratified and (self.sampler is not None or not self.shuffle):
             raise ValueError(
                 "stratify= decides the order. It takes no sampler, and no shuffle=False."
             )

@@ -76,7 +76,7 @@ class Schedule:
             return Streams(table, groups if codes is None else codes)
 
         sampler: Value = self._options.sampler
-        if self._options.stratify not in (None, False):
+        if self._options.is_stratified:
             columns = label_columns(data, self._options.stratify)
             classes, codes = classes_in(columns)
             refuse_continuous(columns, len(classes))

@@ -50,7 +50,7 @@ def _settings(feed: Feed, schedule: Schedule) -> dict[str, Value]:
         "drop_remainder": bool(options.drop_remainder),
         "steps_per_epoch": options.steps_per_epoch,
         "sampler": None if options.sampler is None else type(options.sampler).__name__,
-        "stratify": _names(options.stratify) if options.stratify not in (None, False) else None,
+        "stratify": _names(options.stratify) if options.is_stratified else None,
         "batches": schedule.steps,
         "seed": schedule.seed,
         "order": digest(schedule.opening_rows(_COMPARED_ROWS)),

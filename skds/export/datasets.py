@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from skds import budgets
 from skds.engine.collating import widths_by_key
 from skds.engine.cursor import Cursor
 from skds.engine.feed import Feed
@@ -33,9 +32,8 @@ def feed_for(data: SKDict, options: Options, layout: Layout, batch_class: type[S
     keys = [*data, *([] if options.index is None else [keyify(options.index)])]
     masks = {mask_name(key): key for key in widths_by_key(data, options.pad)}
     nesting = layout.nesting([*keys, *masks])
-    feed = Feed(data, options, batch_class, [masks.get(key, key) for key in nesting.sources])
-    feed.warn_of_bursts(nesting.targets, budgets.LABEL_BYTES)
-    return feed
+    wanted = [masks.get(key, key) for key in nesting.sources]
+    return Feed(data, options, batch_class, wanted, nesting.targets)
 
 
 def elements_of(feed: Feed, layout: Layout, typing: TensorTypes) -> ElementBuilder:

@@ -20,7 +20,7 @@ from skds.export.kfeed import Arguments, FitOptions
 from skds.export.layout import Layout, Nest, Selector, keys_in, nested, selected
 from skds.export.models import Predictor
 from skds.export.predicting import predictions
-from skds.keys import ByKey, KeyLike, keyify
+from skds.keys import ByKey, KeyLike
 from skds.loader import Loader
 from skds.ops.tables import Tables, common_length, table_of
 from skds.randomness import RngLike, as_rng
@@ -122,15 +122,15 @@ class Feeding(RowSet):
             ``True`` is the exact shuffle. ``"lanes"`` reads each stored chunk once an epoch, and
             fills every batch from all over the set and from each fused group. ``"auto"``, the
             default, is ``"lanes"`` for chunked or remote files and ``True`` for all else.
-            ``"chunks"`` mixes runs of
-            neighbouring rows, for mapped files that do not fit in RAM.
+            ``"chunks"`` mixes runs of neighbouring rows, for mapped files that do not fit in RAM.
         drop_remainder : bool
             Leave out an epoch's last batch if it is short.
         sampler : Sampler, optional
             Decides the rows in place of `shuffle`: `Buckets`, `Quotas`, `Proportional`,
             `ByLength` or your own. With ``shuffle="lanes"``, those four read chunk by chunk.
-        stratify : key or list of keys, optional
+        stratify : key, list of keys or False, optional
             Spread each class of this column evenly over the epoch. Each row still comes once.
+            In chunked files, a target that would come in bursts is spread unless this is False.
         process : mapping, optional
             From a key to a function that is called with each row of that entry.
         transform : callable or list of them, optional
@@ -171,7 +171,6 @@ class Feeding(RowSet):
         [4, 4, 2]
         """
         feed = Feed(self.copy(), Options.of(batch_size, rng, options), self._batch_class())
-        feed.warn_of_bursts([keyify("y")], most_bytes=0)
         return Loader(feed, self._batch_class())
 
     def dataset(

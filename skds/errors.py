@@ -34,6 +34,10 @@ def changed_file(name: object) -> StorageError:
     return StorageError(f"{name} was changed or removed after it was opened. Open it again.")
 
 
+def misread(finding: str) -> RuntimeError:
+    return RuntimeError(f"{finding}. This is a fault in skds: please report it.")
+
+
 def warn(message: str) -> None:
     """Warn at the user's own line."""
     frame, level, outermost = inspect.currentframe(), 1, 1

@@ -2,16 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol, TypeAlias, cast
 
+import numpy as np
+
 from skds import budgets
 from skds.columns.base import Block
-from skds.errors import warn
+from skds.errors import misread, warn
 from skds.threads import cores
+from skds.values import Array
 
 _FEWEST_HELD = 2  # however large they are, since one read may straddle two chunks
 _REMOTE_THREADS = 24
@@ -30,25 +33,45 @@ class ChunkSource(Protocol):
     def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]: ...
 
 
+class ApartSource(ChunkSource, Protocol):
+    """A source that decodes chunks more quickly in one call, even if they are no neighbours."""
+
+    def read_apart(self, names: Sequence[Hashable], runs: Sequence[range]) -> list[Block]: ...
+
+
 @dataclass(eq=False)
 class Fetch:
-    """The reading of neighbouring chunks. Unless it was started ahead, it happens on demand."""
+    """The reading of some chunks in one call. Unless it was started ahead, it happens on demand."""
 
     source: ChunkSource
     names: Names
-    start: int
-    stop: int
     width: int
+    runs: list[range] = field(default_factory=list)  # of neighbouring chunks, in stored order
+    size: int = 0
     future: Future[list[Block]] | None = None
 
-    @property
-    def size(self) -> int:
-        return (self.stop - self.start) * self.width
+    def add(self, start: int, stop: int) -> None:
+        self.size += (stop - start) * self.width
+        if self.runs and self.runs[-1].stop == start:
+            start = self.runs.pop().start
+        self.runs.append(range(start, stop))
+
+    def places(self, rows: Array) -> Array:
+        """Find some sorted rows of the source in the fetched blocks."""
+        starts, stops = np.array([(run.start, run.stop) for run in self.runs]).T
+        counts = rows.searchsorted(stops) - rows.searchsorted(starts)
+        if counts.sum() != len(rows):
+            raise misread(f"The rows {rows[0]} to {rows[-1]} lie outside their fetched chunks")
+        shifts = stops - np.cumsum(stops - starts)
+        return rows - (shifts[0] if len(shifts) == 1 else shifts.repeat(counts))
+
+    def decode(self) -> list[Block]:
+        if len(self.runs) > 1:
+            return cast(ApartSource, self.source).read_apart(self.names, self.runs)
+        return self.source.read(self.names, self.runs[0].start, self.runs[0].stop)
 
     def blocks(self) -> list[Block]:
-        if self.future is None:
-            return self.source.read(self.names, self.start, self.stop)
-        return self.future.result()
+        return self.decode() if self.future is None else self.future.result()
 
 
 def threads_for(source: ChunkSource) -> int:
@@ -56,24 +79,34 @@ def threads_for(source: ChunkSource) -> int:
 
 
 def fetches_of(
-    source: ChunkSource, names: Names, chunks: Iterable[tuple[int, int]], known: Mapping[int, Fetch]
+    source: ChunkSource,
+    names: Names,
+    chunks: Iterable[tuple[int, int]],
+    known: Mapping[int, Fetch],
+    single_use: Container[int] = (),
 ) -> dict[int, Fetch]:
-    """The fetch of each of the sorted chunks, by its first row. Small neighbours share one."""
-    found = {}
-    latest = None
+    """Give each of the sorted chunks a fetch, under its first row. Small neighbours share one.
+
+    Chunks of `single_use` will not be held, so many share one if the source reads them together.
+    """
+    fetches, latest = {}, None
     width = sum(map(source.row_bytes, names))
+    single_use = single_use if hasattr(source, "read_apart") else ()
     for start, stop in chunks:
         if start in known:
-            found[start] = known[start]
-        elif (
-            latest
-            and latest.stop == start
-            and (stop - latest.start) * width <= budgets.MERGED_CHUNK_BYTES
-        ):
-            found[start], latest.stop = latest, stop
+            fetches[start] = known[start]
+            continue
+        if latest is None:
+            room = 0
+        elif start in single_use and latest.runs[0].start in single_use:
+            room = budgets.LOT_BYTES - latest.size
         else:
-            found[start] = latest = Fetch(source, names, start, stop, width)
-    return found
+            room = (latest.runs[-1].stop == start) * budgets.MERGED_CHUNK_BYTES - latest.size
+        if latest is None or (stop - start) * width > room:
+            latest = Fetch(source, names, width)
+        latest.add(start, stop)
+        fetches[start] = latest
+    return fetches
 
 
 # Gives the fetches of some sorted chunks for one read. It decides when those are decoded.
@@ -100,30 +133,29 @@ class ChunkPrefetcher:
     def _fetches(
         self, source: ChunkSource, names: Names, chunks: Iterable[tuple[int, int]]
     ) -> dict[int, Fetch]:
-        """As `fetches_of`, with as many under way as memory allows."""
+        """Find the fetches of some chunks, and start as many as memory allows."""
         key = id(source), names
         current = self._current.setdefault(key, {})
-        found = fetches_of(source, names, chunks, self._earlier.get(key, {}) | current)
-        for fetch in dict.fromkeys(found.values()):
+        fetches = fetches_of(source, names, chunks, self._earlier.get(key, {}) | current)
+        for fetch in dict.fromkeys(fetches.values()):
             if fetch.future is None:
                 self._warn_of_repeats(fetch)
             if self._bytes < budgets.HELD_CHUNK_BYTES or len(self._held) < _FEWEST_HELD:
                 self._hold(fetch)
-        current |= {start: fetch for start, fetch in found.items() if fetch in self._held}
-        return found
+        current |= {start: fetch for start, fetch in fetches.items() if fetch in self._held}
+        return fetches
 
     def _hold(self, fetch: Fetch) -> None:
         if fetch.future is None:
             count = threads_for(fetch.source)
             if count not in self._pools:
                 self._pools[count] = ThreadPoolExecutor(count, "skds")
-            read = partial(fetch.source.read, fetch.names, fetch.start, fetch.stop)
-            fetch.future = self._pools[count].submit(read)
+            fetch.future = self._pools[count].submit(fetch.decode)
         self._bytes += 0 if fetch in self._held else fetch.size
         self._held.add(fetch)
 
     def _warn_of_repeats(self, fetch: Fetch) -> None:
-        key, before = (id(fetch.source), fetch.names, fetch.start), self._repeated_bytes
+        key, before = (id(fetch.source), fetch.names, fetch.runs[0].start), self._repeated_bytes
         self._repeated_bytes += fetch.size if key in self._seen else 0
         self._seen.add(key)
         if before < budgets.REPEATED_CHUNK_BYTES <= self._repeated_bytes:
@@ -164,7 +196,8 @@ class SharedChunks:
         runs, known = dict(chunks), of_read.setdefault((id(source), names), {})
         with self._lock:
             known |= {s: f for s in runs if (f := self._used((id(source), names, s))) is not None}
-            fetches = fetches_of(source, names, runs.items(), known)
+            unseen = {start for start in runs if (id(source), names, start) not in self._seen}
+            fetches = fetches_of(source, names, runs.items(), known, unseen)
             fresh = [f for f in dict.fromkeys(fetches.values()) if f.future is None]
             # A read that is too large to hold decodes its chunks one by one, as it takes its rows.
             if sum(fetch.size for fetch in fresh[1:]) > budgets.SHARED_CHUNK_BYTES:
@@ -177,7 +210,7 @@ class SharedChunks:
         for fetch in fresh:
             future = cast(Future[list[Block]], fetch.future)
             try:
-                future.set_result(source.read(names, fetch.start, fetch.stop))
+                future.set_result(fetch.decode())
             except Exception as error:  # Whoever reads its rows gets the error.
                 future.set_exception(error)
         return fetches

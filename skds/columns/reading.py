@@ -38,6 +38,7 @@ from skds.columns.base import (
 )
 from skds.columns.fetching import ChunkPrefetcher, Fetcher
 from skds.columns.mapped import is_mapped
+from skds.errors import misread
 from skds.threads import ahead_of_use, on_threads
 from skds.values import Array, DType
 
@@ -367,10 +368,6 @@ class PlannedRead:
             else self._part(block, np.arange(len(block)))
             for i, block in enumerate(blocks)
         ]
-
-
-def misread(found: str) -> RuntimeError:
-    return RuntimeError(f"{found}. This is a fault in skds: please report it.")
 
 
 def read_together(columns: Sequence[Column], rows: Rows) -> list[Block]:

@@ -21,8 +21,9 @@ from skds.columns.base import (
 )
 from skds.columns.fetching import Fetch, Fetcher, fetches_of, threads_for
 from skds.columns.gathering import gathered
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, misread
+from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
 from skds.columns.source import Source, regular_borders
+from skds.errors import misread
 from skds.threads import on_threads
 from skds.values import Array, DType
 
@@ -90,20 +91,22 @@ class _Request:
         cuts = np.searchsorted(numbers, borders)
         touched = np.flatnonzero(np.diff(cuts))
         chunks = zip(borders[touched].tolist(), borders[touched + 1].tolist(), strict=True)
-        found = fetcher(source, tuple(self.names), chunks)
+        fetches = fetcher(source, tuple(self.names), chunks)
         # Rows go to the fetch of their own chunk, since the ranges of two fetches may overlap.
         self._pieces, first = [], 0
-        ends = zip(found.values(), cuts[touched + 1].tolist(), strict=True)
-        for fetch, own in groupby(ends, itemgetter(0)):
-            last = max(end for _, end in own)
-            self._pieces.append((fetch, self._within(numbers[first:last], fetch.start)))
+        ends = zip(fetches.values(), cuts[touched + 1].tolist(), strict=True)
+        for fetch, of_fetch in groupby(ends, itemgetter(0)):
+            last = max(end for _, end in of_fetch)
+            self._pieces.append((fetch, self._places(numbers[first:last], fetch)))
             first = last
-        _check_cover(self._pieces, numbers)
+        if first != len(numbers):
+            raise misread(f"The pieces of a read hold {first} of its {len(numbers)} rows")
 
-    def _within(self, numbers: Array, first: int) -> Rows:
-        if self._run is not None:
-            return slice(int(numbers[0]) - first, int(numbers[-1]) + 1 - first)
-        return numbers - first
+    def _places(self, numbers: Array, fetch: Fetch) -> Rows:
+        if self._run is None:
+            return fetch.places(numbers)
+        first, last = fetch.places(numbers[[0, -1]]).tolist()
+        return slice(first, last + 1)
 
     def block(self, name: Hashable) -> Block:
         if self._blocks is None:
@@ -133,22 +136,6 @@ class _Request:
         count = min(threads_for(self._source), len(waiting), room)
         taken = on_threads(_taken, pieces, count, 2 * count) if count > 1 else map(_taken, pieces)
         return gathered([(blocks, slice(None)) for blocks in taken], empties, self._order)
-
-
-def _check_cover(pieces: list[tuple[Fetch, Rows]], numbers: Array) -> None:
-    """Raise unless the pieces, end to end, are the sorted row `numbers`. It looks at their ends."""
-    done = 0
-    for fetch, rows in pieces:
-        own = range(rows.start, rows.stop) if isinstance(rows, slice) else rows
-        wanted = numbers[done : done + len(own)]
-        first, last = fetch.start + own[0], fetch.start + own[-1]
-        if len(wanted) != len(own) or (first, last) != (wanted[0], wanted[-1]):
-            raise misread(f"A piece with the rows {first} to {last} is out of its place")
-        if first < fetch.start or last >= fetch.stop:
-            raise misread(f"The rows {first} to {last} lie outside the chunks fetched for them")
-        done += len(own)
-    if done != len(numbers):
-        raise misread(f"The pieces of a read hold {done} of its {len(numbers)} rows")
 
 
 def _taken(piece: tuple[Fetch, Rows]) -> list[Block]:

@@ -54,7 +54,7 @@ class _Batches(TableSource):
     def _streamed(self) -> "list[pyarrow.RecordBatch]":
         return self.file.handle("batches", lambda: list(self._open([])))
 
-    def _table(self, paths: Sequence[FieldPath], chunks: range) -> "pyarrow.Table":
+    def _table(self, paths: Sequence[FieldPath], chunks: Sequence[int]) -> "pyarrow.Table":
         if self._is_stream:
             self.file.check()  # a mapping of a file that has shrunk would end the process
             batches = [self._streamed()[chunk] for chunk in chunks]

@@ -42,7 +42,7 @@ class TableSource(FileSource):
         self._ends, self.borders = np.array(ends, np.int64), np.array(sorted({*ends}), np.int64)
 
     @abstractmethod
-    def _table(self, paths: Sequence[FieldPath], chunks: range) -> "pyarrow.Table": ...
+    def _table(self, paths: Sequence[FieldPath], chunks: Sequence[int]) -> "pyarrow.Table": ...
 
     @abstractmethod
     def _stored_bytes(self, leaf: Leaf) -> int: ...
@@ -50,7 +50,7 @@ class TableSource(FileSource):
     def _has_gaps(self, path: FieldPath) -> bool:
         """Look for gaps by reading, for a format whose metadata do not tell."""
         return any(
-            has_nulls(array_at(self._table([path], range(chunk, chunk + 1)), path, self._shaped))
+            has_nulls(array_at(self._table([path], [chunk]), path, self._shaped))
             for chunk in range(len(self._ends) - 1)
         )
 
@@ -87,9 +87,14 @@ class TableSource(FileSource):
         what = f"{'.'.join(path)!r} of {self.file}"
         return from_arrow(what, array_at(table, path, self._shaped), is_whole=False)
 
+    def _chunks_in(self, start: int, stop: int) -> range:
+        return range(self._ends.searchsorted(start, "right") - 1, self._ends.searchsorted(stop))
+
     def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
-        first, last = self._ends.searchsorted(start, "right") - 1, self._ends.searchsorted(stop)
-        table, blocks = self._table(paths, range(first, last)), []
+        return self._blocks(self._table(paths, self._chunks_in(start, stop)), paths)
+
+    def _blocks(self, table: "pyarrow.Table", paths: Sequence[FieldPath]) -> list[Block]:
+        blocks = []
         for path in paths:
             if path in self._plain and not (column := table.column(path[0])).null_count:
                 blocks.append(flat_numbers(column, self._empties[path].dtype))
@@ -100,6 +105,6 @@ class TableSource(FileSource):
             except ValueError as error:
                 raise ValueError(f"in {'.'.join(path)!r}, {error}") from error
         # Arrow would keep the memory that decoding so much took.
-        if table.get_total_buffer_size() > budgets.PASS_BYTES:
+        if table.get_total_buffer_size() > 4 * budgets.PASS_BYTES:
             pyarrow_module().default_memory_pool().release_unused()
         return blocks

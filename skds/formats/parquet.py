@@ -75,7 +75,9 @@ class _RowGroups(TableSource):
 
         return self.file.handle("metadata", parse_whole)
 
-    def _metadata_for(self, chunks: range) -> "tuple[pyarrow.parquet.FileMetaData, range]":
+    def _metadata_for(
+        self, chunks: Sequence[int]
+    ) -> "tuple[pyarrow.parquet.FileMetaData, Sequence[int]]":
         """Return metadata that describe some row groups, and the numbers of those within them.
 
         Whole footers are held while they fit a budget. Past it, each read parses its own part.
@@ -148,10 +150,19 @@ class _RowGroups(TableSource):
             self.file.drop_handles()
         return blocks
 
+    def read_apart(self, paths: Sequence[FieldPath], runs: Sequence[range]) -> list[Block]:
+        """Decode several runs of rows in one call, which small row groups repay."""
+        chunks = [chunk for run in runs for chunk in self._chunks_in(run.start, run.stop)]
+        with self.file.decoding():
+            table, count = self._table(paths, chunks), sum(map(len, runs))
+            if len(table) != count:
+                raise ValueError(f"its row groups gave {len(table)} rows in place of {count}")
+            return self._blocks(table, paths)
+
     def _reaches_far(self, path: FieldPath) -> bool:
         first, last = _NANOSECOND_TIMES
         for chunk in range(len(self._ends) - 1):
-            times = items_of(self._block(self._table([path], range(chunk, chunk + 1)), path))
+            times = items_of(self._block(self._table([path], [chunk]), path))
             if ((times < first) | (times > last)).any():
                 return True
         return False
@@ -182,7 +193,7 @@ class _RowGroups(TableSource):
         # Within lists, the statistics count an empty list as a gap too.
         return (any(counts) and not column.max_repetition_level) or super()._has_gaps(path)
 
-    def _table(self, paths: Sequence[FieldPath], chunks: range) -> "pyarrow.Table":
+    def _table(self, paths: Sequence[FieldPath], chunks: Sequence[int]) -> "pyarrow.Table":
         places = sorted(self._places[path] for path in paths)
         metadata, groups = self._metadata_for(chunks)
         if not self.is_remote:  # Arrow then needs Python's lock for none of its reads.

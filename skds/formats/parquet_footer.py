@@ -86,17 +86,17 @@ def row_group_starts(footer: bytes, groups: int, columns: int) -> list[int] | No
     return starts if is_certain else None
 
 
-def footer_of_groups(footer: bytes, starts: Sequence[int], groups: range) -> bytes:
-    """Cut out a footer that starts with these row groups, and so is quick to parse.
+def footer_of_groups(footer: bytes, starts: Sequence[int], groups: Sequence[int]) -> bytes:
+    """Cut out a footer that starts with these sorted row groups, and so is quick to parse.
 
     The file's last row group always follows them, since where it ends is not known.
     """
-    stop = min(groups.stop, len(starts) - 1)
+    before_last = [group for group in groups if group < len(starts) - 1]
     metadata = b"".join(
         [
             footer[: starts[0] - len(_list_header(len(starts)))],
-            _list_header(stop - groups.start + 1),
-            footer[starts[groups.start] : starts[stop]],
+            _list_header(len(before_last) + 1),
+            *(footer[starts[group] : starts[group + 1]] for group in before_last),
             footer[starts[-1] : -_TAIL_BYTES],
         ]
     )

@@ -102,6 +102,8 @@ class Stack(Step):
         units = {meaning.unit for meaning in each}
         meaning = Meaning(
             features=tuple(self._features(known)),
+            is_window=self.axis == -1 and all(meaning.is_window for meaning in each),
+            patches=max(meaning.patches for meaning in each),
             unit=units.pop() if len(units) == 1 else "",
             mask=masks[0] if is_masked and len(set(masks)) == 1 else EVERYTHING,
             feature_masks=masks if is_masked and len(set(masks)) > 1 else (),

@@ -135,3 +135,12 @@ def test_a_size_may_still_cut_the_steps_of_windows():
     assert windows.patches("x", 3, origin=True).load()["corner"][3].tolist() == [3, 3]
     np.testing.assert_array_equal(windows.patches("x", (2, 6, 6))["x"][1], FRAMES[2:4, :, :6])
     assert windows.patches("v", 2)["v"][1].tolist() == [2, 3]
+
+
+def test_stacked_fields_are_still_windows_or_patches():
+    data, fields = DSS(a=FRAMES, b=-FRAMES), ["a", "b"]
+    for cut in (
+        data.windows(3).stack(fields, axis=-1).patches("x", (3, 4)),
+        data.patches(fields, (3, 4)).stack(fields, axis=-1).windows(3),
+    ):
+        np.testing.assert_array_equal(cut["x"][0][..., 0], FRAMES[:3, :3, :4])

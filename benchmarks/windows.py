@@ -78,7 +78,7 @@ def history_items(path):
 def duckdb_items(path):
     query = """select list(item) over (partition by "user" order by t
         rows between 20 preceding and 1 preceding) from read_parquet(?)"""
-    reader = duckdb.connect().execute(query, [str(path)]).to_arrow_reader(1 << 16)
+    reader = duckdb.connect().sql(query, params=[str(path)]).to_arrow_reader(1 << 16)
     return sum(len(batch.column(0).flatten()) for batch in reader)
 
 

@@ -316,9 +316,10 @@ class Windows(LazyColumn):
 
 def _reached(starts: Array, reach: int) -> tuple[Array, Array]:
     """List the rows that windows lie in, and find where each window starts among those."""
-    firsts = np.unique(starts)
+    firsts, order = in_order(starts)
     lengths = np.minimum(np.diff(firsts, append=firsts[-1] + reach + 1), reach + 1)
-    return spans(firsts, lengths), offsets_of(lengths)[firsts.searchsorted(starts)]
+    places = offsets_of(lengths)[:-1]
+    return spans(firsts, lengths), places if order is None else places[places_of(order)]
 
 
 Shortcut = Computed

@@ -1,5 +1,6 @@
 """pandas frames as sets, and sets as frames."""
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ from skds.arguments import optional_module
 from skds.columns.base import Column, read, user_form
 from skds.columns.checks import refuse_mask
 from skds.columns.convert import as_column
+from skds.columns.kinds import map_items
 from skds.columns.series import zone_of
 from skds.formats.arrow_schema import index_name
 from skds.formats.base import by_key
@@ -62,12 +64,21 @@ def to_pandas(table: Table, schema: Schema) -> "pandas.DataFrame":
     names = unique_names(table.columns)
     columns = {}
     for key, column in table.columns.items():
-        cells, zone = _cells(key, column), schema.meaning(key).zone
-        is_zoned = zone and cells.dtype.kind == "M"
-        columns[names[key]] = (
-            pandas.DatetimeIndex(cells, tz="UTC").tz_convert(zone) if is_zoned else cells
-        )
+        zone = schema.meaning(key).zone if column.dtype.kind == "M" else ""
+        if zone and column.ndim > 1:
+            column = map_items(partial(_timestamps, key, zone), read(column))
+        cells = _cells(key, column)
+        columns[names[key]] = _zoned(cells, zone) if zone and column.ndim == 1 else cells
     return pandas.DataFrame(columns)
+
+
+def _zoned(times: Array, zone: str) -> "pandas.DatetimeIndex":
+    return optional_module("pandas", "pandas").DatetimeIndex(times, tz="UTC").tz_convert(zone)
+
+
+def _timestamps(key: Key, zone: str, times: Array) -> Array:
+    """Make objects of some times, since an array in a cell has no place for their zone."""
+    return _zoned(_cells(key, times.ravel()), zone).to_numpy(object).reshape(times.shape)
 
 
 def _cells(key: Key, column: Column) -> Array:

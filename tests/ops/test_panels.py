@@ -148,3 +148,13 @@ def test_months_of_a_backtest_are_whole(months, end, step):
 def test_a_backtest_that_does_not_fit_is_refused(options, words):
     with pytest.raises(ValueError, match=words):
         DSS(t=[0, 1, 2, 8, 9]).folds(2, **options)
+
+
+def test_windows_and_histories_of_times_keep_their_zone():
+    t = pd.Series(pd.date_range("2024-10-26", periods=3, tz="Europe/Berlin"))
+    data = DSS(t=t, s=[0, 0, 0])
+    later = data.windows(1, horizon={"day": ("t", [1, 2])}).to_pandas()["day"]
+    earlier = data.history("t", by="s", time="t", last=2).to_pandas()["t_history"]
+    assert list(map(str, later[0])) == list(map(str, t[1:]))
+    assert list(map(str, earlier[2])) == list(map(str, t[:2]))
+    assert DSS.from_pandas(later.to_frame())["day"].tolist() == [data["t"][1:].dt.tz_convert(None).tolist()]

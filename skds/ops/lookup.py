@@ -25,7 +25,15 @@ from skds.ops.labels import factorize
 from skds.ops.tables import Table, Tables, members, table_of
 from skds.schema import schema_of
 from skds.skdict import SKDict
-from skds.values import Array, holding_all, is_missing, is_real, may_be_text, object_array
+from skds.values import (
+    Array,
+    holding_all,
+    is_missing,
+    is_real,
+    may_be_text,
+    no_common_type,
+    object_array,
+)
 
 Unknown: TypeAlias = Literal["error", "gap"]
 
@@ -91,6 +99,10 @@ class _Finder:
             )
         is_text = may_be_text(values.dtype) or may_be_text(self.distinct.dtype)
         if is_text or (dtype := holding_all([values, self.distinct])) is None:
+            if not is_text and values.dtype.kind in "mM":
+                raise no_common_type(
+                    key, {"the set": values.dtype, "the table": self.distinct.dtype}
+                )
             if not self._by_value:
                 self._by_value = {value: i for i, value in enumerate(self.distinct.tolist())}
             return np.fromiter(map(self._by_value.get, values.tolist(), repeat(-1)), np.intp)
@@ -246,12 +258,12 @@ def lookup(
 
     entries, meanings = dict[Key, Column](), dict[Key, Meaning]()
     for each, reach in zip(tables, reaches, strict=True):
-        padding = source.schema.meaning(each.key(pairs[0][0])).mask
+        keyed = source.schema.meaning(each.key(pairs[0][0]))
         for key, column in columns.items():
-            entries[each.tags | under | key] = Indexed(column, reach.places, reach.most)
-            mask = under | own if (own := known.meaning(key).mask) else padding
-            meanings[each.tags | under | key] = replace(
-                gathered_meaning(known.meaning(key)), mask=mask
-            )
+            old, new = known.meaning(key), each.tags | under | key
+            entries[new] = Indexed(column, reach.places, reach.most)
+            mask = under | old.mask if old.mask else keyed.mask
+            is_window = keyed.is_window if reach.places.ndim > 1 else old.is_window
+            meanings[new] = replace(gathered_meaning(old), mask=mask, is_window=is_window)
     schema = source.schema.of_one_table(under | key for key in columns)
     return Result(schema.changing(entries).noting(meanings), dict(data.items()) | entries)

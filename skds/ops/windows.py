@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from skds.arguments import whole_number
-from skds.columns.base import Column, read, spans
+from skds.columns.base import Column, is_ragged, read, spans
 from skds.columns.checks import dense
 from skds.columns.lazy import Selected, Windows, select
 from skds.columns.reading import chunks
@@ -109,11 +109,17 @@ def windows(data: SKDict, over: Keys, cut: WindowOptions) -> Result:
             is_window = meaning.is_window or offsets.ndim > 0
             draft.note({key: replace(meaning, is_window=is_window, patches=0)})
         columns = {
-            key: Selected(Windows(dense(old, runs.table.columns[old]), offsets), starts)
+            key: Selected(_at_offsets(old, runs.table.columns[old], offsets), starts)
             for key, (old, offsets) in places.items()
         }
         draft.put(table, columns, runs.lineage.windowed(starts, span))
     return draft.result(keeps_others=False)
+
+
+def _at_offsets(key: Key, column: Column, offsets: Array) -> Column:
+    if is_ragged(column) and not offsets.ndim:  # Only several ragged rows have no form as one.
+        return Selected(column, range(int(offsets), len(column)))
+    return Windows(dense(key, column), offsets)
 
 
 def _parts_before(table: Table, tables: list[Table], parts: Key, cut: WindowOptions) -> list[Table]:

@@ -157,4 +157,9 @@ def test_windows_and_histories_of_times_keep_their_zone():
     earlier = data.history("t", by="s", time="t", last=2).to_pandas()["t_history"]
     assert list(map(str, later[0])) == list(map(str, t[1:]))
     assert list(map(str, earlier[2])) == list(map(str, t[:2]))
-    assert DSS.from_pandas(later.to_frame())["day"].tolist() == [data["t"][1:].dt.tz_convert(None).tolist()]
+    assert DSS.from_pandas(later.to_frame())["day"].tolist() == [list(t.dt.tz_convert(None)[1:])]
+
+
+def test_a_history_may_be_static():
+    data = DSS(t=np.arange(5), s=np.zeros(5)).history("t", by="s", time="t", last=2, into="seen")
+    assert data.windows(3, static="seen")["seen"].tolist() == [[0, 1], [1, 2], [2, 3]]

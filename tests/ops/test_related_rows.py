@@ -92,6 +92,12 @@ def test_codes_are_matched_by_their_classes():
         (DSS(item=[10, 11]), ITEMS, ValueError, "no row for {'item'} = 11"),
         (DSS(item=[10]), ITEMS.take([0, 1, 0]), ValueError, "several rows for {'item'} = 30"),
         (DSS(item=["10"]), ITEMS, TypeError, "holds text, but"),
+        (
+            DSS(item=np.array([1], "M8[ns]")),
+            DSS(item=np.array(["9999"], "M8[D]")),
+            TypeError,
+            "no common",
+        ),
         (DSS(item=[10], price=[0]), ITEMS, ValueError, "exists already"),
         (DSS(item=[10]), DSS(item=[10, np.nan]), ValueError, "missing values"),
         (DSS(item=[10]), DSS(item=np.arange(0), v=np.arange(0)), ValueError, "no row"),
@@ -131,6 +137,16 @@ def test_a_history_has_the_last_rows_at_strictly_earlier_times(kind, times, shri
     expected = pasts(data.to_pandas())
     data["t"] = ((data["t"] - 20) * (10**17 if times == "M8[ns]" else 6)).astype(times)
     assert seen_by(kind(data).history("id", **PAST)) == expected
+
+
+def test_a_cached_copy_fits_one_history_and_one_table():
+    for last, factor in ((1, 1), (2, 1), (2, 5)):
+        side = DSS(id=np.arange(120), v=np.full(120, factor))
+        data = clicks().history("id", **PAST | {"last": last}).lookup(side, {"seen": "id"})
+        assert (
+            data.only(("seen", "v")).cached("copies")["seen", "v"].sum(axis=1).max()
+            == last * factor
+        )
 
 
 def test_several_histories_are_named_as_asked():

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from skds.arguments import optional_module
 from skds.columns.arrow import from_arrow, warn_of_missing_rows
 from skds.columns.base import Block
 from skds.columns.items import from_objects, stacked, with_gaps
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 
 def from_series(what: str, series: "pandas.Series") -> Block:
+    if not hasattr(series, "array"):  # pandas's bare arrays, as pd.cut gives
+        series = optional_module("pandas", "pandas").Series(series, copy=False)
     dtype = series.dtype
     if getattr(dtype, "tz", None) is not None:
         return series.to_numpy(dtype.base)  # in UTC

@@ -126,6 +126,8 @@ class Numbers(Distribution):
             values, weights = self._without(np.isnat(values), values, weights)
             values = converted(self._title, values, self._dtype).view(np.int64)
         else:
+            with np.errstate(over="ignore"):
+                values = values.astype(self._dtype, copy=False)
             # Numbers of one or two bytes would sort several times as slowly.
             wide = "f4" if self._dtype.kind == "f" else "i4"
             values = np.ascontiguousarray(values, wide if self._dtype.itemsize < 4 else self._dtype)

@@ -103,7 +103,11 @@ def _distributions(new: _Entry, old: _Entry) -> list[Callable[[], Distribution]]
             f"{show(new.key)} holds {dtypes[0]}, but {dtypes[1]} in the reference. Convert one "
             "with astype(), or drop() it."
         )
-    return [partial(Numbers, show(new.key), np.result_type(*dtypes))] * 2
+    common = np.result_type(*dtypes)
+    if all(dtype.kind == "f" for dtype in dtypes):
+        # Rounding alone would set all rows of one value, such as 0.1, apart from their like.
+        common = min(dtypes, key=lambda dtype: dtype.itemsize)
+    return [partial(Numbers, show(new.key), common)] * 2
 
 
 def _compared(new: _Entry, old: _Entry, advance: Advance) -> dict[str, list[float]]:
@@ -193,4 +197,6 @@ def drift(source: Tables, reference: Tables, weight: KeyLike) -> "pandas.DataFra
         titles += [f"{title}[{feature}]" if feature else title for feature in features]
         lines += features.values()
     frame = pandas.DataFrame(lines, titles, _FIGURES, float)
-    return frame.sort_values("distance", ascending=False, kind="stable")
+    # A column that has lost all its values has no distance, but belongs near the top.
+    change = frame["distance"].fillna(abs(frame["gaps"] - frame["reference_gaps"]))
+    return frame.iloc[np.argsort(-change.to_numpy(), kind="stable")]

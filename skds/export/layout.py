@@ -132,6 +132,11 @@ class Layout:
     def __post_init__(self) -> None:
         if (self.x is None and self.y is not None) or (self.y is None and self.w is not None):
             raise TypeError("y= needs x=, and w= needs y=: elements are (x, y, w).")
+        if not isinstance(self.class_weight, Mapping | None):
+            raise TypeError(
+                f"class_weight must map each class's code to a factor, got {self.class_weight!r}. "
+                "To even out the classes, use balanced(by=...) and pass its weights as w."
+            )
 
     def finds(self, keys: Iterable[Key]) -> bool:
         """Whether the inputs are among these keys."""

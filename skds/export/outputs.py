@@ -1,6 +1,6 @@
 """Turning what a model returns for a batch into entries."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -11,7 +11,7 @@ from skds.columns.convert import as_column, has_rows
 from skds.columns.ragged import Ragged, ragged_of
 from skds.engine.pipeline import Batch
 from skds.export.layout import Nest, keys_in
-from skds.export.models import Runner
+from skds.export.models import Predictor, Runner
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, keyify, listing, show
 from skds.meaning import Meaning
 from skds.schema import schema_of
@@ -19,14 +19,17 @@ from skds.skdict import SKDict, Value, selected_keys
 from skds.steps.pad import mask_name
 
 _Shapes = dict[Key, tuple[int | None, ...]]
+_SCORING_METHODS = ("predict_proba", "predict_log_proba", "decision_function")
 _PAD_FIRST = "To get the output as the model gives it, pad() the set first and leave pad= out."
 
 
 class Outputs:
     """Gives a model's outputs for the batches of one table, under keys that start with `into`."""
 
-    def __init__(self, runner: Runner, into: Key, padded: Collection[Key]) -> None:
-        self._runner, self._into = runner, into
+    def __init__(
+        self, runner: Runner, into: Key, padded: Collection[Key], classes: "ClassColumns"
+    ) -> None:
+        self._runner, self._into, self._classes = runner, into, classes
         inputs = keys_in(runner.structure)
         self._padded = [
             key
@@ -38,7 +41,10 @@ class Outputs:
 
     def __call__(self, batch: Batch, rows: int) -> dict[Key, Block]:
         named = _named(self._runner(batch), self._into)
-        blocks = {key: _as_block(key, value, rows) for key, value in named}
+        blocks = {
+            key: self._classes.ordered(key, value, _as_block(key, value, rows))
+            for key, value in named
+        }
         if self._followed is None:
             self._followed = self._find_followed(batch, blocks)
         for key, block in blocks.items():
@@ -136,7 +142,7 @@ def _as_block(key: Key, value: Value, rows: int) -> Block:
     return read(block, np.arange(rows))  # The model may use its array again.
 
 
-def class_names(data: SKDict, classes: KeyLike | ByKey[KeyLike]) -> dict[Key, tuple[str, ...]]:
+def _class_names(data: SKDict, classes: KeyLike | ByKey[KeyLike]) -> dict[Key, tuple[str, ...]]:
     """Look up the option `classes`. The key with no tags stands for whichever output fits."""
     labels = classes if isinstance(classes, Mapping) else {} if classes is None else {(): classes}
     names = {}
@@ -151,7 +157,7 @@ def class_names(data: SKDict, classes: KeyLike | ByKey[KeyLike]) -> dict[Key, tu
     return names
 
 
-def named_columns(
+def _named_columns(
     outputs: Mapping[Key, Column], names: Mapping[Key, tuple[str, ...]]
 ) -> dict[Key, Meaning]:
     """Give the columns of one table's outputs the `names` of their classes."""
@@ -169,3 +175,34 @@ def named_columns(
             )
         meanings |= dict.fromkeys(fitting, Meaning(features=classes))
     return meanings
+
+
+class ClassColumns:
+    """Names the columns of outputs by a label's classes, or by those that the model knows."""
+
+    def __init__(self, data: SKDict, classes: KeyLike | ByKey[KeyLike], model: Predictor) -> None:
+        self._wanted = _class_names(data, classes)
+        is_scoring = getattr(model, "__name__", "") in _SCORING_METHODS
+        estimator = getattr(model, "__self__", None) if is_scoring else None
+        self._fitted = _as_names(getattr(estimator, "classes_", ()))
+        self._known: dict[Key, Meaning] = {}
+
+    def ordered(self, key: Key, output: Value, block: Block) -> Block:
+        """Put the columns that the model names itself in the order of the label's codes."""
+        names = self._fitted or _as_names(getattr(output, "columns", ()))
+        if not names or block.shape[1:] != (len(names),):
+            return block
+        if self._fitted:
+            self._known[key] = Meaning(features=names)
+        for tags, wanted in self._wanted.items():
+            if tags <= key and sorted(wanted) == sorted(names):
+                return block.take(list(map(names.index, wanted)), axis=1)
+        return block
+
+    def meanings(self, outputs: Mapping[Key, Column]) -> dict[Key, Meaning]:
+        return self._known | _named_columns(outputs, self._wanted)
+
+
+def _as_names(labels: Sequence[object]) -> tuple[str, ...]:
+    """Keep labels only if they are text, since numbers may be a label's codes."""
+    return tuple(map(str, labels)) if all(isinstance(label, str) for label in labels) else ()

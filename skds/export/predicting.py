@@ -18,7 +18,7 @@ from skds.engine.orders.samplers import ByLength
 from skds.export.datasets import feed_for
 from skds.export.layout import Layout, Selector
 from skds.export.models import Predictor, fixed_batch_size, input_names, is_keras_model, running
-from skds.export.outputs import Outputs, class_names, named_columns
+from skds.export.outputs import ClassColumns, Outputs
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, keyify, listing, show
 from skds.meaning import Meaning
 from skds.ops.joins import joined_blocks
@@ -114,7 +114,7 @@ def predictions(
             f"model must be a Keras model, a torch module or a function of a batch, got a "
             f"{type(model).__name__}. For scikit-learn's, pass its predict or predict_proba."
         )
-    tables, names = _tables(source, x, model), class_names(source.data, classes)
+    tables, by_class = _tables(source, x, model), ClassColumns(source.data, classes, model)
     layout = Layout(x, model=model if is_keras_model(model) else None)
     batch_size = fixed_batch_size(model) if batch_size is None else batch_size
     refuse_existing(source.data, (tags | keyify(into) for tags in tables))
@@ -134,7 +134,7 @@ def predictions(
         with ExitStack() as stack:
             feed = stack.enter_context(closing(feed_for(group, options, layout, batch_class)))
             runner = stack.enter_context(running(model, layout.nesting(feed.example()).structure))
-            run = Outputs(runner, keyify(into), feed.collation.padded)
+            run = Outputs(runner, keyify(into), feed.collation.padded, by_class)
             if not feed.count:
                 return run(feed.example(), 0)
             outputs = collect(_blocks(feed, run, advance))
@@ -150,7 +150,7 @@ def predictions(
                     found[tags] = predicted(tags, advance)
                 else:  # A model may fail on no rows, so another table shows the outputs' form.
                     found[tags] = {k: no_rows(c) for k, c in next(iter(found.values())).items()}
-        meanings = named_columns(next(iter(found.values())), names)
+        meanings = by_class.meanings(next(iter(found.values())))
         result = {tags | key: column for tags in tables for key, column in found[tags].items()}
     finally:
         found.clear()  # A traceback that held them would keep their scratch files.

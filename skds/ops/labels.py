@@ -21,7 +21,7 @@ _SUM_TOLERANCE = 0.02  # of soft labels that were rounded
 
 def refuse_missing(key: Key, values: Array) -> None:
     if values.dtype.kind not in "biuSU" and is_missing(values).any():
-        raise ValueError(f"{show(key)} has missing values, which name no row. Fill or drop them.")
+        raise ValueError(f"{show(key)} has missing values. Fill them, or filter() those rows out.")
 
 
 def refuse_continuous(columns: Mapping[Key, Column], classes: int) -> None:

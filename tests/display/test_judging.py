@@ -347,3 +347,28 @@ def test_pandas_and_duckdb_take_a_table_of_scores():
     assert duckdb.sql(query).fetchall() == [
         ("TIMESTAMP WITH TIME ZONE", times[2].timestamp(), 0.75)
     ]
+
+
+@pytest.mark.parametrize("narrow", ["f2", "f4"])
+def test_a_change_of_precision_is_no_drift(narrow):
+    old, new = np.tile([0.1, 0.2, 0.3, 0.3], 9), np.tile([0.1, 0.1, 0.2, 0.3], 9)
+    for ours, theirs in [(narrow, "f8"), ("f8", narrow)]:
+        data = DSS(same=old.astype(ours), other=new.astype(ours))
+        frame = data.drift(DSS(same=old.astype(theirs), other=old.astype(theirs)))
+        assert frame["distance"].to_dict() == {"other": 0.25, "same": 0}
+        assert not frame["unseen"].any()
+
+
+def test_a_column_that_lost_all_values_is_listed_first():
+    x = np.arange(4.0)
+    frame = DSS(same=x, moved=x + 1, lost=x * np.nan).drift(DSS(same=x, moved=x, lost=x))
+    assert list(frame.index) == ["lost", "moved", "same"]
+
+
+def test_the_bins_of_pandas_are_segments():
+    x = np.array([1.0, 7.0, 8.0, 99.0])
+    data = DSS(x=x, n=pd.array([1, None, 3, 4], "Int64"))
+    np.testing.assert_array_equal(data.lazy()["n"][:], [1, np.nan, 3, 4])
+    data = data.define("bin", lambda x: pd.cut(x, [0, 5, 10], labels=["low", "high"]), "x")
+    assert data["bin"].tolist() == ["low", "high", "high", None]
+    assert data.metrics({}, "x", "x", by="bin")["rows"].tolist() == [2, 1, 1]

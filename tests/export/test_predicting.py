@@ -4,9 +4,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import SHARES, each_kind, numbered, run_python
 from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
 from writers import parquet, table
 
 from skds import DSS, ByLength, DSSDisk, DSSLazy, Ragged, Recipe, SkdsWarning, budgets, profile
@@ -93,6 +95,34 @@ def test_columns_take_the_names_of_classes(kind):
     ]:
         with pytest.raises(ValueError, match=message):
             data.predict(model, "x", classes=label)
+
+
+@each_kind
+def test_a_model_that_names_its_classes_is_matched_by_name(kind):
+    rng, names = np.random.default_rng(0), ["sale", "fraud", "refund"]
+    groups = {name: dict(x=rng.normal(np.eye(3)[i], 1, (30, 3))) for i, name in enumerate(names)}
+    data = DSS(groups).fuse(*names, label="y")
+    x, text = data["x"], np.repeat(names, 30)
+    model = LogisticRegression().fit(x, text)  # Its columns are sorted.
+    right = model.predict_proba(x)[:, [2, 0, 1]]
+
+    def framed(x):
+        return pd.DataFrame(model.predict_proba(x), columns=model.classes_)
+
+    by_code = LogisticRegression().fit(x, data["y"])
+    for func in (model.predict_proba, framed, by_code.predict_proba):
+        scores = kind(data).predict(func, "x", classes="y")["score"][:]
+        np.testing.assert_allclose(scores, right, atol=1e-6)
+    for func in (model.predict_proba, model.decision_function):
+        scored = kind(data).predict(func, "x")
+        np.testing.assert_allclose(scored["score"][:], func(x))
+        auc = scored.roc("score", "y", positive="sale").auc
+        assert auc == pytest.approx(metrics.roc_auc_score(text == "sale", right[:, 0]))
+
+
+def test_class_weight_as_scikit_learn_takes_it_is_refused():
+    with pytest.raises(TypeError, match=r"got 'balanced'.*balanced\(by="):
+        DSS(x=[1.0, 2.0], y=[0, 1]).kfeed("x", "y", class_weight="balanced")
 
 
 def test_a_group_of_inputs_is_a_dict():

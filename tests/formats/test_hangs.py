@@ -113,7 +113,7 @@ def test_a_process_ends_well_while_a_dataset_outlives_its_hdf5_file():
         from skds import DSS
         from skds.formats import hdf5
 
-        dataset, _ = DSS.open("a.h5")["x"].source._opened()
+        dataset, _ = DSS.open("a.h5")["x"].source._open()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(dataset))  # as a thread that never ends would
         hdf5._handle_of.cache_clear()
     """

@@ -28,11 +28,13 @@ class Overlap(NamedTuple):
 
     Row ``i`` covers `span` source rows from ``firsts[i // repeats]`` on. Each source is numbered
     from a random start, so that tables from different sources join and compare with no more ado.
+    With `offsets`, the rows from ``offsets[j]`` to ``offsets[j + 1]`` start at ``firsts[j]``.
     """
 
     firsts: Index
     repeats: int = 1
     span: int = 1  # 0 if it is no longer known which rows overlap
+    offsets: Array | None = None
 
     @classmethod
     def of_new_source(cls, rows: int) -> "Overlap":
@@ -41,27 +43,55 @@ class Overlap(NamedTuple):
 
     def at(self, rows: Index) -> Index:
         """Return the first source row of each of these rows."""
-        if isinstance(rows, range) and self.repeats == 1 and rows.step > 0:
+        is_plain = self.repeats == 1 and self.offsets is None
+        if isinstance(rows, range) and is_plain and rows.step > 0:
             return self.firsts[rows.start : rows.stop : rows.step]
-        places = as_array(rows) // self.repeats
+        places = self._places(as_array(rows))
         if isinstance(self.firsts, range):
             return self.firsts.start + places * self.firsts.step
         return self.firsts[places]
 
+    def _places(self, rows: Array) -> Array:
+        """Return the position in `firsts` of each of these rows."""
+        if self.offsets is None:
+            return rows // self.repeats
+        return self.offsets.searchsorted(rows, "right") - 1
+
+    @property
+    def borders(self) -> Array:
+        """The first row that starts at each of `firsts`, and then the row count."""
+        if self.offsets is None:
+            return np.arange(len(self.firsts) + 1) * self.repeats
+        return self.offsets
+
     def selected(self, rows: Index) -> "Overlap":
+        if self.offsets is not None and isinstance(rows, range) and rows.step > 0:
+            return self._replace(offsets=np.minimum(_places_in(rows, self.offsets), len(rows)))
         return Overlap(self.at(rows), 1, self.span) if self.span else self
 
-    def windowed(self, rows: int, starts: Array, span: int) -> "Overlap":
-        """Find what windows over these rows cover, if each runs forward through one source."""
+    def repeated(self, times: int) -> "Overlap":
+        if self.offsets is None:
+            return self._replace(repeats=self.repeats * times)
+        return self._replace(offsets=self.offsets * times)
+
+    def exploded(self, offsets: Array) -> "Overlap":
+        return Overlap(self.firsts, 1, self.span, offsets[self.borders]) if self.span else self
+
+    def windowed(self, starts: Index, span: int) -> "Overlap":
+        """Find what windows at rising `starts` cover, if each runs forward through one source."""
         if not self.span:
             return self
-        firsts, lasts = as_array(self.at(range(rows))), starts + span - 1
+        windows, firsts = self.selected(starts), as_array(self.firsts)
+        if windows.offsets is not None:  # Of those in one source row, the last reaches farthest.
+            lasts = windows.offsets[1:][np.diff(windows.offsets) > 0] - 1
+            starts = starts[0] + lasts * starts.step if isinstance(starts, range) else starts[lasts]
+        heads, tails = (self._places(as_array(starts) + step) for step in (0, span - 1))
         steps = np.diff(firsts, prepend=firsts[:1])
         turns = np.cumsum((steps < 0) | (steps > _SOURCES_APART))
-        if (turns[starts] != turns[lasts]).any():
+        if (turns[heads] != turns[tails]).any():
             return UNKNOWN_OVERLAP
-        reach = int((firsts[lasts] - firsts[starts]).max(initial=0))
-        return Overlap(firsts[starts], 1, reach + self.span)
+        reach = int((firsts[tails] - firsts[heads]).max(initial=0))
+        return windows._replace(span=reach + self.span)
 
 
 UNKNOWN_OVERLAP = Overlap(range(0), span=0)
@@ -120,11 +150,11 @@ class Lineage:
     def is_like(self, other: "Lineage") -> bool:
         """Tell whether the same is known of the rows of two tables."""
         pair = self, other
-        facts = {(k.rows, k.source_rows, k.cut_by, k.overlap and k.overlap[1:]) for k in pair}
+        facts = {(k.rows, k.source_rows, k.cut_by, k.overlap and k.overlap[1:3]) for k in pair}
         firsts = (k.overlap.firsts if k.overlap else () for k in pair)
-        return self is other or (
-            len(facts) == 1 and same_value(self.runs, other.runs) and same_value(*firsts)
-        )
+        offsets = (k.overlap and k.overlap.offsets for k in pair)
+        arrays = (self.runs, other.runs), firsts, offsets
+        return self is other or (len(facts) == 1 and all(same_value(*two) for two in arrays))
 
     def positions(self, rows: Array) -> Array:
         """Return where these rows lay in the source. The runs must be known."""
@@ -213,18 +243,23 @@ class Lineage:
 
     def repeated(self, times: int) -> "Lineage":
         """Make several rows of each, such as the patches of a picture."""
-        overlap = self.overlap or Overlap.of_new_source(self.rows)
-        overlap = overlap._replace(repeats=overlap.repeats * times)
+        overlap = (self.overlap or Overlap.of_new_source(self.rows)).repeated(times)
         runs = None if self.runs is None else self.runs * times
         rows, source_rows = self.rows * times, self.source_rows * times
         return replace(self, rows=rows, runs=runs, source_rows=source_rows, overlap=overlap)
+
+    def exploded(self, offsets: Array) -> "Lineage":
+        """Make a row of each item. The items of all rows are one new series."""
+        overlap = (self.overlap or Overlap.of_new_source(self.rows)).exploded(offsets)
+        items = self.of_source(int(offsets[-1]))
+        return replace(items, overlap=overlap, looks_back=self.looks_back)
 
     def windowed(self, starts: Index, span: int) -> "Lineage":
         """Make a row of the `span` rows from each of `starts` on."""
         if self.overlap is None:
             overlap = Overlap.of_new_source(self.rows).selected(starts)._replace(span=span)
         else:
-            overlap = self.overlap.windowed(self.rows, as_array(starts), span)
+            overlap = self.overlap.windowed(starts, span)
         return replace(self.of_source(len(starts)), overlap=overlap, looks_back=self.looks_back)
 
     def remade(self, rows: int) -> "Lineage":
@@ -241,9 +276,14 @@ class Lineage:
         content["runs"] = None if self.runs is None else _packed(self.runs.ravel())
         content["cut_by"] = sorted(self.cut_by)
         if self.overlap is not None:
-            firsts = _packed(self.overlap.firsts)
-            overlap = UNKNOWN_OVERLAP if firsts is None else self.overlap
-            content["overlap"] = [firsts or _packed(overlap.firsts), *overlap[1:]]
+            firsts, repeats, span, offsets = self.overlap
+            stored = [
+                _packed(firsts),
+                repeats,
+                span,
+                *([] if offsets is None else [_packed(offsets)]),
+            ]
+            content["overlap"] = [_packed(range(0)), 1, 0] if None in stored else stored
         if self.looks_back:
             looks = (list(map(plain_tags, (time, *by))) for by, time in self.looks_back)
             content["looks_back"] = sorted(looks, key=repr)
@@ -257,12 +297,17 @@ class Lineage:
             None if runs is None else as_array(_unpacked(runs)).reshape(-1, 2),
             int(content["source_rows"]),
             frozenset(content["cut_by"]),
-            overlap and Overlap(_unpacked(overlap[0]), int(overlap[1]), int(overlap[2])),
+            overlap and _overlap_from_json(*overlap),
             frozenset(
                 LookBack(tuple(map(frozenset, by)), frozenset(time))
                 for time, *by in content.get("looks_back", [])
             ),
         )
+
+
+def _overlap_from_json(firsts: Json, repeats: int, span: int, offsets: Json = None) -> Overlap:
+    borders = None if offsets is None else as_array(_unpacked(offsets))
+    return Overlap(_unpacked(firsts), int(repeats), int(span), borders)
 
 
 def joined_lineage(pieces: Sequence[Lineage], has_seams: bool) -> Lineage:
@@ -295,12 +340,15 @@ def _joined_overlap(pieces: Sequence[Lineage]) -> Overlap | None:
     spans = [piece.overlap.span for piece in pieces if piece.overlap]
     if not spans or not all(spans):
         return UNKNOWN_OVERLAP if spans else None
-    firsts = []
+    overlaps = []
     for piece in pieces:
         # Rows that stand alone lie so far apart that no span reaches from one to the next.
         alone = Overlap(Overlap.of_new_source(piece.rows * max(spans)).firsts[:: max(spans)])
-        firsts.append(as_array((piece.overlap or alone).at(range(piece.rows))))
-    return Overlap(np.concatenate(firsts), 1, max(spans))
+        overlaps.append(piece.overlap or alone)
+    firsts = np.concatenate([as_array(overlap.firsts) for overlap in overlaps])
+    counts = np.concatenate([np.diff(overlap.borders) for overlap in overlaps])
+    offsets = None if (counts == 1).all() else np.append(0, np.cumsum(counts))
+    return Overlap(firsts, 1, max(spans), offsets)
 
 
 def overlapping(firsts: Array, others: Array, span: int) -> Array:

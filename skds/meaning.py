@@ -29,6 +29,8 @@ class Meaning:
     # For each split that hashed this column, its place among the ids and their number, as "0/2".
     hashed: tuple[str, ...] = ()
     added_from: Literal["", "folders", "position"] = ""  # if skds added the column
+    # For the places that `explode` gives, how many items each source file's entries had.
+    item_counts: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self != NO_MEANING
@@ -91,6 +93,7 @@ def joined_meaning(key: Key, pieces: Mapping[str, Meaning]) -> Meaning:
         features=features if all(meaning.features for meaning in each) else (),
         is_weight=any(meaning.is_weight for meaning in each),
         hashed=max((meaning.hashed for meaning in each), key=len),
+        item_counts=tuple(dict.fromkeys(note for meaning in each for note in meaning.item_counts)),
     )
 
 

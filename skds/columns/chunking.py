@@ -8,6 +8,7 @@ import numpy as np
 
 from skds import budgets
 from skds.columns.base import Column, Rows, offsets_of, spans
+from skds.columns.exploded import Exploded
 from skds.columns.lazy import Fused, Joined, Runs, Selected
 from skds.columns.reading import LazyColumn, chunked_bytes, typical_inputs
 from skds.columns.source import regular_borders
@@ -148,6 +149,8 @@ def fused_groups(columns: Iterable[Column]) -> "Column | None":
 def _through(view: LazyColumn, runs: _Runs) -> _Runs:
     """The runs of a view, from those of its source."""
     borders, numbers = runs
+    if isinstance(view, Exploded):
+        return _Runs(view.offsets[borders], numbers)
     if not isinstance(view, Selected):
         return _Runs(np.minimum(borders * view._repeats, len(view)), numbers)
     index = view.index

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     import awkward
 
 _PLACE_BYTES = 16  # gathering also builds a few 8-byte positions for each item
+_METHODS = frozenset({"all", "any", "argmax", "argsort", "max", "mean", "min", "sum"})
 
 
 @public
@@ -39,7 +40,8 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
 
     Arithmetic and numpy's element-wise functions work item by item, with scalars, with one value
     for each row, and with other `Ragged` of the same lengths. As in Awkward Array, ``r[:, 0]``
-    and ``r[:, :2]`` choose places within each row, and ``r[r > 30]`` keeps some items.
+    and ``r[:, :2]`` choose places within each row, ``r[r > 30]`` keeps some items, and
+    ``r[r.argsort()]`` orders them. ``np.where`` takes the same operands as arithmetic.
 
     Parameters
     ----------
@@ -135,8 +137,10 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
         return ragged_of(read(self.values, spans(starts, stops - starts)), offsets)
 
     def __getitem__(self, index: Block) -> Block:
+        if library_of(index) == "awkward" and index.ndim > 1:
+            index = Ragged.from_rows(index)
         if isinstance(index, VirtualColumn) and None in index.shape:
-            return self._where(read(index))
+            return self._chosen(read(index))
         if not isinstance(index, tuple):
             return super().__getitem__(index)
         if index[0] is Ellipsis:
@@ -151,12 +155,33 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
             return ragged_of(picked.values[within], picked.offsets)
         return picked[within]
 
-    def _where(self, keep: "Ragged") -> "Ragged":
-        if keep.dtype != bool or keep.ndim != 2:
-            raise TypeError("Items are chosen by one boolean each. For more, use to_awkward().")
+    def _chosen(self, index: "Ragged") -> "Ragged":
+        """Keep the items of each row that a ragged mask marks, or that ragged places name."""
         rows = read(self)
-        kept = rows._items_of(keep)
-        return ragged_of(rows.values[kept], offsets_of(kept)[rows.offsets])
+        if index.ndim != 2 or (index.dtype.kind not in "biu" and len(index.values)):
+            raise TypeError(
+                f"Items are chosen by booleans or whole numbers with no gaps, but got {index!r}. "
+                "For more, use to_awkward()."
+            )
+        if index.dtype == bool:
+            kept = rows._items_of(index)
+            return ragged_of(rows.values[kept], offsets_of(kept)[rows.offsets])
+        if len(index) != len(rows):
+            raise IndexError(f"The index has {len(index)} rows, and {self!r} has {len(rows)}.")
+        owners, places = index._owners, index.values
+        lengths = rows.lengths[owners]
+        if len(wrong := np.flatnonzero((places >= lengths) | (places < -lengths))):
+            raise IndexError(
+                f"Row {owners[wrong[0]]} has {lengths[wrong[0]]} items, so none at "
+                f"{places[wrong[0]]}."
+            )
+        places = rows.offsets[owners] + places.astype(np.int64) % lengths
+        return ragged_of(rows.values[places], index.offsets)
+
+    @property
+    def _owners(self) -> Array:
+        """The row of each item."""
+        return np.repeat(np.arange(len(self)), self.lengths)
 
     def _places(self, places: object) -> "Ragged | Array":
         starts, lengths = self.offsets[:-1], self.lengths
@@ -184,7 +209,7 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
         if axis not in (1, 1 - self.ndim):
             raise ValueError(f"axis must be 1 or None, got {axis}. For more, use to_awkward().")
         is_filled = rows.lengths > 0
-        out = np.zeros((len(rows), *self.shape[2:]), dtype)
+        out = np.full((len(rows), *self.shape[2:]), ufunc.identity or 0, dtype)
         out[is_filled] = ufunc.reduceat(rows.values, rows.offsets[:-1][is_filled], dtype=dtype)
         return out if ufunc.identity is not None else with_gaps(out, ~is_filled)
 
@@ -217,6 +242,82 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
         array([2, 3])
         """
         return self._reduced(np.fmax, axis, self.dtype)
+
+    def any(self, axis: Literal[1, -1] | None = None) -> Block:
+        """Return whether any item is true, or with ``axis=1`` any of each row.
+
+        Examples
+        --------
+        >>> (Ragged.from_rows([[1, 2], []]) > 1).any(axis=1)
+        array([ True, False])
+        """
+        return self._reduced(np.logical_or, axis, np.dtype(bool))
+
+    def all(self, axis: Literal[1, -1] | None = None) -> Block:
+        """Return whether all items are true, or with ``axis=1`` all of each row.
+
+        Examples
+        --------
+        >>> (Ragged.from_rows([[1, 2], []]) > 1).all(axis=1)
+        array([False,  True])
+        """
+        return self._reduced(np.logical_and, axis, np.dtype(bool))
+
+    def mean(self, axis: Literal[1, -1] | None = None) -> Block:
+        """Return the mean of all items, or with ``axis=1`` of each row. An empty row gives NaN.
+
+        Examples
+        --------
+        >>> Ragged.from_rows([[1, 2], []]).mean(axis=1)
+        array([1.5, nan])
+        """
+        sums = self._reduced(np.add, axis, np.result_type(self.dtype, float))
+        counts = read(self).values.size if axis is None else self.lengths
+        with np.errstate(invalid="ignore"):
+            return (sums.T / counts).T
+
+    def argsort(self, axis: Literal[1, -1] = 1) -> "Ragged":
+        """Return the places that sort each row. Equal items keep their order, and NaN comes last.
+
+        Examples
+        --------
+        >>> pt = Ragged.from_rows([[20, 50, 30], []])
+        >>> pt[(-pt).argsort()].tolist()
+        [[50, 30, 20], []]
+        """
+        rows = self._of_scalars(axis)
+        owners = rows._owners
+        return ragged_of(np.lexsort((rows.values, owners)) - rows.offsets[owners], rows.offsets)
+
+    def argmax(self, axis: Literal[1, -1] = 1, *, keepdims: bool = False) -> Block:
+        """Return the place of each row's first largest item, as `max` finds it, or -1 if none.
+
+        With `keepdims` it is a ragged index, whose row is then empty.
+
+        Examples
+        --------
+        >>> pt = Ragged.from_rows([[20, 50], []])
+        >>> pt.argmax(axis=1), pt[pt.argmax(axis=1, keepdims=True)].tolist()
+        (array([ 1, -1]), [[50], []])
+        """
+        rows = self._of_scalars(axis)
+        starts = rows.offsets[:-1][is_filled := rows.lengths > 0]
+        largest = np.repeat(np.fmax.reduceat(rows.values, starts), rows.lengths[is_filled])
+        hits = np.flatnonzero(rows.values == largest)
+        owners, firsts = np.unique(rows._owners[hits], return_index=True)
+        places = np.full(len(rows), -1)
+        places[owners] = hits[firsts] - rows.offsets[owners]
+        return ragged_of(places[owners], offsets_of(places >= 0)) if keepdims else places
+
+    def _of_scalars(self, axis: object) -> "Ragged":
+        """Read the rows, for a method that orders their items."""
+        if axis not in (1, -1) or self.ndim != 2:
+            raise ValueError(
+                f"Only single values are ordered, along axis=1; got {self!r} and axis={axis}. For "
+                "more, use to_awkward()."
+            )
+        rows: Ragged = read(self)
+        return rows
 
     def astype(self, dtype: DTypeLike) -> "Ragged":
         """Return the same rows with values of another type, converted as numpy does.
@@ -294,7 +395,19 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
             options["out"] = rows._items_of(options["out"][0])
         return ragged_of(np.asarray(ufunc(*map(rows._items_of, inputs), **options)), rows.offsets)
 
+    def __array_function__(
+        self, func: Block, types: object, args: Sequence[Block], options: Mapping[str, Block]
+    ) -> Block:
+        if func is np.where and len(args) == 3:
+            rows = read(self)
+            return ragged_of(np.where(*map(rows._items_of, args)), rows.offsets)
+        if func.__name__ in _METHODS and args and args[0] is self:
+            return getattr(self, func.__name__)(*args[1:], **options)
+        return func._implementation(*args, **options)  # as for a class without this method
+
     def _items_of(self, other: Block) -> Block:
+        if library_of(other) == "awkward" and other.ndim > 1:
+            other = Ragged.from_rows(other)
         other = read(other) if isinstance(other, VirtualColumn) else other
         if isinstance(other, Ragged):
             if np.array_equal(other.offsets, self.offsets):

@@ -106,7 +106,7 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
         """Plan some rows of a view that `_is_held_as_view`, as a view that needs no chunks."""
         return self._plan(rows, memo)
 
-    def _typical_inputs(self) -> Sequence[tuple[Column, int]]:
+    def _typical_inputs(self) -> Sequence[tuple[Column, float]]:
         """Name the columns that a typical row needs, and how many rows of each."""
         return [(source, 1) for source in self._sources]
 
@@ -220,9 +220,9 @@ def views_in(column: Column) -> list[Column]:
     return found
 
 
-def typical_inputs(columns: Iterable[Column]) -> list[tuple[Column, int]]:
+def typical_inputs(columns: Iterable[Column]) -> list[tuple[Column, float]]:
     """List each column that a typical row of these is made of, with how many of its rows."""
-    inputs, waiting = dict[int, tuple[Column, int]](), [(column, 1) for column in columns]
+    inputs, waiting = dict[int, tuple[Column, float]](), [(column, 1.0) for column in columns]
     while waiting:
         column, rows = waiting.pop()
         if rows > inputs.get(id(column), (None, 0))[1]:
@@ -234,7 +234,7 @@ def typical_inputs(columns: Iterable[Column]) -> list[tuple[Column, int]]:
 
 def reading_bytes(columns: Sequence[Column]) -> int:
     """Estimate the memory that reading a row takes. What the columns share counts once."""
-    sizes = [(view, rows * row_bytes(view)) for view, rows in typical_inputs(columns)]
+    sizes = [(view, round(rows * row_bytes(view))) for view, rows in typical_inputs(columns)]
     sources = sum(size for view, size in sizes if not getattr(view, "_sources", ()))
     return max(1, sources, sum(map(row_bytes, columns)), *(size for _, size in sizes))
 

@@ -137,6 +137,8 @@ def _outline(schema: "pyarrow.Schema") -> tuple[Schema, list[Leaf]]:
     ]
     keys = [keyify(leaf.tags) for leaf in leaves]
     known = Schema.from_json({"attrs": attrs, **upgraded_schema(ours.get("schema", {}))}, keys)
+    if not ours:  # The fields of a struct lie within it, unless skds has recorded otherwise.
+        known = replace(known, outer=known.outer.union(*(leaf.path[:-1] for leaf in leaves)))
     return _with_meanings(known.of_one_table(keys), schema, leaves), leaves
 
 

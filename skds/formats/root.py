@@ -233,8 +233,10 @@ def open_root(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
             f"its trees are {listing(map(repr, trees)) or 'none'}. Name one of them, as in "
             f"{file.name}:{example}."
         )
-    entries = contents(file, _Clusters(file, inner).columns(choice), Schema()).entries
-    return Contents(Schema().of_one_table(entries), entries)
+    columns = _Clusters(file, inner).columns(choice)
+    records = frozenset(name for path, _ in columns for name in path[:-1])
+    schema, entries = contents(file, columns, Schema(outer=records))
+    return Contents(schema.of_one_table(entries), entries)
 
 
 def from_uproot(arrays: Value) -> dict[Key, Column]:

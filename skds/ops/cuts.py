@@ -11,9 +11,10 @@ from skds.columns.base import Block, read
 from skds.columns.checks import weight_column
 from skds.columns.lazy import Progression, Selected, select
 from skds.columns.passes import map_blocks
-from skds.keys import Key, KeyLike, Keys, keyify, listing, name_of, show
-from skds.ops.derived import RowFunction, kept_by, refuse_other_than_function, rowwise_check
+from skds.keys import KeyLike, Keys, keyify, listing, name_of, show
+from skds.ops.derived import kept_by, refuse_other_than_function, rowwise_check
 from skds.ops.drafts import Draft, Result, column_names
+from skds.ops.records import Call, RowFunction, call_in, first_column, is_group, tables_for
 from skds.ops.tables import ONE_TABLE_REMEDY, Table, Tables
 from skds.ops.weights import refuse_misnamed_weights
 from skds.progress import progress
@@ -31,6 +32,11 @@ class FlowLine(NamedTuple):
     cut: str
     rows: int
     weight: float
+
+
+def _columns(source: Tables, names: Sequence[KeyLike]) -> list[KeyLike]:
+    """Name a column for each of `names`, which may be those of groups."""
+    return [first_column(source, n) if is_group(source, n, by_default=True) else n for n in names]
 
 
 def _tables(source: Tables, names: Sequence[KeyLike], over: Keys) -> list[Table]:
@@ -63,15 +69,16 @@ def filtered(
     check: bool,
 ) -> Result:
     refuse_other_than_function(func)
-    source = Tables(data, groups=over, names=names)
-    tables, draft = _tables(source, names, over), Draft(source)
-    check_rowwise = rowwise_check(func, "filter", check)
+    source = tables_for(data, names, over)
+    deciding = _columns(source, names)
+    tables, draft = _tables(source, deciding, over), Draft(source)
+    check_rowwise = rowwise_check("filter", check)
     with progress("Filtering", sum(table.rows for table in tables)) as advance:
         for table in tables:
-            columns = [table.column(name)[1] for name in names]
-            check_rowwise(columns)
-            keep = map_blocks(partial(kept_by, func, "filter"), columns, executor, advance)
-            _keep(draft, source, table, _true_rows(keep), names)
+            test, columns = call_in(source, table, func, names)
+            check_rowwise(test, columns)
+            keep = map_blocks(partial(kept_by, test, "filter"), columns, executor, advance)
+            _keep(draft, source, table, _true_rows(keep), deciding)
     return draft.result()
 
 
@@ -97,15 +104,17 @@ def cut(
     for func, *_ in cuts.values():
         refuse_other_than_function(func)
     names = list(dict.fromkeys(keyify(name) for _, *own in cuts.values() for name in own))
-    source = Tables(data, groups=over, names=names)
-    tables, draft, lines = _tables(source, names, over), Draft(source), []
+    source = tables_for(data, names, over)
+    deciding = _columns(source, names)
+    tables, draft, lines = _tables(source, deciding, over), Draft(source), []
     if weight is not None:
         selected_keys(data, weight)  # which names a misspelt one
         refuse_misnamed_weights(source, weight, [t.tags for t in tables if t.find(weight) is None])
-    checks = [rowwise_check(func, f"the cut {n!r}", check) for n, (func, *_) in cuts.items()]
+    checks = [rowwise_check(f"the cut {name!r}", check) for name in cuts]
     with progress("Cutting", sum(table.rows for table in tables)) as advance:
         for table in tables:
-            named = {name: table.column(name)[1] for name in names}
+            calls = [call_in(source, table, func, given) for func, *given in cuts.values()]
+            columns = {id(column): column for call in calls for column in call.columns}
             # Recorded data have no weights, so each of their rows counts as one.
             is_weighted = weight is not None and table.find(weight) is not None
             weights = (
@@ -114,15 +123,14 @@ def cut(
             if weights.ndim > 1:
                 raise ValueError(f"{show(table.key(weight))} must hold one weight a row.")
             totals = np.zeros((len(cuts) + 1, 2))
-            passed = partial(_passed, cuts, names, totals)
-            inputs = [[named[keyify(name)] for name in given] for _, *given in cuts.values()]
-            checks[0](inputs[0])
-            blocks = map_blocks(passed, [weights, *named.values()], advance=advance)
+            passed = partial(_passed, dict(zip(cuts, calls, strict=True)), list(columns), totals)
+            checks[0](*calls[0])
+            blocks = map_blocks(passed, [weights, *columns.values()], advance=advance)
             counts = np.concatenate([np.zeros(0, np.uint8), *blocks])
             for i in range(1, len(cuts)):  # Only now are the rows known that reach a later cut.
                 reaching = np.flatnonzero(counts >= i)
-                checks[i]([Selected(column, reaching) for column in inputs[i]])
-            _keep(draft, source, table, np.flatnonzero(counts == len(cuts)), names)
+                checks[i](calls[i].func, [Selected(c, reaching) for c in calls[i].columns])
+            _keep(draft, source, table, np.flatnonzero(counts == len(cuts)), deciding)
             group = name_of(table.tags | source.name_tags(table.columns))
             for name, (rows, total) in zip(["all", *cuts], totals.tolist(), strict=True):
                 lines.append(FlowLine(group, name, int(rows), total))
@@ -130,15 +138,15 @@ def cut(
 
 
 def _passed(
-    cuts: Mapping[str, Cut], names: list[Key], totals: Array, weights: Array, *blocks: Block
+    cuts: Mapping[str, Call], ids: list[int], totals: Array, weights: Array, *blocks: Block
 ) -> Array:
     """Count the cuts that each row passes before one stops it, and add what is left to `totals`."""
-    named, rows = dict(zip(names, blocks, strict=True)), np.arange(len(weights))
+    by_id, rows = dict(zip(ids, blocks, strict=True)), np.arange(len(weights))
     counts = np.zeros(len(rows), np.min_scalar_type(len(cuts)))
     totals[0] += len(rows), weights.sum(dtype=float)
-    for total, (name, (func, *own)) in zip(totals[1:], cuts.items(), strict=True):
+    for total, (name, (func, columns)) in zip(totals[1:], cuts.items(), strict=True):
         if len(rows):
-            given = (read(named[keyify(column)], rows) for column in own)
+            given = (read(by_id[id(column)], rows) for column in columns)
             rows = rows[kept_by(func, f"the cut {name!r}", *given)]
             total += len(rows), weights[rows].sum(dtype=float)
             counts[rows] += 1

@@ -1,6 +1,6 @@
 """New columns and other rows, made by a user's function a block at a time."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
@@ -19,14 +19,13 @@ from skds.columns.reading import chunk_slices, read_runs, read_together
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify, listing, shared_keys, show
 from skds.meaning import NO_MEANING
 from skds.ops.drafts import Draft, Result
+from skds.ops.records import RowFunction, as_fields
 from skds.ops.rowwise import RowwiseCheck
-from skds.ops.tables import Table, Tables, refuse_existing
+from skds.ops.tables import Table, Tables
 from skds.progress import progress
 from skds.schema import SchemaDict, schema_of, with_schema
 from skds.skdict import SKDict, Value
 from skds.values import OBJECT, Array, converted
-
-RowFunction = Callable[..., object]
 
 _TRIED_ROWS = 8
 
@@ -56,15 +55,17 @@ def _called(func: RowFunction, what: str, *blocks: Block) -> Block:
 
 def _defined(func: RowFunction, key: Key, *blocks: Block) -> dict[Key, Block]:
     """The function's result under `key`, or each of a dict of results under its own name there."""
-    result = _result(func, blocks)
+    result = as_fields(_result(func, blocks))
     named = SKDict({key: result}) if isinstance(result, Mapping) else {key: result}
     if not named:
         raise ValueError(f"The function of {show(key)} gave an empty dict. Return some columns.")
     return {own: _as_block(show(own), value, len(blocks[0])) for own, value in named.items()}
 
 
-def rowwise_check(func: RowFunction, what: str, is_wanted: bool) -> RowwiseCheck:
-    return RowwiseCheck(partial(_defined, func, keyify(what)), what, is_wanted)
+def rowwise_check(what: str, is_wanted: bool) -> Callable[[RowFunction, Sequence[Column]], None]:
+    """Return what tries a function, in the form that it has for each table, on its columns."""
+    check = RowwiseCheck(what, is_wanted)
+    return lambda func, columns: check(partial(_defined, func, keyify(what)), columns)
 
 
 def _like(empty: Block, func: RowFunction, what: str, *blocks: Block) -> Block:
@@ -111,23 +112,6 @@ def defined_blocks(
         yield call(*map(no_rows, columns))
     with progress("Defining", len(columns[0])) as advance:
         yield from map_blocks(call, columns, advance=advance)
-
-
-def refuse_clashes(source: Tables, place: Key, keys: Collection[Key]) -> None:
-    """Of the keys that a function gave, which are known only once it has run."""
-    if place in keys:
-        raise ValueError("With the name (), the function must return a dict of columns.")
-    refuse_existing(source.schema.protected_entries(source.data), keys)
-
-
-def new_columns(
-    source: Tables, name: KeyLike, func: RowFunction, names: Sequence[KeyLike]
-) -> dict[Key, list[Column]]:
-    """The key that `name` gets in each group, and the columns that it is made of."""
-    refuse_other_than_function(func)
-    found = {place | keyify(name): columns for place, columns in source.holding(names)}
-    refuse_existing(source.schema.protected_entries(source.data), found)
-    return found
 
 
 def refuse_other_than_function(func: object) -> None:

@@ -33,11 +33,12 @@ _COMPARABLE = str | bytes | int | float | np.generic | np.ndarray | None
 class RowwiseCheck:
     """Tries one function on one table after another, until a table has put it to a real test."""
 
-    def __init__(self, call: Callable[..., Results], what: str, is_wanted: bool) -> None:
-        self._call, self._what, self._is_wanted = call, what, is_wanted
+    def __init__(self, what: str, is_wanted: bool) -> None:
+        self._what, self._is_wanted = what, is_wanted
         self._passed_shapes: set[tuple[Shape, ...]] = set()
 
-    def __call__(self, columns: Sequence[Column]) -> None:
+    def __call__(self, call: Callable[..., Results], columns: Sequence[Column]) -> None:
+        self._call = call
         shapes = tuple(column.shape[1:] for column in columns)
         if not self._is_wanted or len(columns[0]) < 2 or shapes in self._passed_shapes:
             return

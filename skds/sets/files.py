@@ -16,6 +16,7 @@ from skds.arguments import PathLike
 from skds.formats import arrow_tables, folders, hdf5, npz, parquet, root
 from skds.formats import pandas as frames
 from skds.formats.base import ColumnFilter, Missing
+from skds.formats.collections import stored_pattern, with_collections
 from skds.formats.finding import FormatName
 from skds.formats.friends.merging import Others
 from skds.formats.friends.writing import FriendFormat, write_friends
@@ -67,6 +68,7 @@ class Files(RowSet):
         source: Locations,
         *,
         columns: Keys = None,
+        collections: Keys = None,
         format: FormatName | None = None,
         origin: bool = False,
         defaults: ByKey[object] | None = None,
@@ -88,6 +90,8 @@ class Files(RowSet):
             Names such as ``train-0`` and ``test-0`` give parts, except in a list of files.
         columns : list of str, optional
             Names, or patterns such as ``"Jet_*"``. By default, all columns.
+        collections : list of str, optional
+            With ``["Jet"]``, the column ``Jet_pt`` becomes ``data["Jet", "pt"]``.
         format : {"npy", "parquet", "arrow", "zarr", "hdf5", "root"}, optional
             By default, the name of each file decides.
         origin : bool
@@ -116,7 +120,10 @@ class Files(RowSet):
         >>> DSS.open("claims-*.parquet")["year"][:]
         array([2023, 2023, 2024, 2024])
         """
-        patterns = None if columns is None else key_list(columns)
+        groups = [] if collections is None else key_list(collections)
+        patterns = (
+            None if columns is None else [stored_pattern(c, groups) for c in key_list(columns)]
+        )
         ranges = cache_at(cache, cache_bytes)
         opening = Opening(
             ColumnFilter(patterns, missing=missing, decode=bool(decode)),
@@ -127,7 +134,7 @@ class Files(RowSet):
             defaults or {},
             partitions or {},
         )
-        return cls()._as_views(())._with(*opening(source))
+        return cls()._as_views(())._with(*with_collections(opening(source), groups))
 
     def to_npy(
         self,

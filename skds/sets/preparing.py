@@ -1,6 +1,6 @@
 """The methods that join groups, balance weights and make features."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from skds.arguments import either_name
 from skds.columns.base import Column
-from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify, show
-from skds.meaning import NO_MEANING
+from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify
 from skds.ops import derived, joins
+from skds.ops.defining import define
+from skds.ops.records import RowFunction
 from skds.ops.reweighting import Reweighting, reweight
 from skds.ops.tables import Tables
 from skds.ops.weights import Balance, Negative, Reference, balance_classes, balance_groups
@@ -189,7 +190,13 @@ class Preparing(RowSet):
         return self._with(*reweight(Tables(self), rule, into))
 
     def define(
-        self, name: KeyLike, func: derived.RowFunction, *columns: KeyLike, check: bool = True
+        self,
+        name: KeyLike,
+        func: RowFunction,
+        *columns: KeyLike,
+        replace: bool = False,
+        over: Keys = None,
+        check: bool = True,
     ) -> Self:
         """Add a column that a function makes of others, in every group that has those.
 
@@ -199,9 +206,14 @@ class Preparing(RowSet):
         func : callable
             Gets some rows of each column, and returns one value for each row: as an array, a
             `Ragged` or an Awkward array. A lazy set tries it on a few rows, and runs it on demand.
-            A dict of such results gives an entry for each key, under `name`. With ``name=()``
-            they stand alone.
+            Records, or a dict of such results, give an entry for each field, under `name`. With
+            ``name=()`` they stand alone.
         *columns : keys
+            A group arrives as one Awkward array of records, or as a dict if no field is ragged.
+        replace : bool
+            Let the result take the place of the column, or the whole group, that has this name.
+        over : list of keys, optional
+            The only groups to add it to. Each must have the columns.
         check : bool
             Try `func` on a few rows, and refuse it if it looks at other rows, as ``x - x.mean()``
             does, or if it draws random numbers.
@@ -213,20 +225,24 @@ class Preparing(RowSet):
         >>> DSS(v=[7]).define((), lambda v: {"half": v // 2, "odd": v % 2}, "v")["half"]
         array([3])
         """
-        source, result = Tables(self), dict[Key, Column]()
-        found = derived.new_columns(source, name, func, columns)
-        check_rowwise = derived.rowwise_check(func, show(keyify(name)), check)
-        for key, own in found.items():
-            check_rowwise(own)
-            made: Mapping[Key, Column]
+
+        def made(key: Key, call: RowFunction, given: Sequence[Column]) -> Mapping[Key, Column]:
             if self._keeps_views:
-                made = derived.lazily_defined(key, func, own)
-            else:
-                made = self._joined(derived.defined_blocks(key, func, own))
-            derived.refuse_clashes(source, key - keyify(name), made)
-            result |= made
-        schema = source.schema.changing(result).noting(dict.fromkeys(result, NO_MEANING))
-        return self._with(schema, dict(self.items()) | result)
+                return derived.lazily_defined(key, call, given)
+            return self._joined(derived.defined_blocks(key, call, given))
+
+        return self._with(
+            *define(
+                Tables(self),
+                keyify(name),
+                func,
+                columns,
+                made,
+                over=over,
+                replaces=replace,
+                check=check,
+            )
+        )
 
     def stack(
         self,

@@ -7,9 +7,11 @@ from skds import budgets
 from skds.columns.base import Column, row_bytes
 from skds.columns.convert import all_in_memory
 from skds.io.scratch import spill_all
-from skds.keys import ByKey, Key, KeyLike, Keys
+from skds.keys import ByKey, Key, KeyLike, Keys, key_list
+from skds.ops.explode import explode
 from skds.ops.history import history
 from skds.ops.lookup import Unknown, lookup
+from skds.ops.records import tables_for
 from skds.sets.base import RowSet
 from skds.skdict import Value
 
@@ -95,3 +97,28 @@ class Relating(RowSet):
         [[], [], [10, 40], [10]]
         """
         return self._as_views(())._with(*history(self, names, by, time, last, into, self._held))
+
+    def explode(self, names: Keys) -> "DSSLazy":
+        """Return a lazy set with one row for each item of some ragged columns.
+
+        Other columns repeat, and the new column ``item`` is the place in the row. A split that
+        follows keeps the items of a row together, and `to_friends` makes lists of them again.
+        It counts the items in one pass, and holds no index for each.
+
+        Parameters
+        ----------
+        names : key or list of keys
+            Columns with equal lengths in each row, or a group of them.
+
+        Returns
+        -------
+        DSSLazy
+
+        Examples
+        --------
+        >>> jets = DSS(pt=[[50, 20], [], [70]], event=[1, 2, 3]).explode("pt").load()
+        >>> jets["pt"], jets["event"], jets["item"]
+        (array([50, 20, 70]), array([1, 1, 3]), array([0, 1, 0]))
+        """
+        source = tables_for(self, chosen := key_list(names))
+        return self._as_views(())._with(*explode(source, chosen))

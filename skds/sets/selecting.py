@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 
 from skds.display.flow import CutFlow
 from skds.keys import ByKey, KeyLike, Keys, key_list, keyify
-from skds.ops import derived, splits
 from skds.ops import rows as ops
+from skds.ops import splits
 from skds.ops.cuts import Cut, cut, filtered
 from skds.ops.dealing import SplitOptions
 from skds.ops.durations import Duration
 from skds.ops.patches import Extent, patches
+from skds.ops.records import RowFunction
 from skds.ops.tables import Tables
 from skds.ops.times import Moment
 from skds.ops.windows import Horizon, WindowOptions, windows
@@ -218,7 +219,7 @@ class Selecting(RowSet):
 
     def filter(
         self,
-        func: derived.RowFunction,
+        func: RowFunction,
         *columns: KeyLike,
         over: Keys = None,
         executor: Executor | None = None,
@@ -231,6 +232,7 @@ class Selecting(RowSet):
         func : callable
             Gets some rows of each column, and returns one boolean for each row.
         *columns : keys
+            A group arrives as records, as in `define`.
         over : list of keys, optional
             The groups to cut; by default all. Each must have the columns.
         executor : concurrent.futures.Executor, optional

@@ -49,7 +49,7 @@ class Merging(NamedTuple):
         if key not in friend.columns or self.others == "fill":
             return entries[:0]
         has_value = friend.has_value.get(key)
-        is_other = self._unlike_fill(friend.columns[key]) if has_value is None else has_value.copy()
+        is_other = self.unlike_fill(friend.columns[key]) if has_value is None else has_value.copy()
         is_other[entries] = False
         if self.others is None and is_other.any():
             raise ValueError(
@@ -59,7 +59,7 @@ class Merging(NamedTuple):
             )
         return np.flatnonzero(is_other)
 
-    def _unlike_fill(self, block: Block) -> Array:
+    def unlike_fill(self, block: Block) -> Array:
         """Tell the rows that have values, in a column that the friend has no record of."""
         if is_ragged(block):
             return np.asarray(block.lengths > 0)

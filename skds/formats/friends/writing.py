@@ -29,11 +29,12 @@ from skds.formats.friends.files import (
     write_friend,
 )
 from skds.formats.friends.index import Index
+from skds.formats.friends.items import ItemPlaces, with_items
 from skds.formats.friends.merging import Merging, Others
 from skds.io.paths import naming_full_disk, refuse_in_use, replacing, workspace
 from skds.keys import Key, KeyLike, keyify, shared_keys, show, tags_in
 from skds.ops.labels import rows_by_code
-from skds.ops.origins import ENTRY, FILE, file_names
+from skds.ops.origins import ENTRY, FILE, ITEM, counts_by_file, file_names
 from skds.ops.tables import Tables
 from skds.progress import progress
 from skds.schema import SourceFile
@@ -49,6 +50,18 @@ class _Rows(NamedTuple):
 
     in_set: Array
     entries: Array
+    items: ItemPlaces | None = None  # if the rows are items of those entries
+
+    def is_cut(self, entries: int) -> bool:
+        return len(self.entries) != (entries if self.items is None else self.items.counts.sum())
+
+    def merged(
+        self, merging: Merging, friend: Friend, path: Path, blocks: Mapping[Key, Block]
+    ) -> Friend:
+        blocks = as_stored(blocks, path)
+        if self.items is None:
+            return merging.updated(friend, path, blocks, self.entries)
+        return with_items(merging, friend, path, blocks, self.entries, self.items)
 
 
 def write_friends(
@@ -66,8 +79,10 @@ def write_friends(
         raise ValueError(f'others must be "keep" or "fill", got {others!r}.')
     if not names:
         raise ValueError("Name at least one entry to write.")
-    records, columns = _records(source), _all_rows(source, names)
-    rows = _rows_by_source(columns, file_names(source.schema), records)
+    records, (place, notes) = _records(source), _item_column(source)
+    columns = _all_rows(source, [*names, *([place] if notes else [])])
+    counts = counts_by_file(notes, {n: r.rows or 0 for n, r in records.items()}) if notes else {}
+    rows = _rows_by_source(columns, file_names(source.schema), records, place, counts)
     columns = {key: c for key, c in columns.items() if any(keyify(name) <= key for name in names)}
     # A file that was cut whole gets a friend if its group is in the set, by name or by its rows.
     tags = {"", *map(str, tags_in(source.data))}
@@ -81,13 +96,13 @@ def write_friends(
         index = Index.read(folder)
         places = index.places(usual, format)
         due = {n: r for n, r in rows.items() if len(r.entries) or not (folder / places[n]).exists()}
-        is_cut = any(len(r.entries) != origins[name].rows for name, r in due.items())
+        is_cut = any(r.is_cut(origins[name].rows) for name, r in due.items())
         return index, places, due, Merging(others, fill, is_cut)
 
     # What can be refused with no reading is, before even the folder and its lock are made.
     _, places, _, merging = plan()
     _refuse_sources(folder, places)
-    _refuse_types(columns, places.values(), merging)
+    _refuse_types(columns, places.values(), merging, bool(notes))
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / _LOCK), workspace(folder) as aside:
         index, places, due, merging = plan()  # Another process may have written meanwhile.
@@ -99,7 +114,7 @@ def write_friends(
             for number, (name, blocks) in enumerate(zip(due, each, strict=True)):
                 path = folder / places[name]
                 friend = _friend_at(path, tree, origins[name])
-                friend = merging.updated(friend, path, as_stored(blocks, path), due[name].entries)
+                friend = due[name].merged(merging, friend, path, blocks)
                 moves[path] = aside / f"{number}{path.suffix}"
                 with naming_full_disk(path):
                     write_friend(friend, tree, moves[path])
@@ -110,6 +125,22 @@ def write_friends(
         index.write()
         _move(moves)
     return {name: str(folder / place) for name, place in places.items() if name in rows}
+
+
+def _item_column(source: Tables) -> tuple[Key, set[str]]:
+    """Find the name of the column that `explode` added, and its notes of the items' counts."""
+    name: Key = ITEM
+    notes = set[str]()
+    for key, meaning in source.schema.meanings.items():
+        if meaning.item_counts:
+            if notes and name != key - source.group_of(key):
+                raise ValueError(
+                    "The set was exploded twice, and a friend holds no lists of lists. Write it "
+                    "after the first explode()."
+                )
+            name = key - source.group_of(key)
+            notes.update(meaning.item_counts)
+    return name, notes
 
 
 def _all_rows(source: Tables, names: Sequence[KeyLike]) -> dict[Key, Column]:
@@ -143,9 +174,14 @@ def _records(source: Tables) -> dict[str, SourceFile]:
 
 
 def _rows_by_source(
-    columns: Mapping[Key, Column], names: list[str], records: Mapping[str, SourceFile]
+    columns: Mapping[Key, Column],
+    names: list[str],
+    records: Mapping[str, SourceFile],
+    place: Key,
+    counts: Mapping[str, Array],
 ) -> dict[str, _Rows]:
-    if columns[FILE].ndim > 1 or columns[ENTRY].ndim > 1:
+    """With `counts`, each row is the item of its entry that the column `place` names."""
+    if any(columns[key].ndim > 1 for key in (FILE, ENTRY, place if counts else FILE)):
         raise ValueError(
             "Each row of the set comes from several rows of a file, as a window does, and a friend "
             'needs one. Pass horizon={"file": 0, "entry": 0} to windows() for its last row, or a '
@@ -154,18 +190,23 @@ def _rows_by_source(
     numbers = {name: number for number, name in enumerate(records)}  # A file may be listed twice.
     files = np.array([numbers[name] for name in names])[in_memory(columns[FILE])]
     entries, rows = in_memory(columns[ENTRY]), {}
+    places = in_memory(columns[place]) if counts else np.zeros(len(entries), np.int8)
     for name, unsorted in zip(records, rows_by_code(files, len(records)), strict=True):
-        in_set = unsorted[np.argsort(entries[unsorted])]
-        rows[name] = _Rows(in_set, entries[in_set])
-        _refuse_repeats(name, rows[name].entries, records[name].rows or 0)
+        in_set = unsorted[np.lexsort((places[unsorted], entries[unsorted]))]
+        items = ItemPlaces(places[in_set], counts[name]) if counts else None
+        rows[name] = _Rows(in_set, entries[in_set], items)
+        _refuse_repeats(name, entries[in_set], places[in_set], records[name].rows or 0)
+        if items and (items.places >= items.counts[entries[in_set]]).any():
+            raise ValueError(f"{show(place)} does not count the items of {name}. Keep it as it is.")
     return rows
 
 
-def _refuse_repeats(name: str, entries: Array, count: int) -> None:
-    if len(twice := entries[1:][np.diff(entries) == 0]):
+def _refuse_repeats(name: str, entries: Array, places: Array, count: int) -> None:
+    if len(twice := entries[1:][(np.diff(entries) == 0) & (np.diff(places) == 0)]):
         raise ValueError(
             f"Row {twice[0]} of {name} is in the set twice, and a friend has one place for it. "
-            "Keep one, such as that of the fold which tested on it."
+            "Keep one, such as that of the fold which tested on it. After explode(), keep the "
+            "column item."
         )
     if len(entries) and not 0 <= entries[0] <= entries[-1] < count:
         raise ValueError(
@@ -182,12 +223,16 @@ def _refuse_sources(folder: Path, places: Mapping[str, str]) -> None:
             )
 
 
-def _refuse_types(columns: Mapping[Key, Column], places: Iterable[str], merging: Merging) -> None:
+def _refuse_types(
+    columns: Mapping[Key, Column], places: Iterable[str], merging: Merging, are_items: bool
+) -> None:
     """Try the fill and each format on no rows."""
     empties = {key: no_rows(column) for key, column in columns.items()}
     nothing = Friend({}, {}, Origin("", None, 0, None))
+    none = np.arange(0)
+    rows = _Rows(none, none, ItemPlaces(none, none) if are_items else None)
     for path in {path.suffix: path for path in map(Path, places)}.values():
-        merging.updated(nothing, path, as_stored(empties, path), np.arange(0))
+        rows.merged(merging, nothing, path, empties)
 
 
 def _blocks_by_source(

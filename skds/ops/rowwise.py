@@ -22,6 +22,7 @@ Results: TypeAlias = Mapping[Any, Block]
 # Rows are drawn in stretches, since neighbours lie in one stored chunk.
 _SAMPLE = 4, 8
 _SEARCH = 16, 256  # for a row that differs, in a column whose sampled rows are all alike
+_GAP_SEARCH = 4, 512  # in the stored chunks that the sample needs anyway
 _SAMPLE_BYTES = 8 << 20  # This is no budget, since the verdict depends on it.
 _CROWD = 16  # copies of one row, beside which another row is an outlier
 # Kernels round differently for each batch size, and some of a GPU's keep only three digits.
@@ -49,7 +50,8 @@ class RowwiseCheck:
             except Exception:  # The real pass reports a failure that is not the sample's doing.
                 return
             outliers = list(map(_most_unlike, sample))
-            for rows in _trials(len(sample[0]), set(filter(None, outliers))):
+            gaps = [row for block in sample for row in _first_gap(block)]
+            for rows in _trials(len(sample[0]), set(filter(None, outliers)), gaps):
                 if difference := self._difference(sample, whole, rows):
                     raise self._refusal(sample, whole, difference)
         if all(outliers):
@@ -102,7 +104,20 @@ def _sampled_rows(columns: Sequence[Column]) -> Array:
         if not _first_unlike(block):
             searched = _stretches([column], *_SEARCH)
             rows = np.union1d(rows, searched[_first_unlike(read(column, searched))])
+        # A function that fills gaps from other rows shows that only on a gap.
+        if _may_have_gaps(block) and not len(_first_gap(block)):
+            searched = _stretches([column], *_GAP_SEARCH)
+            rows = np.union1d(rows, searched[_first_gap(read(column, searched))])
     return rows
+
+
+def _may_have_gaps(block: Block) -> bool:
+    return type(block) is np.ndarray and block.ndim <= 2 and block.dtype.kind in "fmMOT"
+
+
+def _first_gap(block: Block) -> Array:
+    """Find the first row that has a missing value, as an array that is empty if none has."""
+    return np.nonzero(is_missing(block) if _may_have_gaps(block) else [])[0][:1]
 
 
 def _first_unlike(block: Block) -> int:
@@ -121,10 +136,11 @@ def _most_unlike(block: Block) -> int:
     return (int(abs(numbers - numbers[0]).argmax()) if is_flat else 0) or _first_unlike(block)
 
 
-def _trials(count: int, outliers: set[int]) -> Iterator[Array]:
+def _trials(count: int, outliers: set[int], gaps: list[int]) -> Iterator[Array]:
     """Yield the rows of a sample in other company: halved, reversed, alone and outnumbered."""
     rows = np.arange(count)
     yield from (rows[count // 2 :], rows[: count // 2][::-1], rows[:1])
+    yield from (rows[[gap]] for gap in gaps[:2])
     for outlier in sorted(outliers)[:2]:
         yield rows[[outlier]]
         yield np.repeat([0, outlier], [min(count, _CROWD), 1])

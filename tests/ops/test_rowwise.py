@@ -61,6 +61,26 @@ def test_functions_that_look_at_other_rows_are_refused(kind, values):
 
 
 @each_kind
+@pytest.mark.parametrize("gap", [3, 100, 2900])
+def test_filling_rare_gaps_from_other_rows_is_refused(kind, gap):
+    x = np.random.default_rng(0).normal(size=3000)
+    x[gap] = np.nan
+    data = kind(
+        DSS(x=x, matrix=np.c_[-np.arange(3000), x], text=np.where(x == x, x.astype(str), None))
+    )
+    for name, func in [
+        ("x", lambda x: np.nan_to_num(x, nan=np.nanmedian(x))),
+        ("x", lambda x: pd.Series(x).interpolate()),
+        ("matrix", lambda m: np.where(np.isnan(m), np.nanmean(m, axis=0), m)),
+        ("text", lambda t: pd.Series(t).ffill()),
+    ]:
+        with pytest.raises(ValueError, match="looks at other rows"):
+            data.define("filled", func, name)
+    filled = data.define("filled", lambda x: pd.Series(x).fillna(0), "x")["filled"][:]
+    np.testing.assert_array_equal(filled, np.nan_to_num(x))
+
+
+@each_kind
 def test_check_false_is_the_way_out(kind):
     x = np.random.default_rng(0).normal(size=100)
     data, upper = kind(DSS(x=x)), WRONG_CUTS["median"]

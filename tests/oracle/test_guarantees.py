@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 from helpers import KINDS, SAVES, SHARES
 
-from skds import DSS, Recipe
+from skds import DSS, Ragged, Recipe
 
 pytest.importorskip("h5py")
 pytest.importorskip("pyarrow")
@@ -78,6 +78,11 @@ def sorted_by_id(data, rng):
     return data.define("key", first_of, "id").sort("key", rng.random() < 0.3).drop("key")
 
 
+def few_items(ids):
+    offsets = np.append(0, np.cumsum(first_of(ids) % 4))
+    return Ragged(np.zeros(offsets[-1]), offsets)
+
+
 def keeping_most(rng):
     spared = rng.integers(7)
     return lambda ids: first_of(ids) % 7 != spared
@@ -98,6 +103,9 @@ MOVES = [
 ]
 MULTIPLIERS = {
     "patches": lambda data, rng: data.patches("img", (max(1, data["img"].shape[1] - 1),)),
+    "items": lambda data, rng: (
+        data.define("few", few_items, "id").explode("few").drop("few", "item")
+    ),
     "repeats": lambda data, rng: data.take(rng.integers(data.blen, size=2 * data.blen)),
     "doubles": lambda data, rng: data.take(np.arange(2 * data.blen) // 2),
     "windows": lambda data, rng: data.windows(int(rng.integers(2, 4)), int(rng.integers(1, 4))),

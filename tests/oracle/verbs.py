@@ -1,5 +1,6 @@
 """Each verb beside the same step in numpy, pandas or DuckDB. It maps a set and its model."""
 
+import awkward as ak
 import duckdb
 import numpy as np
 import pandas as pd
@@ -145,6 +146,32 @@ def history(data, model, rng):
     return data.history(source, by="y", time="id", last=last, into=name), model | {name: values}
 
 
+def some_items(ids):
+    counts = (ids % 5) * (ids % 3 > 0)
+    items = ak.unflatten(np.repeat(ids, counts), counts)
+    return items * 10 + ak.local_index(items)
+
+
+def explode(data, model, rng):
+    name, place = "ragged", unused_name(model)
+    if name not in model or rng.random() < 0.3:
+        name = place
+        data = data.define(name, some_items, "id")
+        model = model | {name: objects(map(np.asarray, some_items(model["id"])))}
+        place = unused_name(model)
+    lists = ak.unflatten(np.concatenate(list(model[name])), list(map(len, model[name])))
+    if not 0 < ak.sum(ak.num(lists)) < 1000:
+        return data, model
+    rows = ak.flatten(ak.zip({"row": np.arange(count(model)), "place": ak.local_index(lists)}))
+    items = {name: ak.flatten(lists).to_numpy(), place: rows.place.to_numpy()}
+    model = rows_at(model, rows.row.to_numpy()) | items
+    data = data.explode(name).rename({"item": place})
+    if name == "ragged":  # Later verbs take a column of that name for lists.
+        new = unused_name(model)
+        return data.rename({name: new}), {new if n == name else n: v for n, v in model.items()}
+    return data, model
+
+
 def recipe(data, model, rng):
     steps, z = Recipe().encode("y").standardize("z"), model["z"]
     model = model | {"y": np.unique(model["y"], return_inverse=True)[1]}
@@ -168,7 +195,7 @@ def leave_lazy(data, model, rng):
 
 
 VERBS = [split, shuffle, take, keep, sort, fuse, concatenate, define, stack, windows, recipe]
-VERBS += [panel, lookup, history]
+VERBS += [panel, lookup, history, explode]
 VERBS += [*VERBS, store, leave_lazy]
 
 

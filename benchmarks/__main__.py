@@ -32,6 +32,7 @@ SUITES = [
     "mixing",
     "workers",
     "windows",
+    "tokens",
     "grids",
     "splits",
     "entries",

@@ -320,6 +320,3 @@ def _reached(starts: Array, reach: int) -> tuple[Array, Array]:
     lengths = np.minimum(np.diff(firsts, append=firsts[-1] + reach + 1), reach + 1)
     places = offsets_of(lengths)[:-1]
     return spans(firsts, lengths), places if order is None else places[places_of(order)]
-
-
-Shortcut = Computed

@@ -15,7 +15,3 @@ def side_by_side(columns: Sequence[Array], dtype: DType) -> Array:
     for run in cached_runs(matrix):
         matrix[run] = np.array([column[run] for column in columns], dtype).T
     return matrix
-
-
-def stored_matrix(columns: object, dtype: DType) -> None:
-    """Offer no other route, since stacks now run on whole chunks as all other steps do."""

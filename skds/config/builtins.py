@@ -72,7 +72,7 @@ def _present(data: DSS, name: str, values: list[Value]) -> Array:
     fitting = (str, date) if dtype.kind == "M" else (str,) if may_be_text(dtype) else (Real,)
     if odd := [v for v in values if not isinstance(v, fitting) and dtype.kind != "O"]:
         raise ValueError(f"pick cannot find {odd[0]!r} in {name!r}, which holds {dtype}.")
-    wanted = np.array(plain, "M8" if dtype.kind == "M" else dtype if dtype.kind in "fO" else None)
+    wanted = np.array(plain, {"M": np.dtype("M8"), "f": dtype, "O": dtype}.get(dtype.kind))
     is_found = np.zeros(len(wanted), bool)
     for (block,) in chain.from_iterable(map(chunks, columns)):
         if (is_found := is_found | np.isin(wanted, block)).all():

@@ -57,6 +57,6 @@ async def checked_s3_call(fs: "AbstractFileSystem", *args: object, **request: An
             raise
         # The body is aiohttp's reply, in a wrapper that differs between versions of aiobotocore.
         body = getattr(reply["Body"], "_raw_stream", reply["Body"])
-        if library_of(getattr(body, "content", None)) == "aiohttp":
+        if hasattr(body, "content") and library_of(body.content) == "aiohttp":
             _watch(body.content)
     return reply

@@ -10,7 +10,6 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from skds.columns.base import Block, Column
-from skds.columns.lazy import Computed
 from skds.keys import Key, show
 from skds.meaning import Meaning
 from skds.ops.accumulators import Accumulator
@@ -116,10 +115,6 @@ class Step(ABC):
     @cached_property
     def formulas(self) -> list[Formula]:
         return self._formulas()
-
-    def view(self, func: Callable[..., Block], columns: Sequence[Column]) -> Column:
-        """One of the formulas on whole columns, lazily."""
-        return Computed(func, *columns)
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         """Take values back through this step, and then through the `earlier` ones.

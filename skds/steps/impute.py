@@ -141,9 +141,12 @@ class Impute(FeatureStep):
         missing = is_missing(items)
         if not missing.any():
             return items
-        if is_float(items.dtype):
-            return np.where(missing, rounded("fill", self.value, items.dtype), items)
-        return np.where(missing, self.value, items)
+        if not is_float(items.dtype):
+            return np.where(missing, self.value, items)
+        filled, fill = items.copy(), rounded("fill", self.value, items.dtype)
+        gaps = np.flatnonzero(missing)  # Gaps are few, and so this is quicker than np.where.
+        filled.put(gaps, fill.take(gaps % fill.size) if fill.size > 1 else fill)
+        return filled
 
     def _filled_block(self, block: Block) -> Block:
         return with_items(block, self._filled(self.items(block)))

@@ -17,8 +17,7 @@ from skds.columns.convert import is_sparse
 from skds.columns.joining import joint_dtype
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.kinds.sparse import as_sparse
-from skds.columns.lazy import Computed, Shortcut
-from skds.columns.matrices import side_by_side, stored_matrix
+from skds.columns.matrices import side_by_side
 from skds.columns.ragged import Ragged
 from skds.columns.sparse import SparseRows
 from skds.frameworks import keras
@@ -40,7 +39,6 @@ from skds.values import (
     DType,
     always_holds,
     converted,
-    is_extension,
     is_float,
     plain_type,
     rounded,
@@ -140,21 +138,6 @@ class Stack(Step):
         join = stacker(self.names, self.dtype, self.axis, self.is_exact)
         return [Formula(self.name, partial(self._stacked, join), self.names)]
 
-    def view(self, func: Callable[..., Block], columns: Sequence[Column]) -> Column:
-        plain = Computed(func, *columns)
-        if self.axis is not None or any(c.ndim > 1 for c in columns) or is_extension(plain.dtype):
-            return plain
-        # Rounding waits until the rows are chosen, since a cut may remove those that do not fit.
-        wide = np.result_type(plain.dtype, *(plain_type(column.dtype) for column in columns))
-        may_round = wide == plain.dtype or all(c.dtype.kind == "f" for c in (plain, *columns))
-        if not may_round or not all(always_holds(wide, column.dtype) for column in columns):
-            return plain
-        if (route := stored_matrix(columns, wide)) is None:
-            return plain
-        if wide != plain.dtype:
-            route = Computed(partial(rounded, show(self.name), dtype=plain.dtype), route)
-        return Shortcut(func, *columns, route=route)
-
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         axis = -1 if self.axis is None else self.axis
         widths = self.widths if self.axis is None else [1] * len(self.names)
@@ -234,7 +217,8 @@ def _stacked(
     items = [items_of(block) for block in blocks]
     dtype = np.result_type(*items) if dtype is None else np.dtype(dtype)
     for i, (key, values) in enumerate(zip(keys, items, strict=True)):
-        if values.dtype != dtype:
+        is_cast_by_stacking = axis is not None and always_holds(dtype, values.dtype)
+        if values.dtype != dtype and not is_cast_by_stacking:
             convert = converted if is_exact and values.dtype.kind in "iu" else rounded
             items[i] = convert(show(key), values, dtype)
     if any(isinstance(block, SparseRows) for block in blocks):
@@ -246,7 +230,8 @@ def _stacked(
         hstack = optional_module("scipy.sparse", "sparse").hstack
         return SparseRows.of(hstack(list(map(user_form, pieces)), "csr", dtype))
     if axis is not None:
-        return kind_of(blocks[0]).with_items(blocks[0], _along(axis, keys, items, blocks[0].ndim))
+        stacked = _along(axis, keys, items, blocks[0].ndim, dtype)
+        return kind_of(blocks[0]).with_items(blocks[0], stacked)
     if len(items) > 2 and all(values.ndim == 1 for values in items):
         return kind_of(blocks[0]).with_items(blocks[0], side_by_side(items, dtype))
     flat = [values.reshape(len(values), math.prod(values.shape[1:])) for values in items]
@@ -256,15 +241,18 @@ def _stacked(
     return kind_of(blocks[0]).with_items(blocks[0], matrix)
 
 
-def _along(axis: int, keys: Sequence[Key], items: list[Array], ndim: int) -> Array:
-    """`axis` is one of the result's, and the `items` of a ragged block lack one before it."""
+def _along(axis: int, keys: Sequence[Key], items: list[Array], ndim: int, dtype: DType) -> Array:
+    """Stack along an axis of the result. The `items` of a ragged block lack one before it."""
     if len({values.shape for values in items}) > 1:
         shapes = listing(f"{v.shape[1:]} in {show(k)}" for k, v in zip(keys, items, strict=True))
         raise ValueError(f"axis= needs rows of one shape, but they are {shapes}.")
-    own = axis - (ndim - items[0].ndim) if axis >= 0 else axis + items[0].ndim + 1
-    if not 0 < own <= items[0].ndim:
+    place = axis - (ndim - items[0].ndim) if axis >= 0 else axis + items[0].ndim + 1
+    if not 0 < place <= items[0].ndim:
         raise ValueError(f"axis={axis} is no axis within the rows of {show(keys[0])}. Try -1.")
-    return np.stack(items, own)
+    if place < items[0].ndim:
+        return np.stack(items, place, dtype=dtype, casting="unsafe")
+    matrix = side_by_side([values.reshape(-1) for values in items], dtype)
+    return matrix.reshape(*items[0].shape, len(items))
 
 
 def stacker(

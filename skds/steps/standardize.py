@@ -1,6 +1,7 @@
 """The step that brings features to mean 0 and standard deviation 1."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Self
@@ -27,7 +28,7 @@ from skds.steps.tensors import (
     lookup_fault,
     select,
 )
-from skds.values import Array, DType, is_float, plain_type, rounded
+from skds.values import Array, DType, is_extension, is_float, plain_type, rounded
 
 if TYPE_CHECKING:
     from keras import KerasTensor
@@ -272,18 +273,22 @@ class Standardize(FeatureStep):
 
 
 def _scaled(values: Array, center: Array, scale: Array, dtype: DType) -> Array:
-    """Worked out in float64. `center` and `scale` have one value for each feature, or one."""
-    rows, what = values.reshape(-1, *center.shape), "A standardised feature"
-    wide = np.promote_types(plain_type(rows.dtype), np.float64)
-    if rows.size <= _FEW_VALUES:
-        return rounded(what, (values.astype(wide) - center) / scale, dtype)
+    """Scale values in float64. `center` and `scale` have one value for each feature, or one."""
+    wide = np.promote_types(plain_type(values.dtype), np.float64)
+    if values.size > _FEW_VALUES and not (is_extension(dtype) or is_extension(values.dtype)):
+        with suppress(FloatingPointError), np.errstate(over="raise"):  # which is named below
+            return _scaled_in_runs(values, center, scale, wide, dtype)
+    return rounded("A standardised feature", (values.astype(wide) - center) / scale, dtype)
+
+
+def _scaled_in_runs(values: Array, center: Array, scale: Array, wide: DType, dtype: DType) -> Array:
+    rows = values.reshape(-1, *center.shape)
     result = aligned_empty(rows.shape, dtype)
     runs = list(cached_runs(result))
     if center.ndim:  # repeated for a run, since numpy is slow to broadcast along a short last axis
         center, scale = (np.broadcast_to(a, rows[runs[0]].shape).copy() for a in (center, scale))
     for run in runs:
-        own = rows[run].astype(wide)
-        own -= center[: len(own)] if center.ndim else center
-        own /= scale[: len(own)] if center.ndim else scale
-        result[run] = rounded(what, own, dtype)
+        used = slice(len(rows[run])) if center.ndim else ...
+        centred = np.subtract(rows[run], center[used], dtype=wide)
+        np.divide(centred, scale[used], out=result[run], casting="same_kind")
     return result.reshape(values.shape)

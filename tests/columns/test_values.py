@@ -143,7 +143,7 @@ def test_every_fill(values):
             if values.dtype.kind in "biuf":
                 assert exact(padded[1, 0]) == pytest.approx(exact(fill), rel=0.13)
             elif values.dtype.kind == "U":
-                assert padded[1, 0] == str(fill)
+                assert padded[1, 0] == str(fill or "")
 
 
 @each_sample

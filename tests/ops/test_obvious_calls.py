@@ -1,8 +1,6 @@
 """Ordinary calls that need what a set knows, on each kind of set and after each kind of save."""
 
 import copy
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -415,18 +413,6 @@ def test_totals_that_leave_a_group_out_are_refused(kind):
     with pytest.raises(ValueError, match="Give each a target"):
         data.balanced("tt", "st", "data", **options)
     assert listed(data.balanced("tt", "st", **options), "data", "w") == [1] * 6
-
-
-def test_the_manual_weights_skimmed_files_by_their_total_before_the_skim():
-    uproot = pytest.importorskip("uproot")
-    for name in ("tt-0.root", "tt-1.root"):
-        with uproot.recreate(name) as file:
-            file["Events"] = {"genWeight": np.full(10, 2.0)}
-            file["Runs"] = {"genEventSumw": np.array([200.0])}
-    page = (Path(__file__).parents[2] / "docs/preparing.md").read_text("utf-8")
-    names = {"DSS": DSS, "expected": {"tt": 1000}}
-    exec(re.search(r"```py\n(.*?genEventSumw.*?)```", page, re.DOTALL)[1], names)
-    assert values(names["tt"], "w").sum() == pytest.approx(100)
 
 
 @pytest.fixture

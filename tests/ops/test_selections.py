@@ -123,7 +123,8 @@ def test_plots_take_and_show_the_names_of_classes():
     data = DSS({name: dict(v=[i, 2.0]) for i, name in enumerate("abc")}).fuse(*"abc", label="p")
     for options in ({}, dict(stacked=["a", "b"], ratio="c"), dict(stacked=[0, 1], ratio=2)):
         legend = data.plot_hist("v", by="p", **options).get_legend()
-        assert [text.get_text() for text in legend.get_texts()] == ["a", "b", "c"]
+        names = [text.get_text() for text in legend.get_texts()]
+        assert [name for name in names if name != "statistical error"] == ["a", "b", "c"]
 
 
 def test_ref_names_the_part_to_go_by_and_balanced_also_calls_it_iref():

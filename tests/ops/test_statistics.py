@@ -55,7 +55,8 @@ def test_samplers_and_plots_see_the_same_classes():
     data = DSS(x=np.arange(12.0), y=[[1, 0, 1]] * 10 + [[1, 0, 0], [0, 0, 0]])
     (batch,) = data.loader(12, sampler=Buckets("y"))
     assert np.unique(batch["y"], axis=0, return_counts=True)[1].tolist() == [4, 4, 4]
-    assert len(data.plot_hist("x", by="y").get_legend().get_texts()) == 3
+    *classes, band = data.plot_hist("x", by="y").get_legend().get_texts()
+    assert (len(classes), band.get_text()) == (3, "statistical error")
 
 
 def test_weights_that_seem_to_be_meant_are_not_taken_for_ones():

@@ -7,7 +7,12 @@ import textwrap
 import skds
 from skds.formats.npy.saving import Appender
 
-FIRST = ["SKDict", "DSS", "DSSDisk", "DSSLazy", "Loader", "Stream"]
+# The most used names come first. All others follow in the order of the code.
+FIRST = ["DSS", "Recipe", "Loader", "Ragged", "DSSDisk", "DSSLazy", "SKDict", "Stream"]
+FIRST_METHODS = {
+    "DSS": "open split filter define fuse balanced kfeed predict metrics to_npy from_npy loader",
+    "Recipe": "fit impute encode standardize stack keras_model",
+}
 FIELDS = ("Parameters", "Other Parameters", "Attributes", "Returns", "Raises")
 
 
@@ -36,7 +41,7 @@ def signature(item):
         if name != "self"
     ]
     text = re.sub(r"<function (\w+) at \w+>", r"np.\1", str(inspect.Signature(parameters)))
-    return re.sub(r"<object .*?>", "...", text)
+    return re.sub(r"<object .*?>|Ellipsis", "...", text)
 
 
 def own_members(cls):
@@ -56,11 +61,16 @@ def entries():
     for item in [*(getattr(skds, name) for name in names), Appender]:
         yield "##", item.__name__, item
         if isinstance(item, type):
-            yield from (("###", f"{item.__name__}.{n}", m) for n, m in own_members(item))
+            members = dict(own_members(item))
+            for name in dict.fromkeys([*FIRST_METHODS.get(item.__name__, "").split(), *members]):
+                yield "###", f"{item.__name__}.{name}", members[name]
 
 
 def reference():
     pages = ["# API reference", "Built from the docstrings by `make docs`."]
+    for owner, methods in FIRST_METHODS.items():
+        links = (f"[`{name}`](#{owner.lower()}{name})" for name in methods.split())
+        pages.append(f"The most used methods of `{owner}` are {', '.join(links)}.")
     for level, name, item in entries():
         pages.append(f"{level} {name}")
         if arguments := signature(item):

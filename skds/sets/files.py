@@ -100,6 +100,7 @@ class Files(RowSet):
             From a column to its value in the files that lack it. ``None`` is a gap.
         partitions : mapping, optional
             From the name in folders such as ``zip=007`` to its type, as in ``{"zip": str}``.
+            A split by `ids` does not depend on that type.
         decode : bool
             ``False`` gives the stored numbers of packed, dated and otherwise encoded columns.
         missing : {"error", "skip", "fill"}

@@ -120,7 +120,8 @@ class Preparing(RowSet):
             Rescale so that the rows that `ref` selects have this mean weight.
         by : key or list of keys, optional
             Label columns, whose classes are balanced in place of `groups`. `weight` is then
-            ``"w"`` by default.
+            ``"w"`` by default. Labels may be flat or one-hot. Where a row can have several, each
+            combination is a class.
         negative : {"keep", "abs", "clip"}
             Keep negative weights, take their absolute values, or set them to zero.
         parts : list of tags, optional

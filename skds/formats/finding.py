@@ -158,12 +158,9 @@ def _files_at(store: Store, glob: Glob, format: str | None, inner: str | None) -
     return [Found(member, name, inner, top, member is file) for member, name in members]
 
 
-def each_once(files: list[Found]) -> list[Found]:
-    """Drop the repeats that come of overlapping patterns, or of a link beside its target."""
-
-    @cache
-    def real_folder(folder: str) -> str:
-        return os.path.realpath(folder)
+def real_names(files: Iterable[Found]) -> list[tuple[str, str | None]]:
+    """Name what is read of each file, so that all paths and links to it give the same."""
+    real_folder = cache(os.path.realpath)
 
     def real_path(file: File) -> str:
         if file.store.is_remote:
@@ -173,15 +170,23 @@ def each_once(files: list[Found]) -> list[Found]:
             return os.path.realpath(file.path)
         return real_folder(folder) + os.sep + name
 
-    def is_direct(found: Found, real: str) -> bool:
-        return real.replace(os.sep, "/").endswith(found.file.path[len(found.top) :])
+    return [(real_path(found.file), found.inner) for found in files]
 
+
+def each_once(files: list[Found]) -> list[Found]:
+    """Drop the repeats that come of overlapping patterns, or of a link beside its target.
+
+    A file comes as often as the user names it, and then no pattern or folder adds it again.
+    """
+    reals = real_names(files)
+    named = {real for real, found in zip(reals, files, strict=True) if found.is_named}
     kept: dict[object, tuple[int, bool]] = {}
-    for place, found in enumerate(files):
-        real = real_path(found.file)
-        name, direct = place if found.is_named else (real, found.inner), is_direct(found, real)
-        if name not in kept or direct > kept[name][1]:
-            kept[name] = place, direct
+    for place, (real, found) in enumerate(zip(reals, files, strict=True)):
+        is_direct = real[0].replace(os.sep, "/").endswith(found.file.path[len(found.top) :])
+        if found.is_named:
+            kept[place] = place, is_direct
+        elif real not in named and (real not in kept or is_direct > kept[real][1]):
+            kept[real] = place, is_direct
     return [files[place] for place, _ in sorted(kept.values())]
 
 

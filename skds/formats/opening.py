@@ -16,7 +16,7 @@ from skds.columns.lazy import Progression, Runs
 from skds.columns.stored import Refused
 from skds.formats.absence import find_all
 from skds.formats.base import ColumnFilter, Contents, Missing
-from skds.formats.finding import FORMATS, Found, each_once, split_inner
+from skds.formats.finding import FORMATS, Found, each_once, real_names, split_inner
 from skds.formats.friends.files import digest_of
 from skds.formats.joining import across_files, has_no_type
 from skds.formats.part_names import without_part
@@ -98,7 +98,9 @@ class Opening:
             raise TypeError(f"defaults must map columns to values, got {self.defaults!r:.60}.")
         if not isinstance(self.partitions, Mapping):
             raise TypeError(f"partitions must map names to types, got {self.partitions!r:.60}.")
-        groups = [(group[0], *self._open_group(*group)) for group in self._find_groups(places)]
+        wanted = list(self._find_groups(places))
+        _refuse_shared_files([(tags, found) for tags, files, _ in wanted for found in files])
+        groups = [(group[0], *self._open_group(*group)) for group in wanted]
         if not groups:
             raise FileNotFoundError("All of the files are missing. Check their names.")
         if unknown := [name for name in self.partitions if name not in self._folder_names]:
@@ -292,6 +294,19 @@ def _refuse_mixed_parts(tags: Key, files: list[Found]) -> None:
         raise ValueError(f"{start}, but is among the files of {show(tags)}. {remedy}")
     if other := next((found for found in files if not found.split), None):
         raise ValueError(f"{start}, but {other.file} is in no part. {remedy}")
+
+
+def _refuse_shared_files(files: list[tuple[Key, Found]]) -> None:
+    """Refuse a file that a pattern or a folder puts in one part, if it is in another too."""
+    in_parts = [(tags & USUAL_PARTS, found) for tags, found in files if tags & USUAL_PARTS]
+    firsts: dict[object, tuple[Key, Found]] = {}
+    for real, (part, found) in zip(real_names(f for _, f in in_parts), in_parts, strict=True):
+        other, first = firsts.setdefault(real, (part, found))
+        if other != part and not (found.is_named and first.is_named):
+            raise ValueError(
+                f"{found.file} is among the files of both {show(other)} and {show(part)}. Narrow "
+                "the pattern, or list the files of each part."
+            )
 
 
 def _add_gaps(friends: list[_OpenedFile]) -> None:

@@ -11,7 +11,11 @@ from skds.keys import shared_start
 
 # In the order in which the parts come in a set.
 _PARTS = "train", "valid", "validation", "val", "dev", "eval", "holdout", "test"
-_WORD = re.compile(rf"(?<![^\W_])({'|'.join(_PARTS)})(?:ing)?(?:set)?(?![^\W\d_])", re.IGNORECASE)
+_HUMP = r"(?-i:(?<=[a-z])(?=[A-Z]))"  # between the words of a name such as trainImages
+_WORD = re.compile(
+    rf"(?:(?<![^\W_])|{_HUMP})({'|'.join(_PARTS)})(?:ing)?(?:data)?(?:set)?(?:(?![^\W\d_])|{_HUMP})",
+    re.IGNORECASE,
+)
 _SPLIT = "split="
 
 

@@ -27,6 +27,10 @@ def ids(data):
         ("test-0 train-2 train-10", [("train", 1, 2), ("test", 0)]),
         ("mnist_test mnist_train", [("train", 1), ("test", 0)]),
         ("a.Train a.DEV a.test1", [("train", 0), ("dev", 1), ("test", 2)]),
+        ("testdata traindata", [("train", 1), ("test", 0)]),
+        ("testImages trainImages", [("train", 1), ("test", 0)]),
+        ("MnistTest MnistTrain", [("train", 1), ("test", 0)]),
+        ("CONTEST TRAINER VALVE", [(0, 1, 2)]),
         ("training/a testing/a", [("train", 0), ("test", 1)]),
         ("split=train/a split=valid/a split=ood/a", [("train", 0), ("valid", 1), ("ood", 2)]),
         ("y=1/set=train/a y=1/set=val/a y=2/set=train/a", [("train", 0, 2), ("val", 1)]),
@@ -130,3 +134,19 @@ def test_classes_that_are_named_as_parts():
     with pytest.raises(ValueError, match="bus.* tells no single part.*classes="):
         pictures("bus/2")
     assert pictures("car/3 van/4").attrs["classes"] == ["bus", "car", "test", "train", "van"]
+
+
+def test_a_pattern_does_not_repeat_a_file_that_is_named():
+    write("a b c")
+    assert ids(DSS.open(["d/b.parquet", "d"])) == [(1, 0, 2)]
+    assert ids(DSS.open(["d/*.parquet", "d/c.parquet"])) == [(0, 1, 2)]
+    assert ids(DSS.open(["d/a.parquet"] * 2)) == [(0, 0)]
+
+
+@pytest.mark.parametrize("valid", ["d/c.parquet", "d/c*", "d/../d/c.parquet"])
+def test_a_pattern_puts_no_file_in_two_parts(valid):
+    write("a b c")
+    with pytest.raises(ValueError, match="c.parquet is among the files of both"):
+        DSS.open({"train": "d/*.parquet", "valid": valid})
+    parts = DSS.open({"train": "d/[ab].parquet", "valid": valid})
+    assert ids(parts) == [("train", 0, 1), ("valid", 2)]

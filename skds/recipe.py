@@ -25,7 +25,14 @@ from skds.skdict import SKDict, Value
 from skds.steps import stored
 from skds.steps.base import Step
 from skds.steps.calendar import Calendar
-from skds.steps.chain import Chain, Input, raw_names
+from skds.steps.chain import (
+    Chain,
+    Input,
+    as_in_training,
+    raw_names,
+    training_keys,
+    training_meanings,
+)
 from skds.steps.clip import Clip
 from skds.steps.driver import fit_steps, meanings_after
 from skds.steps.encode import Encode
@@ -290,20 +297,21 @@ class Recipe:
         """
         source = Tables(_as_set(data))
         steps = _starting_from(self._chain.resolved(source), extend)
+        meanings = training_meanings(source, raw_names(steps), keyify(ref))
+        source = as_in_training(source, meanings)
         surveys = surveys_for(steps, raw_names(steps))
         fitted = fit_steps(source, [*surveys, *steps], ref, executor)
         extents = {s.name: s.extent for s in fitted if isinstance(s, Survey) and s.extent}
         steps = fitted[len(surveys) :]
         inputs = {}
         for name in raw_names(steps):
-            keys = [place | name for place in source.places(name)]
-            own = [key for key in keys if keyify(ref) <= key] or keys
+            own = training_keys(source, name, keyify(ref))
             columns = [as_column(key, source.data[key]) for key in own]
             first = next(step for step in steps if name in step.inputs)
             inputs[name] = Input.of(columns)
             if isinstance(first, Calendar):  # Serving may give finer times than training had.
                 inputs[name] = inputs[name]._replace(dtype=np.dtype("M8[us]"))
-        return self._of(stored.as_loaded(Chain(tuple(steps), inputs, (), extents)))
+        return self._of(stored.as_loaded(Chain(tuple(steps), inputs, (), extents, meanings)))
 
     @property
     def _fitted(self) -> Chain:

@@ -123,6 +123,8 @@ def converted(what: str, values: Array, dtype: DType) -> Array:
 def in_table_unit(what: str, times: Array) -> Array:
     """Times in one of the four units that pandas and Arrow have."""
     unit = np.datetime_data(times.dtype)[0]
+    if times.dtype.kind == "m" and unit in ("Y", "M"):
+        raise ValueError(f"{what} counts months or years, which have no one length. Use integers.")
     own = unit if unit in ("ms", "us", "ns") else "ns" if unit in ("ps", "fs", "as") else "s"
     return converted(what, times, np.dtype(f"{times.dtype.kind}8[{own}]"))
 

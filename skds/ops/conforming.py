@@ -6,9 +6,11 @@ from functools import partial, reduce
 
 import numpy as np
 
-from skds.columns.convert import as_column, is_sparse
+from skds.arguments import library_of
+from skds.columns.convert import as_column, has_rows, is_sparse
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed
+from skds.columns.series import zone_of
 from skds.keys import Key, listing, show
 from skds.lineage import Lineage, joined_lineage
 from skds.meaning import Meaning, joined_meaning
@@ -19,6 +21,19 @@ from skds.skdict import Value
 from skds.values import Array, converted, is_real
 
 Pieces = Mapping[str, Result]  # by the names that messages give them
+
+
+def with_pandas_meanings(schema: Schema, entries: Mapping[Key, Value]) -> Schema:
+    """Note the zones of Series, and the columns' names of frames, which an array would lose."""
+    meanings = {}
+    for key, value in entries.items():
+        if library_of(value) != "pandas" or not has_rows(value):
+            continue
+        if value.ndim == 1 and (zone := zone_of(value)):
+            meanings[key] = replace(schema.meaning(key), zone=zone)
+        elif value.ndim == 2 and all(isinstance(name, str) for name in value.columns):
+            meanings[key] = replace(schema.meaning(key), features=tuple(map(str, value.columns)))
+    return schema.noting(meanings) if meanings else schema
 
 
 def conformed(
@@ -37,6 +52,7 @@ def conformed(
         each = {name: schemas[name].meaning(key) for name in filled}
         meanings[key] = joined_meaning(key, each) if each else Meaning()
         _refuse_unnamed(key, each)
+        _refuse_raw_numbers(key, each)
         for name, meaning in each.items():
             entries[name][key] = recoded(key, entries[name][key], meaning, meanings[key])
     schema = schema.noting(meanings)
@@ -60,6 +76,21 @@ def _refuse_unnamed(key: Key, pieces: Mapping[str, Meaning]) -> None:
             raise ValueError(
                 f"The {fact} of {show(key)} come in several orders, and have no names in "
                 f"{unnamed}. Join those that have names first, and give the rest the same order."
+            )
+
+
+def _refuse_raw_numbers(key: Key, pieces: Mapping[str, Meaning]) -> None:
+    """Refuse plain numbers beside the codes of encoded numbers, since they could be either."""
+    plain = [name for name, meaning in pieces.items() if not meaning.classes]
+    for name, meaning in pieces.items() if plain else ():
+        if not meaning.listed_in and any(
+            isinstance(value, int | float) and value != code
+            for code, value in enumerate(meaning.classes)
+        ):
+            raise ValueError(
+                f"{show(key)} holds the codes of encoded numbers in {name}, but plain numbers in "
+                f"{listing(plain, 4)}. Apply the recipe there too. If those are codes already, "
+                f"delete the entry from {name} and assign its values anew."
             )
 
 

@@ -22,7 +22,7 @@ from skds.keys import (
     shared_keys,
     show,
 )
-from skds.ops.conforming import conformed
+from skds.ops.conforming import conformed, with_pandas_meanings
 from skds.ops.drafts import Result
 from skds.ops.tables import Tables, disjoint_groups, refuse_existing, row_count
 from skds.schema import Schema, schema_of
@@ -151,7 +151,10 @@ def _refuse_lacking_columns(
 
 
 def concatenate(dicts: Sequence[Entries]) -> Result:
-    pieces = {f"argument {i}": Result(schema_of(d), SKDict(d)) for i, d in enumerate(dicts)}
+    pieces = {}
+    for i, given in enumerate(dicts):
+        entries = SKDict(given)
+        pieces[f"argument {i}"] = Result(with_pandas_meanings(schema_of(given), entries), entries)
     shared_keys({name: piece.entries for name, piece in pieces.items()})
     schema, sets = conformed(pieces) if pieces else (Schema(), {})
     return Result(schema, _join(sets, schema))

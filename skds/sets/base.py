@@ -1,7 +1,6 @@
 """What every kind of set has, whatever it is used for."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
@@ -18,10 +17,10 @@ from skds.columns.convert import (
     refuse_backed_sparse,
     same_rows,
 )
-from skds.columns.series import zone_of
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, show
 from skds.ops import joins
 from skds.ops.alignment import RowLabels, has_index, refuse_reordered
+from skds.ops.conforming import with_pandas_meanings
 from skds.ops.origins import numbered_alike
 from skds.ops.tables import Tables, table_of
 from skds.schema import Schema, SchemaDict, schema_of
@@ -90,12 +89,8 @@ class RowSet(SchemaDict):
             self._update = None
         if update.received and checks_order:
             self._refuse_reordered(update)
-        zones = {key: zone_of(value) for key, value in update.received.items() if value.ndim == 1}
-        if any(zones.values()):
-            schema = schema_of(self)
-            self._schema = schema.noting(
-                {key: replace(schema.meaning(key), zone=zone) for key, zone in zones.items()}
-            )
+        if update.received:
+            self._schema = with_pandas_meanings(schema_of(self), update.received)
 
     def _receive(self, key: Key, value: Value) -> None:
         """Look at a value that is about to be stored."""

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
@@ -16,7 +16,10 @@ from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed
 from skds.columns.ragged import as_ragged, ragged_of
 from skds.keys import EVERYTHING, Key, listing, name_of, shared_keys, show, suggestion, tags_in
+from skds.meaning import Meaning
+from skds.ops.conforming import recoded
 from skds.ops.tables import Tables
+from skds.schema import unit_in
 from skds.skdict import Value
 from skds.steps.base import Step, widest
 from skds.steps.calendar import Calendar
@@ -86,6 +89,56 @@ def raw_names(steps: Sequence[Step]) -> list[Key]:
     return list(needed)
 
 
+def training_keys(source: Tables, name: Key, ref: Key) -> list[Key]:
+    keys = [place | name for place in source.places(name)]
+    return [key for key in keys if ref <= key] or keys
+
+
+def training_meanings(source: Tables, names: Sequence[Key], ref: Key) -> dict[Key, Meaning]:
+    """Return the features and the unit of each raw column, where its training groups agree."""
+    meanings = {}
+    for name in names:
+        each = [_stated_meaning(source, key) for key in training_keys(source, name, ref)]
+        has_same_features = len({frozenset(meaning.features) for meaning in each}) == 1
+        meanings[name] = Meaning(
+            features=each[0].features if has_same_features else (),
+            unit=each[0].unit if len({meaning.unit for meaning in each}) == 1 else "",
+        )
+    return {name: meaning for name, meaning in meanings.items() if meaning}
+
+
+def _stated_meaning(source: Tables, key: Key) -> Meaning:
+    meaning = source.schema.meaning(key)
+    return replace(meaning, unit=meaning.unit or unit_in(source.schema.attrs))
+
+
+def as_in_training(source: Tables, wanted: Mapping[Key, Meaning]) -> Tables:
+    """Put features in the order of training, and refuse other features or another unit."""
+    entries, meanings = {}, {}
+    for name, trained in wanted.items():
+        for key in (place | name for place in source.places(name)):
+            unit, given = _stated_meaning(source, key).unit, source.schema.meaning(key)
+            if unit and trained.unit and unit != trained.unit:
+                raise ValueError(
+                    f"{show(key)} is in {unit}, but in training it was in {trained.unit}. Convert "
+                    "the values, and state the new unit."
+                )
+            if not (given.features and trained.features) or given.features == trained.features:
+                continue
+            if sorted(given.features) != sorted(trained.features):
+                raise ValueError(
+                    f"{show(key)} has the features {listing(given.features)}, but in training it "
+                    f"had {listing(trained.features)}. Stack columns of those names."
+                )
+            places = map(given.features.index, trained.features) if given.feature_masks else ()
+            masks = tuple(given.feature_masks[place] for place in places)
+            meanings[key] = replace(given, features=trained.features, feature_masks=masks)
+            entries[key] = recoded(key, source.data[key], given, meanings[key])
+    if not entries:
+        return source
+    return Tables(dict(source.data.items()) | entries, source.schema.noting(meanings))
+
+
 @dataclass(frozen=True, eq=False)
 class Chain:
     steps: tuple[Step, ...] = ()
@@ -93,6 +146,7 @@ class Chain:
     # The runs of steps whose names were given as a tuple, which may be the key of one entry.
     tuples: tuple[tuple[int, int], ...] = ()
     extents: Mapping[Key, Extent] | None = None  # of those inputs whose values are known
+    meanings: Mapping[Key, Meaning] | None = None  # the inputs' features and units
 
     def resolved(self, source: Tables) -> list[Step]:
         """The steps, with one in place of each run whose names together are an entry."""
@@ -108,7 +162,10 @@ class Chain:
         steps, known = self.steps + later.steps, {**(later.inputs or {}), **(self.inputs or {})}
         inputs = {name: known[name] for name in raw_names(steps)}
         extents = {n: e for n, e in (later.extents or {}).items() if n not in (self.inputs or {})}
-        return Chain(steps, inputs, (), extents | dict(self.extents or {}))
+        added = inputs.keys() - (self.inputs or {}).keys()
+        meanings = {n: m for n, m in (later.meanings or {}).items() if n in added}
+        meanings |= self.meanings or {}
+        return Chain(steps, inputs, (), extents | dict(self.extents or {}), meanings)
 
     @cached_property
     def _needed(self) -> set[Key]:
@@ -148,6 +205,7 @@ class Chain:
                 raise _lack_of(absent & set(step.inputs), offered)
 
     def on_set(self, source: Tables) -> WorkingCopy:
+        source = as_in_training(source, self.meanings or {})
         work, present = WorkingCopy(source), set()
         for name, like in self._likes.items():
             for place in source.places(name):

@@ -11,6 +11,7 @@ import numpy as np
 
 from skds.arguments import Json
 from skds.keys import sorted_tags
+from skds.meaning import Meaning
 from skds.migrations.recipes import upgraded_steps
 from skds.skdict import Value
 from skds.steps.base import STEPS
@@ -84,7 +85,9 @@ def _rounded(content: Value, large: list[int]) -> Value:
 def _checksums(content: Mapping[str, Json]) -> dict[str, str]:
     """Sum up the values and not the text, which an editor or a tool may lay out anew."""
     large: list[int] = []
-    plain = json.dumps([_rounded(content["inputs"], []), _rounded(content["steps"], large)])
+    meanings = [content["meanings"]] if "meanings" in content else []
+    inputs, *rest = (_rounded(own, []) for own in (content["inputs"], *meanings))
+    plain = json.dumps([inputs, _rounded(content["steps"], large), *rest])
     texts = {"checksum": plain, "large_integers": " ".join(map(str, large))}
     return {n: hashlib.sha256(text.encode()).hexdigest()[:16] for n, text in texts.items() if text}
 
@@ -117,6 +120,8 @@ def _stored_form(chain: Chain) -> dict[str, Json]:
             for step in chain.steps
         ],
     }
+    if chain.meanings:
+        content["meanings"] = _written([(n, m.features, m.unit) for n, m in chain.meanings.items()])
     return (
         content | _checksums(content) | ({"tuples": _written(chain.tuples)} if chain.tuples else {})
     )
@@ -131,7 +136,10 @@ def _chain_of(content: Value) -> Chain:
         return Chain(steps, None, _read(content.get("tuples", [])))
     inputs = _read(content["inputs"])
     likes = {name: Input(np.dtype(dtype), shape) for name, dtype, shape, *_ in inputs}
-    return Chain(steps, likes, (), {own[0]: Extent(*own[3:]) for own in inputs if own[3:]})
+    extents = {own[0]: Extent(*own[3:]) for own in inputs if own[3:]}
+    facts = _read(content.get("meanings", []))
+    meanings = {name: Meaning(features=features, unit=unit) for name, features, unit in facts}
+    return Chain(steps, likes, (), extents, meanings)
 
 
 def from_json(content: Value) -> Chain:

@@ -46,7 +46,7 @@ from skds.io.paths import naming_full_disk, refuse_in_use
 from skds.io.scratch import read_in_lots
 from skds.keys import Key, listing, shared_keys, show
 from skds.meaning import NO_MEANING
-from skds.ops.conforming import conformed
+from skds.ops.conforming import conformed, with_pandas_meanings
 from skds.ops.drafts import Result
 from skds.ops.tables import Tables
 from skds.progress import Advance, progress
@@ -254,7 +254,7 @@ class Appender:
         if not columns:
             raise ValueError("The batch has no entries.")
         with self._lock:
-            saving, schema = self._open(), schema_of(batch)
+            saving, schema = self._open(), with_pandas_meanings(schema_of(batch), values)
             Tables(columns, schema).row_counts()  # which refuses a table of unequal columns
             if self._staged is not None:
                 shared_keys({"the first batch": self._staged.keys, "this batch": columns})

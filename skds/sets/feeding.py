@@ -152,9 +152,10 @@ class Feeding(RowSet):
         cast_floats : dtype, optional
             Convert every float entry to this type.
         pad : mapping, optional
-            From a ragged entry to ``True``, which pads each batch to its longest row, or to rising
-            widths, of which it takes the first that fits. Longer rows are cut to the last width.
-            It adds ``<name>_mask``.
+            From a ragged entry to ``True``, which pads each batch to its longest row; to rising
+            widths, of which it takes the first that fits or a multiple of the last; to one length,
+            which cuts longer rows; or to a dict of `pad`'s ``length``, ``fill``, ``side`` and
+            ``keep``. It adds ``<name>_mask``.
         cache : True or path, optional
             Run `process` once, now, and keep the results in memory, in this directory, or in
             this ``.h5`` file. Files are reused until the source or the function changes.

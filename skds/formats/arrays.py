@@ -32,6 +32,8 @@ def _fields(dtype: DType) -> Iterator[FieldPath]:
 class ArraySource(FileSource):
     """One stored array. Each field of a compound type is a column."""
 
+    dimensions: tuple[str, ...] = ()  # their names, where a convention gives them
+
     def __init__(self, file: File, path: FieldPath, shape: tuple[int, ...], dtype: DType) -> None:
         super().__init__(file, shape[0])
         self.path, self.shape, self.dtype = path, shape, dtype

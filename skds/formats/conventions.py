@@ -118,7 +118,7 @@ class _Decoded(ArraySource):
         self._encoded, self._marks = cast(ArraySource, stored.source), marks
         shape = len(stored), *like.shape[1:]
         super().__init__(self._encoded.file, cast(FieldPath, stored.name), shape, like.dtype)
-        self.borders = self._encoded.borders
+        self.borders, self.dimensions = self._encoded.borders, self._encoded.dimensions
         self.can_crop = self._encoded.can_crop and like.ndim == stored.ndim
 
     def version(self) -> object:

@@ -33,6 +33,7 @@ from skds.formats.arrays import (
 )
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents, of_tree
 from skds.formats.conventions import Conventions
+from skds.formats.dimensions import is_bare_dimension, netcdf_dimensions, refusing_crossed
 from skds.formats.hdf5_links import OtherFiles, members_of, names_of_targets, refuse_broken_links
 from skds.io.files import MOST_OPEN_FILES, File, Span
 from skds.io.manifest import PLAIN_ARRAY
@@ -241,7 +242,10 @@ class _Tree:
         decode = choice.decode and not self._is_ours
         self._conventions = Conventions(members.attributes, file, decode)
         index = root.attrs[INDEX] if self._is_ours else "[]"
-        self._schema, listed = listed_entries(index, list(members.datasets), "/", file)
+        self._dimensions = netcdf_dimensions(members.attributes) if decode else {}
+        bare = {name for name in self._dimensions if is_bare_dimension(members.attributes[name])}
+        stored = [name for name in members.datasets if name not in bare]
+        self._schema, listed = listed_entries(index, stored, "/", file)
         self._entries = {
             key: _Entry(
                 tuple(sorted_tags(key) if self._is_ours else filter(None, names[0].split("/"))),
@@ -279,7 +283,7 @@ class _Tree:
                     name = "/".join(entry.path)
                     columns.append((tags, self._conventions.values(name, column)))
                     units[tags] = self._conventions.unit(name, entry.datasets[0].attrs)
-        schema = self._schema_with(units)
+        schema, columns = self._schema_with(units), refusing_crossed(columns, self._file)
         return contents(self._file, columns, replace(schema, attrs=attrs | schema.attrs))
 
     def values(self, is_mapped: bool) -> ArchiveContents:
@@ -306,6 +310,7 @@ class _Tree:
             arrays = [part.whole() for part in (source, *others)]
             source = Encoded(self._file, entry.path, entry.form, arrays)
         source.units = units_of(entry.datasets[0].attrs)
+        source.dimensions = self._dimensions.get("/".join(entry.path), ())
         return source
 
     def _value(self, dataset: "Dataset", is_mapped: bool) -> Value:

@@ -13,6 +13,7 @@ from skds.columns.lazy import Computed, Joined, Progression
 from skds.columns.ragged import as_ragged, ragged_of
 from skds.columns.reading import chunks
 from skds.columns.stored import Refused, Stored
+from skds.formats.dimensions import refuse_transposed
 from skds.keys import Key, listing, show
 from skds.values import (
     Array,
@@ -65,6 +66,7 @@ def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
         if not column.ndim:
             raise TypeError(f"{show(key)} of {name} is a single value. Leave it out with columns=.")
     _refuse_other_units(key, pieces)
+    refuse_transposed(key, pieces)
     blanks = _blanks(columns)
     typed = [piece for piece in pieces if id(piece[1]) not in blanks] or list(pieces)
     like = _widest(key, typed)

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 
 from skds.arguments import library_of
+from skds.columns.series import zone_of
 from skds.columns.xarray import from_variable
 from skds.formats.arrays import plain_attrs
 from skds.formats.base import Contents, by_key
@@ -33,6 +34,12 @@ def from_dataset(dataset: Value, rows: Hashable) -> Contents:
         if rows in variable.dims and not (is_stacked and name == rows)
     )
     variables = by_key(along, "the dataset")
-    meanings = {key: Meaning(unit=unit_in(variable.attrs)) for key, variable in variables.items()}
+    meanings = {k: Meaning(unit=unit_in(v.attrs), zone=zone_of(v)) for k, v in variables.items()}
     schema = Schema(attrs=plain_attrs(dataset.attrs)).of_one_table(variables).noting(meanings)
-    return Contents(schema, {key: from_variable(v, rows) for key, v in variables.items()})
+    # One position must be one place in all variables with the same dimensions.
+    orders, columns = dict[frozenset[Hashable], list[Hashable]](), {}
+    for key, variable in variables.items():
+        dims = sorted(variable.dims, key=lambda dim: dim != rows)
+        first = orders.setdefault(frozenset(dims), dims)
+        columns[key] = from_variable(variable, sorted(dims, key=first.index))
+    return Contents(schema, columns)

@@ -15,6 +15,7 @@ from skds.errors import StorageError
 from skds.formats.arrays import ArraySource, plain_attrs, units_of
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents, of_tree
 from skds.formats.conventions import Conventions
+from skds.formats.dimensions import refusing_crossed
 from skds.io.files import File
 from skds.io.listing import files_under, listing_of
 from skds.schema import Schema
@@ -104,6 +105,11 @@ def _marks(node: "zarr.Array | zarr.Group") -> dict[str, Value]:
     return attrs
 
 
+def _dimensions(array: "zarr.Array") -> tuple[str, ...]:
+    names = getattr(array.metadata, "dimension_names", array.attrs.get("_ARRAY_DIMENSIONS"))
+    return tuple(map(str, names)) if isinstance(names, list | tuple) and all(names) else ()
+
+
 def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents:
     zarr = optional_module("zarr", "zarr")
     from skds.formats.zarr_store import OpenedFiles
@@ -124,6 +130,8 @@ def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents
             attrs |= plain_attrs({name: array[()]})
             continue
         source = _Array(folder, tuple(filter(None, name.split("/"))), array)
+        if choice.decode:
+            source.dimensions = _dimensions(array)
         wanted = [(path, c) for path, c in source.columns() if not path or choice.admits(path)]
         if not source.is_gone:
             columns += [(path, conventions.values(name, column)) for path, column in wanted]
@@ -133,4 +141,4 @@ def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents
                 f"The consolidated metadata of {folder} lists {name}, which is missing. Restore "
                 'it, or do without it by DSS.open(..., missing="skip").'
             )
-    return contents(folder, columns, of_tree(Schema(attrs=attrs), units))
+    return contents(folder, refusing_crossed(columns, folder), of_tree(Schema(attrs=attrs), units))

@@ -1,20 +1,21 @@
 """The same column of many files as one, by their types alone and so without a read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 
 from skds.columns.base import Block, Column, is_ragged, no_rows
 from skds.columns.items import with_gaps
-from skds.columns.kinds import map_items
+from skds.columns.kinds import items_of, map_items
 from skds.columns.lazy import Computed, Joined, Progression
 from skds.columns.ragged import as_ragged, ragged_of
 from skds.columns.reading import chunks
 from skds.columns.stored import Refused, Stored
 from skds.formats.dimensions import refuse_transposed
 from skds.keys import Key, listing, show
+from skds.ops.drafts import Result
 from skds.values import (
     Array,
     always_holds,
@@ -52,6 +53,28 @@ def _refuse_other_units(key: Key, pieces: Sequence[tuple[str, Column]]) -> None:
             f"The stored numbers of {show(key)} mean different things: {listed}. Leave it out with "
             "columns=, or open the files without decode=False."
         )
+
+
+def refuse_bare_times(files: Mapping[str, Result]) -> None:
+    """Raise if times have a zone in one file and none in another, which may hold local times."""
+    zoned = {
+        key: (name, meaning.zone)
+        for name, file in files.items()
+        for key, meaning in file.schema.meanings.items()
+        if meaning.zone not in ("", "UTC", "Etc/UTC", "+00:00")
+    }
+    for (name, file), (key, (other, zone)) in product(files.items(), zoned.items()):
+        times = None if file.schema.meaning(key).zone else file.entries.get(key)
+        if isinstance(times, Stored) and times.dtype.kind == "M" and _has_times(times):
+            raise ValueError(
+                f"{show(key)} is in the zone {zone} in {other}, but has no zone in {name}. Save it "
+                "there with its zone, or leave it out with columns=. If those times are in UTC, "
+                "open the files apart and join them with DSS.concatenate."
+            )
+
+
+def _has_times(column: Column) -> bool:
+    return not all(np.isnat(items_of(block)).all() for (block,) in chunks(column))
 
 
 def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:

@@ -18,7 +18,7 @@ from skds.formats.absence import find_all
 from skds.formats.base import ColumnFilter, Contents, Missing
 from skds.formats.finding import FORMATS, Found, each_once, real_names, split_inner
 from skds.formats.friends.files import digest_of
-from skds.formats.joining import across_files, has_no_type
+from skds.formats.joining import across_files, has_no_type, refuse_bare_times
 from skds.formats.part_names import without_part
 from skds.formats.partitions import default_row, partition_values
 from skds.io.paths import as_path
@@ -367,6 +367,7 @@ def _joined(files: list[_OpenedFile], tags: Key, partitions: dict[Key, Column]) 
     for place, file in enumerate(chosen):  # A list may name a file more than once.
         name = f"{file.name} (file {place})" if file.name in pieces else file.name
         pieces[name] = Result(file.schema, file.entries)
+    refuse_bare_times(pieces)
     schema, sets = conformed(pieces)
     entries = {k: across_files(k, [(n, e[k]) for n, e in sets.items()]) for k in chosen[0].entries}
     refuse_misaligned(Tables(entries, schema), sets, "leave one of them out with columns=")

@@ -376,7 +376,7 @@ class Files(RowSet):
             An array with no name is called ``x``.
         rows : str
             The dimension of the rows. Each variable and coordinate that has it becomes an entry,
-            whose other dimensions keep their order.
+            whose other dimensions keep the order of the first variable that has just those.
 
         Examples
         --------

@@ -106,6 +106,19 @@ def test_zoned_times_get_their_zone_back(cls, zone):
             assert [t.isoformat() for t in back["t"]] == [t.isoformat() for t in times[[3, 0, 2]]]
 
 
+def test_files_of_local_times_do_not_join_those_with_no_zone():
+    bare = pd.date_range("2024-01-01", periods=2)
+    files = dict(tokyo=bare.tz_localize("Asia/Tokyo"), utc=bare.tz_localize("UTC"), bare=bare)
+    for name, times in (files | {"gaps": [pd.NaT]}).items():
+        pd.DataFrame({"t": times, "n": 1}).to_parquet(f"{name}.parquet")
+    mixed = ["bare.parquet", "tokyo.parquet"]
+    with pytest.raises(ValueError, match="Asia/Tokyo in .*tokyo.*no zone in .*bare"):
+        DSS.open(mixed)
+    assert DSS.open(mixed, columns=["n"]).blen == DSS.concatenate(*map(DSS.open, mixed)).blen == 4
+    assert DSS.open(["gaps.parquet", "tokyo.parquet"]).blen == 3
+    np.testing.assert_array_equal(DSS.open(["utc.parquet", "bare.parquet"])["t"], np.tile(bare, 2))
+
+
 def test_a_zone_stays_with_lists_of_times_and_goes_with_its_values():
     kind = pa.timestamp("us", "Asia/Tokyo")
     data = DSS.from_arrow(pa.table({"t": pa.array([[0, 1], []], pa.list_(kind))}))

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -48,6 +49,14 @@ class VirtualColumn(ABC):
     def _bytes_of(self, rows: Rows) -> int:
         """About how much memory the reading of these very rows takes."""
         return count_of(rows, len(self)) * self._row_bytes
+
+    def _definition(self) -> dict[str, object]:
+        """Collect the attributes that decide its rows. Cached properties follow from those."""
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(type(self), name, None), cached_property)
+        }
 
     def _buffers(self) -> list[Array]:
         """The arrays that hold the rows, if this is no view of other columns."""

@@ -8,9 +8,8 @@ import numpy as np
 
 from skds import budgets
 from skds.columns.base import Column, Rows, offsets_of, spans
-from skds.columns.exploded import Exploded
-from skds.columns.lazy import Fused, Joined, Runs, Selected
-from skds.columns.reading import LazyColumn, chunked_bytes, typical_inputs
+from skds.columns.lazy import Fused, Joined, Runs
+from skds.columns.reading import ChunkRuns, LazyColumn, chunked_bytes, typical_inputs
 from skds.columns.source import regular_borders
 from skds.columns.stored import Stored
 from skds.keys import Key
@@ -46,13 +45,6 @@ class Chunking(NamedTuple):
         return rows
 
 
-class _Runs(NamedTuple):
-    """Runs of rows, each with the number of its chunk."""
-
-    borders: Array
-    numbers: Array
-
-
 def chunking_of(columns: Iterable[Column]) -> Chunking | None:
     """Of aligned columns, by the one that has most to fetch. None if none is stored in chunks."""
     heaviest = max(columns, key=chunked_bytes, default=None)
@@ -77,9 +69,9 @@ class _ChunkFinder:
     def __init__(self) -> None:
         self.sizes: list[Array] = []
         self._total = 0
-        self._known: dict[int, _Runs] = {}
+        self._known: dict[int, ChunkRuns] = {}
 
-    def runs(self, column: Column) -> _Runs:
+    def runs(self, column: Column) -> ChunkRuns:
         above: list[LazyColumn] = []
         while isinstance(column, LazyColumn) and not isinstance(column, Stored | Joined):
             if not chunked_bytes(column):
@@ -88,10 +80,10 @@ class _ChunkFinder:
             column = max(column._sources, key=chunked_bytes)
         runs = self._bottom(column)
         for view in reversed(above):
-            runs = _through(view, runs)
+            runs = view._chunk_runs(runs)
         return runs
 
-    def _bottom(self, column: Column) -> _Runs:
+    def _bottom(self, column: Column) -> ChunkRuns:
         if isinstance(column, Stored) and column.source.borders is not None:
             if id(column.source) not in self._known:
                 self._known[id(column.source)] = self._numbered(column.source.borders)
@@ -102,13 +94,13 @@ class _ChunkFinder:
             parts = [self.runs(part) for part in column._sources]
             lengths = np.concatenate([np.diff(part.borders) for part in parts])
             numbers = np.concatenate([part.numbers for part in parts])
-            self._known[id(column)] = _Runs(offsets_of(lengths), numbers)
+            self._known[id(column)] = ChunkRuns(offsets_of(lengths), numbers)
         return self._known[id(column)]
 
-    def _numbered(self, borders: Array) -> _Runs:
+    def _numbered(self, borders: Array) -> ChunkRuns:
         first, self._total = self._total, self._total + len(borders) - 1
         self.sizes.append(np.diff(borders))
-        return _Runs(borders, np.arange(first, self._total))
+        return ChunkRuns(borders, np.arange(first, self._total))
 
 
 class _GroupFinder(_ChunkFinder):
@@ -118,9 +110,9 @@ class _GroupFinder(_ChunkFinder):
         super().__init__()
         self._numbers: dict[tuple[int, int], int] = {}  # by a group, and one within it
 
-    def _bottom(self, column: Column) -> _Runs:
+    def _bottom(self, column: Column) -> ChunkRuns:
         if not isinstance(column, Joined):
-            return _Runs(np.array([0, len(column)]), np.array([0]))
+            return ChunkRuns(np.array([0, len(column)]), np.array([0]))
         ends = column.group_offsets if isinstance(column, Fused) else np.arange(0)
         lengths, numbers = [], []
         for start, part in zip(column._offsets, column._sources, strict=False):
@@ -133,7 +125,7 @@ class _GroupFinder(_ChunkFinder):
                 )[which]
             lengths.append(np.diff(borders))
             numbers.append(inner)
-        return _Runs(offsets_of(np.concatenate(lengths)), np.concatenate(numbers))
+        return ChunkRuns(offsets_of(np.concatenate(lengths)), np.concatenate(numbers))
 
 
 def fused_groups(columns: Iterable[Column]) -> "Column | None":
@@ -144,25 +136,6 @@ def fused_groups(columns: Iterable[Column]) -> "Column | None":
     if len(distinct) < 2:
         return None
     return Runs(codes.astype(np.min_scalar_type(len(distinct))), lengths[lengths > 0])
-
-
-def _through(view: LazyColumn, runs: _Runs) -> _Runs:
-    """The runs of a view, from those of its source."""
-    borders, numbers = runs
-    if isinstance(view, Exploded):
-        return _Runs(view.offsets[borders], numbers)
-    if not isinstance(view, Selected):
-        return _Runs(np.minimum(borders * view._repeats, len(view)), numbers)
-    index = view.index
-    if isinstance(index, range):
-        if index.step > 0:
-            return _Runs(np.clip(-((index.start - borders) // index.step), 0, len(index)), numbers)
-        index = np.arange(index.start, index.stop, index.step)
-    if not (index[1:] < index[:-1]).any():
-        return _Runs(np.searchsorted(index, borders), numbers)
-    each = numbers[np.searchsorted(borders, index, side="right") - 1]
-    starts = np.flatnonzero(np.diff(each, prepend=-1))
-    return _Runs(np.append(starts, len(each)), each[starts])
 
 
 def stored_columns(columns: Iterable[Column]) -> list[Stored]:

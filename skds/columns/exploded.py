@@ -9,7 +9,7 @@ import numpy as np
 from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes
 from skds.columns.lazy import Selected
 from skds.columns.ragged import as_ragged
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
+from skds.columns.reading import ChunkRuns, LazyColumn, ReadMemo, ReadPlan
 from skds.values import Array
 
 _INDEX_BYTES = 16  # Reading an item takes a few 8-byte positions.
@@ -45,6 +45,9 @@ class Exploded(LazyColumn):
 
     def _owners(self, rows: Rows, memo: ReadMemo) -> _Owners:
         return memo.once(("owners", id(self.offsets)), rows, _owners, self.offsets, rows)
+
+    def _chunk_runs(self, of_source: ChunkRuns) -> ChunkRuns:
+        return of_source._replace(borders=self.offsets[of_source.borders])
 
     def _typical_inputs(self) -> Sequence[tuple[Column, float]]:
         return [(source, min(1, len(source) / max(1, len(self)))) for source in self._sources]

@@ -47,11 +47,14 @@ def _copy(block: Array, rows: Rows, out: Array) -> None:
 
 def _scatter(block: Array, rows: Rows, out: Array, places: Array) -> None:
     """Move rows through a buffer that stays in the processor's cache."""
-    if isinstance(rows, slice) or out.ndim == 1 or not out.size or out.dtype.hasobject:
+    if out.ndim == 1 or not out.size or not len(places) or out.dtype.hasobject:
         out[places] = block[rows]
         return
+    if isinstance(rows, slice):
+        _whole_rows(out)[places] = _whole_rows(np.ascontiguousarray(block[rows]))
+        return
     runs = list(cached_runs(out[: len(rows)]))
-    buffer = np.empty((runs[0].stop if runs else 0, *out.shape[1:]), out.dtype)
+    buffer = np.empty((runs[0].stop, *out.shape[1:]), out.dtype)
     for run in runs:
         _copy(block, rows[run], taken := buffer[: run.stop - run.start])
         _whole_rows(out)[places[run]] = _whole_rows(taken)

@@ -21,7 +21,7 @@ from skds.columns.base import (
     spans,
 )
 from skds.columns.kinds import kind_of
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, chunked_bytes
+from skds.columns.reading import ChunkRuns, LazyColumn, ReadMemo, ReadPlan, chunked_bytes
 from skds.keys import Key
 from skds.values import OBJECT, Array, DType
 
@@ -71,6 +71,19 @@ class Selected(LazyColumn):
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         return ReadPlan([(self.source, _picked_once(self.index, rows, memo))], _as_it_is)
+
+    def _chunk_runs(self, of_source: ChunkRuns) -> ChunkRuns:
+        (borders, numbers), index = of_source, self.index
+        if isinstance(index, range):
+            if index.step > 0:
+                places = -((index.start - borders) // index.step)
+                return ChunkRuns(np.clip(places, 0, len(index)), numbers)
+            index = np.arange(index.start, index.stop, index.step)
+        if not (index[1:] < index[:-1]).any():
+            return ChunkRuns(np.searchsorted(index, borders), numbers)
+        each = numbers[np.searchsorted(borders, index, side="right") - 1]
+        starts = np.flatnonzero(np.diff(each, prepend=-1))
+        return ChunkRuns(np.append(starts, len(each)), each[starts])
 
     def in_source(self, rows: Array) -> Array:
         return np.asarray(_compose(self.index, rows))

@@ -138,7 +138,7 @@ def _gathered(
         columns = lot.columns.result()
         columns = columns.mapped() if isinstance(columns, OnDisk) else columns
         if any(isinstance(column, LazyColumn) for column in columns):
-            pieces.append((read_together(columns, rows[start:stop]), np.arange(stop - start)))
+            pieces.append((read_together(columns, rows[start:stop]), slice(None)))
         else:
             pieces.append((columns, rows[start:stop]))
     return gathered(pieces, empties, order)

@@ -64,6 +64,13 @@ class ReadPlan(NamedTuple):
     combine: Callable[..., Block]
 
 
+class ChunkRuns(NamedTuple):
+    """Runs of rows, each with the number of its stored chunk."""
+
+    borders: Array
+    numbers: Array
+
+
 class ReadMemo:
     """What the views of one read have worked out, such as an index that all of them have."""
 
@@ -109,6 +116,11 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
     def _typical_inputs(self) -> Sequence[tuple[Column, float]]:
         """Name the columns that a typical row needs, and how many rows of each."""
         return [(source, 1) for source in self._sources]
+
+    def _chunk_runs(self, of_source: ChunkRuns) -> ChunkRuns:
+        """Tell which of its rows come from which chunks, given the same of its heaviest source."""
+        borders = np.minimum(of_source.borders * self._repeats, len(self))
+        return of_source._replace(borders=borders)
 
     def _read(self, rows: Rows) -> Block:
         if not count_of(rows, self._count):

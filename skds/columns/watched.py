@@ -21,6 +21,9 @@ class Watched(LazyColumn):
     def check(self) -> None:
         check_files(self._files)
 
+    def _definition(self) -> dict[str, object]:
+        return {"_sources": self._sources}
+
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         self.check()  # Reading a mapping of a file that has shrunk would end the process.
         return ReadPlan([(self._sources[0], rows)], partial(_copied_and_checked, self._files))

@@ -7,7 +7,7 @@ from skds.engine.cache_store import CacheStore
 from skds.engine.fingerprints.functions import function_digest, outline_digest
 from skds.engine.fingerprints.libraries import Opaque, environment
 from skds.engine.fingerprints.values import digest
-from skds.engine.fingerprints.views import Lineage
+from skds.engine.fingerprints.views import ColumnHasher
 from skds.formats.base import Contents
 from skds.formats.npy.saving import save
 from skds.io.entries import storable
@@ -31,10 +31,10 @@ def saved_copy(data: Mapping[Key, Value], folder: Path, version: str | int | Non
             opaque.append(function)
             return outline_digest(function)
 
-    lineage, columns = Lineage(function_or_outline), {}
+    hasher, columns = ColumnHasher(function_or_outline), {}
     for key, column in storable(data).items():
         try:
-            columns[key] = lineage.of_column(column)
+            columns[key] = hasher.of_column(column)
         except Opaque as error:
             raise error.asking_for("version", show(key)) from error.__cause__
     fingerprint = digest((columns, version, environment()))

@@ -15,23 +15,8 @@ from skds.engine.fingerprints.values import Digest, digest, place_in_file
 from skds.skdict import Value
 from skds.values import may_be_text
 
-# The attributes of views that only speed up their reading, or that follow from the others.
-_DERIVED = {
-    "_empty",
-    "_row_bytes",
-    "_chunked_bytes",
-    "_height",
-    "_is_even",
-    "_within",
-    "_routing",
-    "_is_held_as_view",
-    "_widest_part",
-    "_gatherer",
-    "_files",
-}
 
-
-class Lineage:
+class ColumnHasher:
     """Hashes columns, and what several of them share only once."""
 
     def __init__(self, object_digest: Digest) -> None:
@@ -58,8 +43,8 @@ class Lineage:
             rows = self._rows(value) if version == digest(None) else version
             return value.name, str(value.dtype), rows
         if isinstance(value, VirtualColumn):
-            names = sorted(vars(value).keys() - _DERIVED)
-            return type(value).__name__, [(n, self._digest(vars(value)[n])) for n in names]
+            parts = sorted(value._definition().items())
+            return type(value).__name__, [(name, self._digest(part)) for name, part in parts]
         if type(value) in (list, tuple):
             return type(value).__name__, list(map(self._digest, value))
         if isinstance(value, partial):

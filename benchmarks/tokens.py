@@ -2,6 +2,7 @@
 
 import os
 import time
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -27,18 +28,23 @@ def write(path, tokens):
 
 def measured(path):
     with PeakMemory() as peak:
-        blocks = DSS.open(path).explode("ids").only("ids").windows(BLOCK, stride=BLOCK)
+        documents = DSS.open(path)
+        tracemalloc.start()
+        blocks = documents.explode("ids").only("ids").windows(BLOCK, stride=BLOCK)
+        held = tracemalloc.get_traced_memory()[0] / documents.blen
+        tracemalloc.stop()
         start = time.perf_counter()
         tokens = sum(batch["ids"].size for batch in blocks.loader(SIZE, rng=0))
-    return tokens, peak.megabytes, tokens / (time.perf_counter() - start)
+    return tokens, held, peak.megabytes, tokens / (time.perf_counter() - start)
 
 
 def packing(share, folder):
     path = folder / "tokens.parquet"
     written = write(path, share * float(os.environ.get("BENCHMARK_TOKENS", "500e6")))
-    tokens, megabytes, rate = in_fresh_process(measured, path)
+    tokens, held, megabytes, rate = in_fresh_process(measured, path)
     check(tokens == written // BLOCK * BLOCK, "Some tokens are in no block.")
     work = f"{written / 1e6:.0f} million tokens in Parquet, in shuffled blocks of {BLOCK}"
+    yield work, "held by the views, for each document", f"{held:.0f} B", verdict(held < 64, "64 B")
     aim = verdict(megabytes < 512, "512 MB")
     yield work, "memory of `explode`, `windows` and an epoch", f"{megabytes:.0f} MB", aim
     yield work, "skds", f"{rate / 1e6:.0f} M tokens/s", ""

@@ -93,7 +93,8 @@ class VirtualColumn(ABC):
             return picked[(*[slice(None)] * (picked.ndim - self.ndim + 1), *rest)]
         if isinstance(index, int | np.integer):
             return self._row(range(len(self))[index])
-        if isinstance(index, VirtualColumn) and None in index.shape:
+        is_nested = library_of(index) == "awkward" and getattr(index, "ndim", 1) > 1
+        if is_nested or (isinstance(index, VirtualColumn) and None in index.shape):
             return self[:][index]
         return user_form(self._read(row_numbers(index, len(self))))
 

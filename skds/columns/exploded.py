@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes
+from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes, spans
 from skds.columns.lazy import Selected
 from skds.columns.ragged import as_ragged
 from skds.columns.reading import ChunkRuns, LazyColumn, ReadMemo, ReadPlan
@@ -16,24 +16,36 @@ _INDEX_BYTES = 16  # Reading an item takes a few 8-byte positions.
 
 
 class _Owners(NamedTuple):
-    """The source rows that some items lie in."""
+    """Some items as pieces, each of which is a run of neighbours within one source row."""
 
     rows: Array  # in rising order, each once
     lengths: Array  # of those rows
-    which: Array  # for each item, the position of its row among them
-    places: Array  # for each item, its place in that row
+    which: Array  # for each piece, the position of its row among them
+    places: Array  # for each piece, its first item's place in that row
+    counts: Array  # of each piece's items
+
+    @property
+    def of_items(self) -> Array:
+        return np.repeat(self.which, self.counts)
 
 
 def _owners(offsets: Array, rows: Rows) -> _Owners:
-    """Find the source rows of some items. Neighbouring items are searched for as one run."""
-    items = numbers_of(rows, int(offsets[-1]))
-    each = offsets.searchsorted(items, "right") - 1
-    firsts = np.flatnonzero(np.diff(each, prepend=-1))
-    distinct, runs = np.unique(each[firsts], return_inverse=True)
-    which = np.repeat(runs, np.diff(firsts, append=len(each)))
-    return _Owners(
-        distinct, offsets[distinct + 1] - offsets[distinct], which, items - offsets[each]
-    )
+    starts, stops = _runs(rows, int(offsets[-1]))
+    heads, tails = (offsets.searchsorted(items, "right") - 1 for items in (starts, stops - 1))
+    each = spans(heads, pieces := tails - heads + 1)
+    firsts = np.maximum(offsets[each], np.repeat(starts, pieces))
+    counts = np.minimum(offsets[each + 1], np.repeat(stops, pieces)) - firsts
+    distinct, which = np.unique(each, return_inverse=True)
+    lengths = offsets[distinct + 1] - offsets[distinct]
+    return _Owners(distinct, lengths, which, firsts - offsets[each], counts)
+
+
+def _runs(rows: Rows, count: int) -> tuple[Array, Array]:
+    """Find where each run of consecutive rows starts and stops."""
+    numbers = numbers_of(rows, count)
+    is_edge = np.ones(len(numbers) + 1, bool)
+    is_edge[1:-1] = np.diff(numbers) != 1
+    return numbers[is_edge[:-1]], numbers[is_edge[1:]] + 1
 
 
 class Exploded(LazyColumn):
@@ -71,11 +83,11 @@ class PerItem(Exploded):
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         owners = self._owners(rows, memo)
-        return ReadPlan([(self._sources[0], owners.rows)], partial(_repeated, owners.which))
+        return ReadPlan([(self._sources[0], owners.rows)], partial(_repeated, owners))
 
     def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         owners = self._owners(rows, memo)
-        return ReadPlan([(self._sources[0], owners.rows)], partial(Selected, index=owners.which))
+        return ReadPlan([(self._sources[0], owners.rows)], partial(Selected, index=owners.of_items))
 
     @cached_property
     def _row_bytes(self) -> int:
@@ -91,7 +103,8 @@ class Places(Exploded):
     """The place of each item in its row."""
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        return ReadPlan([], self._owners(rows, memo).places.copy)
+        owners = self._owners(rows, memo)
+        return ReadPlan([], partial(spans, owners.places, owners.counts))
 
 
 def _items(owners: _Owners, block: Block) -> Block:
@@ -101,8 +114,11 @@ def _items(owners: _Owners, block: Block) -> Block:
             "An exploded column has other lengths than when explode() counted them. Make the "
             "function that defines it give the same items each time, or load() the set first."
         )
-    return read(rows.values, rows.offsets[owners.which] + owners.places)
+    starts, counts = rows.offsets[owners.which] + owners.places, owners.counts
+    if len(starts) and np.array_equal(starts[1:], (starts + counts)[:-1]):
+        return rows.values[starts[0] : starts[-1] + counts[-1]].copy()
+    return read(rows.values, spans(starts, counts))
 
 
-def _repeated(which: Array, block: Block) -> Block:
-    return read(block, which)
+def _repeated(owners: _Owners, block: Block) -> Block:
+    return read(block, owners.of_items)

@@ -274,6 +274,10 @@ def test_ragged_methods_agree_with_awkward(seed):
     assert eta.mean() == pytest.approx(ak.mean(jets.eta))
 
 
+def test_a_lazy_column_takes_an_awkward_mask(events, jets):
+    assert events["Jet", "pt"][jets.eta > 0].tolist() == jets.pt[jets.eta > 0].to_list()
+
+
 def test_a_ragged_index_stays_within_its_row():
     rows = Ragged.from_rows([[1, 2], [3]])
     with pytest.raises(IndexError, match="Row 0 has 2 items, so none at 2"):

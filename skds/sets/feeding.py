@@ -297,8 +297,8 @@ class Feeding(RowSet):
             validation.
         stream : bool or "native", optional
             Give datasets rather than arrays. By default, whenever the rows are mapped, lazy,
-            ragged or text, or `rng` or an option of `loader` is given. On the JAX and PyTorch back
-            ends, ``"native"`` gives the same batches without TensorFlow, and is faster.
+            ragged, sparse or text, or `rng` or an option of `loader` is given. On JAX and
+            PyTorch, ``"native"`` gives the same batches without TensorFlow, and is faster.
         rng : int, Generator, RandomState or None
             Decides the order of every epoch, and so gives a stream. Keras shuffles arrays itself,
             and on TensorFlow repeats one order in every epoch.

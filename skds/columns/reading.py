@@ -102,9 +102,9 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
         """To be called last, as it tries the view on no rows."""
         self._count = count
         self._sources = sources
-        # Worked out now, from the sources' own, so that a long chain needs no recursion later.
-        _ = self._height, self._is_even, self._row_bytes, self._chunked_bytes
-        _ = self._is_held_as_view
+        if sources:  # Worked out now, from theirs, so that a long chain needs no recursion later.
+            _ = self._height, self._is_even, self._row_bytes, self._chunked_bytes
+            _ = self._is_held_as_view
 
     @abstractmethod
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan: ...

@@ -203,14 +203,14 @@ class Ragged(VirtualColumn, NDArrayOperatorsMixin):
         )
 
     def _reduced(self, ufunc: np.ufunc, axis: int | None, dtype: DType) -> Block:
-        rows = read(self)
+        rows, kind = read(self), dtype.type  # A ufunc takes no unit of time.
         if axis is None:
-            return ufunc.reduce(rows.values, axis=None, dtype=dtype)
+            return ufunc.reduce(rows.values, axis=None, dtype=kind)
         if axis not in (1, 1 - self.ndim):
             raise ValueError(f"axis must be 1 or None, got {axis}. For more, use to_awkward().")
         is_filled = rows.lengths > 0
         out = np.full((len(rows), *self.shape[2:]), ufunc.identity or 0, dtype)
-        out[is_filled] = ufunc.reduceat(rows.values, rows.offsets[:-1][is_filled], dtype=dtype)
+        out[is_filled] = ufunc.reduceat(rows.values, rows.offsets[:-1][is_filled], dtype=kind)
         return out if ufunc.identity is not None else with_gaps(out, ~is_filled)
 
     def sum(self, axis: Literal[1, -1] | None = None) -> Block:

@@ -56,11 +56,24 @@ def _names(names: Array, codes: Array) -> Array:
     return names[np.where(is_known, codes, len(names) - 1).astype(np.intp)]
 
 
+def _known_only(ours: _KeyColumn, theirs: _KeyColumn) -> tuple[_KeyColumn, _KeyColumn]:
+    """Keep reserved and unknown codes from matching, since they stand for no one class."""
+    nameless = [code for code, name in enumerate(ours.classes) if name is None]
+    hidden = Computed(partial(map_items, partial(_hidden, nameless)), ours.values)
+    codes = items_of(read(theirs.values))
+    apart = np.where(np.isin(codes, nameless), len(ours.classes) + np.arange(len(codes)), codes)
+    return ours._replace(values=hidden), theirs._replace(values=apart)
+
+
+def _hidden(nameless: Sequence[int], codes: Array) -> Array:
+    return np.where(np.isin(codes, nameless), np.int64(-1), codes)
+
+
 def _comparable(ours: _KeyColumn, theirs: _KeyColumn) -> tuple[_KeyColumn, _KeyColumn]:
     """Match codes by the names of their classes, unless both sides count alike."""
     pair = ours, theirs
     if ours.classes == theirs.classes:
-        return pair
+        return _known_only(*pair) if None in ours.classes and is_real(ours.values.dtype) else pair
     if all(side.classes or may_be_text(side.values.dtype) for side in pair):
         return ours.by_name(), theirs.by_name()
     if not all(isinstance(name, str | None) for side in pair for name in side.classes):
@@ -150,7 +163,8 @@ class _Index:
 
 
 def _shown(columns: Sequence[_KeyColumn], row: Array, item: int = 0) -> str:
-    each = ((key, items_of(read(values, row)).ravel()[item]) for key, values, _ in columns)
+    named = (column.by_name() for column in columns)
+    each = ((key, items_of(read(values, row)).ravel()[item]) for key, values, _ in named)
     return listing(f"{show(key)} = {value}" for key, value in each)
 
 
@@ -239,14 +253,14 @@ def lookup(
     if parts := source.schema.tables.intersection(EVERYTHING.union(*columns)):
         raise ValueError(f"{show(parts)} names both a part and a column of the table. Rename one.")
 
-    reaches, indices = [], dict[tuple[bool, ...], _Index]()
+    reaches, indices = [], dict[tuple[tuple[ClassName, ...], ...], _Index]()
     for each in tables:
         ours = [
             _KeyColumn(key, column, source.schema.meaning(key).classes)
             for key, column in (each.column(name) for name, _ in pairs)
         ]
+        form = tuple(column.classes for column in ours)
         ours, compared = map(list, zip(*map(_comparable, ours, theirs), strict=True))
-        form = tuple(bool(column.classes) for column in compared)
         if form not in indices:
             indices[form] = _Index(compared)
         reaches.append(_reach(ours, indices[form], unknown, hold))

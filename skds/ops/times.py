@@ -48,7 +48,11 @@ def jumps(times: Array, step: Duration, zone: str = "") -> Array:
     if isinstance(most, CalendarStep):
         distinct = np.unique(times)  # Some frequencies take a Python call for each time.
         latest = most.after(distinct)[distinct.searchsorted(times[:-1])]
-        return 1 + np.flatnonzero((times[1:] < times[:-1]) | (times[1:] > latest))
+        is_far = times[1:] > latest
+        if is_far.any():  # A month after 30 April is 30 May, but a month before 31 May is 30 April.
+            distinct, places = np.unique(times[1:][is_far], return_inverse=True)
+            is_far[np.flatnonzero(is_far)] = times[:-1][is_far] < most.before(distinct)[places]
+        return 1 + np.flatnonzero((times[1:] < times[:-1]) | is_far)
     if times.dtype.kind == "f":
         most = most + np.minimum(
             most / 4, np.maximum(most * _SLACK, 2 * np.spacing(abs(times[1:])))

@@ -177,7 +177,9 @@ class Encode(Step):
 
     @cached_property
     def _names(self) -> tuple[ClassName, ...]:
-        labels = self.labels.tolist()
+        labels = np.asarray(self.classes).tolist()
+        if self.extra_place is not None:
+            labels.insert(self.extra_place, None)
         is_plain = set(map(type, labels)) <= {str, int, float, type(None)}
         names = labels if is_plain else map(_class_name, labels)
         return (*[None] * self.reserve, *names, *[None] * (self.count - self.reserve - len(labels)))

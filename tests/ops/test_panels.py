@@ -163,3 +163,9 @@ def test_windows_and_histories_of_times_keep_their_zone():
 def test_a_history_may_be_static():
     data = DSS(t=np.arange(5), s=np.zeros(5)).history("t", by="s", time="t", last=2, into="seen")
     assert data.windows(3, static="seen")["seen"].tolist() == [[0, 1], [1, 2], [2, 3]]
+
+
+def test_a_step_of_one_month_joins_the_ends_of_months():
+    ends = np.array(["2020-01-31", "2020-02-29", "2020-03-31", "2020-05-31", "2020-06-30"], "M8[D]")
+    windows = DSS(t=ends, x=np.arange(5)).windows(2, time="t", step=pd.DateOffset(months=1))
+    assert windows["x"][:].tolist() == [[0, 1], [1, 2], [3, 4]]

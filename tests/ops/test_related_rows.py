@@ -86,6 +86,35 @@ def test_codes_are_matched_by_their_classes():
         Recipe().encode("item").fit(data, ref=())(data).lookup(DSS(item=[0, 1, 2]), "item")
 
 
+@pytest.mark.parametrize("cold", [["c"], ["c", "d"]])
+def test_an_unknown_code_matches_no_row(cold):
+    recipe = Recipe().encode("k", "extra", reserve=1).fit(DSS(k=["a", "b"]), ref=())
+    side = recipe(DSS(k=[*cold, "b", "a"], p=[*[9.0] * len(cold), 2.0, 1.0]))
+    data = recipe(DSS(k=["a", "z", "b"]))
+    np.testing.assert_equal(data.lookup(side, "k", unknown="gap")["p"][:], [1, np.nan, 2])
+    with pytest.raises(ValueError, match="no row for {'k'} = None"):
+        data.lookup(side, "k")
+
+
+def test_extended_classes_stay_numbers():
+    plan, data = Recipe().encode("item", "extra"), DSS(item=[20, 10])
+    old = plan.fit(DSS(item=[10]), ref=())
+    coded = plan.fit(data, ref=(), extend=old)(data)
+    with pytest.raises(ValueError, match="before you encode"):
+        coded.lookup(ITEMS, "item", unknown="gap")
+    assert coded.lookup(Recipe().encode("item").fit(ITEMS, ref=())(ITEMS), "item")[
+        "price"
+    ].tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("unit", ["M8[s]", "m8[ms]"])
+def test_the_latest_time_of_a_history(unit):
+    data = DSS(user=[1, 1, 1], t=np.array([5, 7, 9], unit))
+    seen = data.history("t", **PAST).load()["seen"]
+    np.testing.assert_equal(seen.max(axis=1), np.array(["NaT", 5, 7], unit))
+    assert seen.min() == np.array(5, unit)
+
+
 @pytest.mark.parametrize(
     ("data", "side", "error", "words"),
     [

@@ -1,6 +1,6 @@
 """The step that replaces labels by codes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Literal, Self
@@ -23,6 +23,7 @@ from skds.steps.base import (
     no_values,
 )
 from skds.steps.classes import Lookup, as_classes, sorted_values
+from skds.steps.features import FeatureStep, with_items
 from skds.steps.tensors import TensorColumn, TensorColumns, looked_up, lookup_fault
 from skds.values import (
     OBJECT,
@@ -44,7 +45,7 @@ def _class_name(value: object) -> ClassName:
 
 
 @dataclass(frozen=True, eq=False)
-class Encode(Step):
+class Encode(FeatureStep):
     unknown: Literal["error", "extra"]
     min_count: int
     classes: Array | None = None  # in the order of their codes
@@ -143,6 +144,10 @@ class Encode(Step):
         return self.reserve + max(len(self.labels), self._extra + (self.unknown == "extra"))
 
     @property
+    def feature_axis(self) -> None:
+        return None
+
+    @property
     def fitted_on(self) -> tuple[Key, ...]:
         return () if self.is_given else self.inputs
 
@@ -159,7 +164,8 @@ class Encode(Step):
         return column
 
     def accumulate(self, *blocks: Block) -> Accumulator:
-        return Counts(items_of(blocks[0]))
+        items = items_of(blocks[0])
+        return Counts(items[self.marks(blocks[0], blocks[1:])] if self.masks else items)
 
     def fitted(self, accumulator: Value, *empties: Block) -> Self:
         if self.is_given:
@@ -171,7 +177,8 @@ class Encode(Step):
         is_all = self.min_count == 1
         common = counts if is_all else (v for v, count in counts.items() if count >= self.min_count)
         # Columns that share their classes may differ in type, and then the values decide.
-        dtypes = {empty.dtype for empty in empties}
+        # The masks of padded columns have no say.
+        dtypes = {empty.dtype for empty in empties if empty.dtype != bool} or {empties[0].dtype}
         dtype = dtypes.pop() if len(dtypes) == 1 else OBJECT
         return self._adding(sorted_values(self.name, common, dtype))
 
@@ -207,7 +214,15 @@ class Encode(Step):
 
     def _formulas(self) -> list[Formula]:
         codes = partial(self._codes, Lookup(np.asarray(self.classes)))
-        return [Formula(self.name, partial(map_items, codes), self.inputs)]
+        apply = self._within_masks if self.masks else map_items
+        return [Formula(self.name, partial(apply, codes), self.inputs)]
+
+    def _within_masks(self, codes: Callable[[Array], Array], block: Block, *masks: Block) -> Block:
+        """Encode the values, and put 0 in the empty places, as a later `pad` would."""
+        marks = self.marks(block, masks)
+        result = np.zeros(marks.shape, np.int32)
+        result[marks] = codes(items_of(block)[marks])
+        return with_items(block, result)
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         """`values` are codes, a score for each class, or the probability of the second of two."""
@@ -230,11 +245,15 @@ class Encode(Step):
         column = columns[self.name]
         classes = np.asarray(self.classes)
         is_strict = self.unknown == "error"
-        codes = looked_up(self.name, column, classes, is_strict)
+        ops, marked = keras().ops, column
+        if self.masks:
+            marked = replace(column, present=self.marks_tensor(columns, len(column.tensor.shape)))
+        codes = looked_up(self.name, marked, classes, is_strict)
         table = np.arange(len(classes) + 1, dtype=np.int32)
         table = table + (table >= self._extra) + np.int32(self.reserve)
         table[-1] = -1 if is_strict else self._extra + self.reserve
-        return {self.name: TensorColumn(keras().ops.take(table, codes), "int32", column.present)}
+        codes = self.masked_tensor(columns, ops.take(table, codes), np.int32(0))
+        return {self.name: TensorColumn(codes, "int32", column.present)}
 
     def keras_fault(self, columns: TensorColumns) -> str:
         return lookup_fault(self.name, columns[self.name], self.unknown == "error", "extra")

@@ -132,9 +132,12 @@ class FeatureStep(Step):
         """Put `fill` in the empty places of `values`."""
         if not self.masks:
             return values
-        ops, ndim = keras().ops, len(values.shape)
+        return select(self.marks_tensor(columns, len(values.shape)), values, fill)
+
+    def marks_tensor(self, columns: TensorColumns, ndim: int) -> "KerasTensor":
+        ops = keras().ops
         each = [widened(ops.cast(columns[key].tensor, "bool"), ndim, -1) for key in self.masks]
-        return select(ops.concatenate(each, axis=-1) if each[1:] else each[0], values, fill)
+        return ops.concatenate(each, axis=-1) if each[1:] else each[0]
 
 
 def with_items(block: Block, items: Array) -> Block:

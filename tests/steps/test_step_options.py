@@ -173,3 +173,29 @@ def test_the_types_and_lengths_of_other_parts_change_nothing():
     valid |= dict(t=np.array(["2999-01-01T10:00", "NaT"], "M8[s]"))
     recipe = Recipe().encode("c").pad("v").standardize("e").datetime("t", ["day"]).stack(["n", "c"])
     assert recipe.fit(DSS(valid=valid, train=train)) == recipe.fit(DSS(train=train))
+
+
+@pytest.mark.parametrize("unknown", ["error", "extra"])
+def test_padding_is_no_class(unknown):
+    data = DSS(seen=[[5, 7], [7], []], item=[7, 9, 9])
+    options = dict(unknown=unknown, reserve=1, shared=True)
+    within = Recipe().pad("seen", 3).encode(["seen", "item"], **options).fit(data, ref=())
+    padded = data.pad("seen", 3)
+    after = Recipe().encode(["seen", "item"], **options).fit(padded, ref=())
+    for recipe, raw in ((within, data), (after, padded)):
+        assert recipe.classes("seen").tolist() == [5, 7, 9]
+        assert recipe.classes("seen").dtype.kind == "i"
+        assert recipe(raw)["seen"].tolist() == [[1, 2, 0], [2, 0, 0], [0, 0, 0]]
+    assert within({"seen": [9], "item": 5})["seen"].tolist() == [[3, 0, 0]]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("unknown", ["error", "extra"])
+def test_padding_is_no_class_in_keras(unknown):
+    data = DSS(seen=[[5, 7], [7], []])
+    within = Recipe().pad("seen", 3).encode("seen", unknown, reserve=1)
+    after = Recipe().encode("seen", unknown, reserve=1)
+    for plan, raw in ((within, data), (after, data.pad("seen", 3))):
+        model = plan.fit(raw, ref=()).keras_model(["seen"])
+        served = raw.predict(model, list(model.input))
+        assert served["score", "seen"].tolist() == [[1, 2, 0], [2, 0, 0], [0, 0, 0]]

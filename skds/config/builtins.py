@@ -121,7 +121,11 @@ def _npy_file(path: str) -> Array:
 
 
 def _flip(
-    batch: DSS, rng: np.random.Generator, keys: Keys = (), axis: int = 1, probability: float = 0.5
+    batch: DSS,
+    rng: np.random.Generator,
+    keys: Keys = (),
+    axis: int | None = None,
+    probability: float = 0.5,
 ) -> Value:
     return RandomFlip(*key_list(keys), axis=axis, probability=probability)(batch, rng)
 

@@ -27,6 +27,7 @@ from skds.io.scratch import spill_all
 from skds.keys import ByKey, Key, keyify
 from skds.ops.tables import common_length, refuse_existing
 from skds.randomness import Purpose, draw_seed
+from skds.schema import schema_of
 from skds.skdict import SKDict, selected_keys
 from skds.values import Array, DType, is_float
 
@@ -68,7 +69,9 @@ class Feed:
 
         # A worker imports the class that it is sent, and only transforms need a whole set.
         kind = batch_class if transforms else SKDict
-        self._functions = Functions(process, transforms, kind, list(widths))
+        windows = (key for key in self.sources if schema_of(data).meaning(key).is_window)
+        steps = {key: count for key in windows for count in self.sources[key].shape[1:2]}
+        self._functions = Functions(process, transforms, kind, list(widths), steps)
         self._pool: Pool[Task, Batch] = Pool(self._functions, options.workers, options.threads)
         self._is_processed = bool(process or transforms)
         floats = float_type(options.cast_floats)

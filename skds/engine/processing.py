@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from skds.columns.base import Block, is_scipy
 from skds.engine.collating import collated, refuse_odd_rows
 from skds.engine.images import DecodeImage
@@ -11,8 +13,10 @@ from skds.engine.pipeline import Batch
 from skds.engine.transforms import CropByRow, Transform
 from skds.engine.worker import is_pooled
 from skds.keys import Key, listing, show
+from skds.ops.tables import shape_of
 from skds.pickling import public
 from skds.randomness import stream
+from skds.schema import SchemaDict, schema_of, with_schema
 from skds.skdict import SKDict, Value, from_flat
 from skds.threads import cores, on_threads
 from skds.values import Array
@@ -70,6 +74,7 @@ class Functions:
     transforms: list[Transform[Value]]
     batch_class: type[SKDict]
     padded: list[Key]
+    steps: dict[Key, int]  # of each entry whose rows are windows
     seed: int = 0
 
     def __call__(self, task: Task) -> Batch:
@@ -93,10 +98,25 @@ class Functions:
             refuse_odd_rows(key, results)
         return results
 
+    def _with_windows(self, batch: SKDict) -> SKDict:
+        """Mark the windows that still have their steps, whatever a function made of the values."""
+        if not self.steps or not isinstance(batch, SchemaDict):
+            return batch
+        keys = [
+            key
+            for key, rows in batch.items()
+            if key in self.steps
+            and any(shape_of(rows)[:1])
+            and isinstance(rows, list | np.ndarray)
+            and shape_of(rows[0])[:1] == (self.steps[key],)
+        ]
+        return with_schema(batch, schema_of(batch).adding(keys, is_window=True), batch.items())
+
     def _transformed(self, values: Batch, task: Task) -> Batch:
         rng = stream(self.seed, *task.random_key)
         batch = from_flat(self.batch_class, values)
         for transform in self.transforms:
+            batch = self._with_windows(batch)
             try:
                 if isinstance(transform, CropByRow):
                     result = transform.at_rows(batch, self.seed, task.rows)

@@ -8,9 +8,11 @@ import numpy as np
 
 from skds.arguments import whole_number
 from skds.keys import ByKey, KeyLike, keyify, listing, show
+from skds.ops.patches import picture_axes
 from skds.pickling import public
 from skds.randomness import Purpose, stream
-from skds.skdict import SKDict, Value
+from skds.schema import schema_of
+from skds.skdict import SKDict, Value, selected_keys
 from skds.values import Array
 
 AnySet = TypeVar("AnySet", bound=SKDict)
@@ -73,6 +75,33 @@ def transforms_for(
     return [CropByRow(t) if type(t) is RandomCrop else t for t in kept]
 
 
+def _step_axes(batch: SKDict, names: Sequence[KeyLike], sides: int = 2) -> list[int]:
+    """Give 1 for each entry whose rows are windows of pictures with so many sides, or else 0."""
+    schema = schema_of(batch)
+    if not schema.meanings:
+        return [0] * len(names)
+    shapes = [np.shape(batch[name][0]) for name in names]
+    windows = [
+        shape
+        for name, shape in zip(names, shapes, strict=True)
+        if schema.meaning(min(selected_keys(batch, name), key=len)).is_window
+        and picture_axes(shape[1:]) >= sides
+    ]
+    # What a user's function made of a window is not marked as one, but has its shape.
+    return [
+        int(any(s in windows or (s[:3] == w[:3] and s != w[1:]) for w in windows)) for s in shapes
+    ]
+
+
+def _refuse_lacking_steps(names: Sequence[KeyLike], steps: list[int], remedy: str) -> None:
+    if len(set(steps)) > 1:
+        window, picture = (show(keyify(names[steps.index(count)])) for count in (1, 0))
+        raise ValueError(
+            f"The first axis of {window} holds the steps of a window, which {picture} does not "
+            f"have. {remedy}, or leave {picture} out."
+        )
+
+
 @public
 class RandomFlip:
     """A training-only transform that mirrors some rows, the same ones in each named entry.
@@ -81,8 +110,10 @@ class RandomFlip:
     ----------
     *names : keys
         Such as an image and its mask.
-    axis : int
-        Counted within a row: for images, 0 turns them upside down and 1 swaps left and right.
+    axis : int, optional
+        Counted within a row: 0 turns images upside down. In a window of pictures, 0 is the steps,
+        and a single picture beside it is flipped along the same side. By default, left and right
+        are swapped.
     probability : float
 
     Examples
@@ -95,8 +126,8 @@ class RandomFlip:
 
     training_only = True
 
-    def __init__(self, *names: KeyLike, axis: int = 1, probability: float = 0.5) -> None:
-        if not names or axis < 0 or not 0 <= probability <= 1:
+    def __init__(self, *names: KeyLike, axis: int | None = None, probability: float = 0.5) -> None:
+        if not names or (axis or 0) < 0 or not 0 <= probability <= 1:
             raise ValueError(
                 "RandomFlip needs the entries to flip, an axis from 0 up and a probability from 0 "
                 f"to 1; got {names}, axis={axis}, probability={probability}."
@@ -107,22 +138,28 @@ class RandomFlip:
         """Return the batch with the drawn rows flipped."""
         chosen = np.flatnonzero(rng.uniform(size=len(batch[self._names[0]])) < self._probability)
         result = batch.copy()
-        for name in self._names:
-            rows = batch[name]
+        steps = _step_axes(batch, self._names)
+        side = 1 if self._axis is None else self._axis - max(steps)
+        if side < 0:
+            _refuse_lacking_steps(self._names, steps, "Pass axis=1 or axis=2 for a side")
+        shapes = {}
+        for name, skipped in zip(self._names, steps, strict=True):
+            rows, axis = batch[name], side + skipped
             if not isinstance(rows, list | np.ndarray) or any(
-                np.ndim(row) <= self._axis for row in rows[:1]
+                np.ndim(row) <= axis for row in rows[:1]
             ):
-                raise ValueError(f"The rows of {show(keyify(name))} have no axis {self._axis}.")
+                raise ValueError(f"The rows of {show(keyify(name))} have no axis {axis}.")
             result[name] = flipped = rows.copy()
             for place in chosen:
-                flipped[place] = np.flip(rows[place], self._axis)
-        shapes = {name: np.shape(row) for name in self._names for row in batch[name][:1]}
+                flipped[place] = np.flip(rows[place], axis)
+            shapes[name] = np.shape(rows[0])[skipped:] if len(rows) else ()
         for (name, shape), (other, other_shape) in combinations(shapes.items(), 2):
             if _are_shifted(shape, other_shape) or _are_shifted(other_shape, shape):
                 raise ValueError(
-                    f"Axis {self._axis} is another side in {show(keyify(name))}, whose rows are "
+                    f"Axis {side} is another side in {show(keyify(name))}, whose rows are "
                     f"{shape}, than in {show(keyify(other))}, whose rows are {other_shape}. Put "
-                    "the channels last, or give both a first axis of channels and pass axis=2."
+                    "the channels last, or give both a first axis of channels and pass "
+                    f"axis={2 + max(steps)}."
                 )
         return result
 
@@ -152,6 +189,8 @@ class RandomCrop:
         Such as an image and its mask.
     size : int or tuple of int
         A length for each of the leading axes of a row. One number is the side of a square.
+        A window of pictures keeps its steps, if the size has two or more sides and they fit in a
+        picture's axes.
 
     Examples
     --------
@@ -175,14 +214,24 @@ class RandomCrop:
     def _cropped(self, batch: SKDict, rngs: Iterable[np.random.Generator]) -> ByKey[Value]:
         """Crop each row at a place that its own generator draws."""
         entries = [batch[name] for name in self._names]
-        windows = list(map(self._window, zip(*entries, strict=True), rngs))
+        steps = _step_axes(batch, self._names, len(self._size))
+        if len(self._size) < 2 or not any(steps):
+            steps, remedy = [0] * len(steps), "Give a size for the sides of one picture"
+            _refuse_lacking_steps(self._names, _step_axes(batch, self._names), remedy)
+        windows = list(map(self._window, zip(*entries, strict=True), repeat(steps), rngs))
         result = batch.copy()
-        for name, rows in zip(self._names, entries, strict=True):
-            result[name] = np.stack([row[own] for row, own in zip(rows, windows, strict=True)])
+        for name, rows, skipped in zip(self._names, entries, steps, strict=True):
+            cuts = ((slice(None),) * skipped + window for window in windows)
+            result[name] = np.stack([row[cut] for row, cut in zip(rows, cuts, strict=True)])
         return result
 
-    def _window(self, rows: Sequence[Array], rng: np.random.Generator) -> tuple[slice, ...]:
-        extent, *others = (np.shape(row)[: len(self._size)] for row in rows)
+    def _window(
+        self, rows: Sequence[Array], steps: list[int], rng: np.random.Generator
+    ) -> tuple[slice, ...]:
+        extent, *others = (
+            np.shape(row)[skipped:][: len(self._size)]
+            for row, skipped in zip(rows, steps, strict=True)
+        )
         fits = len(extent) == len(self._size) and all(map(int.__ge__, extent, self._size))
         if not fits or any(other != extent for other in others):
             shapes = (

@@ -25,14 +25,14 @@ _MOST_AXES = 3  # that a single number stands for
 _MOST_CHANNELS = 4
 
 
-def _picture_axes(shape: Shape) -> int:
+def picture_axes(shape: Shape) -> int:
     """Count the axes of a row, but for a last one of channels."""
     return len(shape) - (len(shape) > 1 and shape[-1] <= _MOST_CHANNELS)
 
 
 def _has_steps(column: Column, meaning: Meaning, size: Extent) -> bool:
     """Tell whether a row is a window of pictures, whose steps a size leaves whole."""
-    return meaning.is_window and _picture_axes(column.shape[2:]) >= max(2, np.size(size))
+    return meaning.is_window and picture_axes(column.shape[2:]) >= max(2, np.size(size))
 
 
 def _size_for(pictures: Mapping[Key, Shape], size: Extent) -> list[int]:

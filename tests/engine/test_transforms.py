@@ -59,3 +59,49 @@ def test_a_seed_gives_the_crops_in_training_that_it_gave():
     data = DSS(x=np.tile(np.arange(400).reshape(20, 20), (4, 1, 1)))
     batches = data.loader(2, rng=0, transform=RandomCrop("x", size=2))
     assert [batch["x"][:, 0, 0].tolist() for batch in batches] == [[353, 11], [103, 277]]
+
+
+def forecasts(length, channels=()):
+    """Make windows in which each step, and then the target, is the one before plus 1000."""
+    grid = np.random.default_rng(0).permutation(36 * np.prod(channels, dtype=int))
+    series = np.add.outer(1000 * np.arange(12), grid.reshape(6, 6, *channels))
+    return DSS(v=series).windows(length, horizon={"next": ("v", 1)})
+
+
+def whole_batch(data, transform, **options):
+    return next(iter(data.loader(data.blen, shuffle=False, transform=transform, **options)))
+
+
+@pytest.mark.parametrize("channels", [(), (1,), (6,)])
+@pytest.mark.parametrize("length", [3, 6])
+def test_a_window_and_its_target_are_flipped_along_one_side(length, channels):
+    data = forecasts(length, channels)
+    for axis, side in [(None, 2), (1, 1), (2, 2)]:
+        batch = whole_batch(data, RandomFlip("next", "v", axis=axis, probability=1))
+        np.testing.assert_array_equal(batch["v"], np.flip(data["v"][:], side + 1))
+        np.testing.assert_array_equal(batch["next"], np.flip(data["next"][:], side))
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("channels", [(), (2,)])
+@pytest.mark.parametrize("length", [3, 6])
+def test_a_crop_leaves_the_steps_of_a_window_whole(length, channels, training):
+    def negated(batch, rng):
+        return {"v": -batch["v"], "next": -batch["next"], "copy": -batch["v"]}
+
+    transforms = [negated, RandomFlip("v", "next", "copy"), RandomCrop("v", "next", "copy", size=4)]
+    batch = whole_batch(forecasts(length, channels), transforms, training=training)
+    assert batch["v"].shape[1:] == (length, 4, 4, *channels)
+    np.testing.assert_array_equal(batch["next"], batch["v"][:, -1] - 1000)
+    np.testing.assert_array_equal(batch["copy"], batch["v"])
+
+
+def test_steps_are_cropped_or_flipped_only_on_request():
+    data = forecasts(6)
+    for size, shape in [(4, (6, 4, 4)), ((2,), (2, 6, 6)), ((2, 3, 4), (2, 3, 4))]:
+        assert whole_batch(data, RandomCrop("v", size=size))["v"].shape[1:] == shape
+    backwards = whole_batch(data, RandomFlip("v", axis=0, probability=1))
+    np.testing.assert_array_equal(backwards["v"], data["v"][:][:, ::-1])
+    for transform in (RandomFlip("v", "next", axis=0), RandomCrop("v", "next", size=(2,))):
+        with pytest.raises(ProcessingError, match="steps of a window, which {'next'} does not"):
+            whole_batch(data, transform)

@@ -19,8 +19,9 @@ from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged, ragged_of
 from skds.columns.reading import chunked_bytes, chunks
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify, listing, name_list, show
+from skds.lineage import LookBack
 from skds.meaning import ClassName, Meaning
-from skds.ops.drafts import Result
+from skds.ops.drafts import Draft, Result
 from skds.ops.labels import factorize
 from skds.ops.tables import Table, Tables, members, table_of
 from skds.schema import schema_of
@@ -217,6 +218,10 @@ def gathered_meaning(old: Meaning) -> Meaning:
     return Meaning(classes=old.classes, features=old.features, unit=old.unit, zone=old.zone)
 
 
+def _under_new_names(look: LookBack, names: Mapping[Key, Key]) -> LookBack:
+    return LookBack(tuple(names.get(by, by) for by in look.by), names.get(look.time, look.time))
+
+
 def _chosen(side: Table, table: SKDict, names: Keys, keys: Sequence[Key]) -> dict[Key, Column]:
     if names is not None:
         return {key: c for name in name_list(names) for key, c in members(table, name).items()}
@@ -270,7 +275,8 @@ def lookup(
     if any(reach.has_gaps for reach in reaches):
         columns = {key: _with_gap(key, column) for key, column in columns.items()}
 
-    entries, meanings = dict[Key, Column](), dict[Key, Meaning]()
+    entries, meanings, draft = dict[Key, Column](), dict[Key, Meaning](), Draft(source)
+    looks = known.lineage(side.tags, side.columns, side.rows).looks_back
     for each, reach in zip(tables, reaches, strict=True):
         keyed = source.schema.meaning(each.key(pairs[0][0]))
         for key, column in columns.items():
@@ -279,5 +285,12 @@ def lookup(
             mask = under | old.mask if old.mask else keyed.mask
             is_window = keyed.is_window if reach.places.ndim > 1 else old.is_window
             meanings[new] = replace(gathered_meaning(old), mask=mask, is_window=is_window)
-    schema = source.schema.of_one_table(under | key for key in columns)
+        if looks:  # The rows now hold the table's histories, and so take on its rule for splits.
+            here = {key: under | key for key in columns}
+            here |= {key: keyify(name) for key, (name, _) in zip(keys, pairs, strict=True)}
+            lineage = source.lineage(each)
+            carried = lineage.looks_back | {_under_new_names(look, here) for look in looks}
+            draft.put(each, each.columns, replace(lineage, looks_back=carried), is_apart=False)
+    schema = draft.result().schema if looks else source.schema
+    schema = schema.of_one_table(under | key for key in columns)
     return Result(schema.changing(entries).noting(meanings), dict(data.items()) | entries)

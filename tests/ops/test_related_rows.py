@@ -215,3 +215,20 @@ def test_a_split_after_a_history_must_not_leak_it(save):
     for options in ({"time": "when"}, {"group": "who"}, {"ids": "who"}, {"group": "land"}):
         assert data.split({"train": 0.5, "valid": 0.5}, **options)["valid"].blen
     assert data.sort("when").split(SHARES, shuffle=False)["valid"].blen == 24
+
+
+@pytest.mark.parametrize(
+    ("ours", "on", "names", "user", "t"),
+    [
+        (["id"], "id", None, "user", "t"),
+        (["id", "user", "t"], "id", "seen", "user", "t"),
+        (["id"], {"id": "id"}, None, ("id", "user"), ("id", "t")),
+    ],
+)
+def test_a_lookup_carries_the_split_rule_of_a_history(ours, on, names, user, t):
+    data = DSS({name: clicks()[name] for name in ours})
+    joined = data.lookup(clicks().history("id", **PAST), on, names)
+    with pytest.raises(ValueError, match="hold the history"):
+        joined.split(SHARES, rng=0)
+    assert joined.split(SHARES, time=t)["train"].blen
+    assert joined.split(SHARES, group=user, rng=0)["train"].blen

@@ -147,8 +147,8 @@ class _Index:
                 "key, or name more columns in on=."
             )
         self.rows = len(codes)
-        # The row after the last stands for keys that the table lacks.
-        self._rows = np.full(self.rows + 1, self.rows, np.min_scalar_type(self.rows))
+        # The row after the last stands for keys that the table lacks, and the next for padding.
+        self._rows = np.full(self.rows + 1, self.rows, np.min_scalar_type(self.rows + 1))
         self._rows[codes] = np.arange(self.rows)
 
     def places(self, keys: Sequence[Key], *blocks: Block) -> Block:
@@ -175,16 +175,28 @@ class _Reach(NamedTuple):
     places: Column
     most: int  # in one row
     has_gaps: bool
+    is_padded: bool
 
 
-def _reach(ours: Sequence[_KeyColumn], index: _Index, unknown: Unknown, hold: Hold) -> _Reach:
+def _where_marked(padding: int, places: Block, mask: Block) -> Block:
+    rows, marks = items_of(places), items_of(mask).astype(bool)
+    marks = marks.reshape(marks.shape + (1,) * (rows.ndim - marks.ndim))
+    return kind_of(places).with_items(places, np.where(marks, rows, rows.dtype.type(padding)))
+
+
+def _reach(
+    ours: Sequence[_KeyColumn], masks: Sequence[Column], index: _Index, unknown: Unknown, hold: Hold
+) -> _Reach:
     for key, values, _ in ours:
         refuse_mask(key, values)
         refuse_sparse(key, values)
         if values.shape != ours[0].values.shape:
             raise ValueError(f"{show(key)} and {show(ours[0].key)} must have rows of one shape.")
     find = partial(index.places, [column.key for column in ours])
-    places = hold({EVERYTHING: Computed(find, *(c.values for c in ours))})[EVERYTHING]
+    places: Column = Computed(find, *(column.values for column in ours))
+    for mask in masks:
+        places = Computed(partial(_where_marked, index.rows + 1), places, mask)
+    places = hold({EVERYTHING: places})[EVERYTHING]
     first, longest, has_gaps = 0, 1, False
     for (block,) in chunks(places):
         is_unknown = items_of(block).ravel() == index.rows
@@ -197,20 +209,23 @@ def _reach(ours: Sequence[_KeyColumn], index: _Index, unknown: Unknown, hold: Ho
             )
         first += len(block)
         longest = max(longest, int(block.lengths.max())) if is_ragged(block) else 1
-    return _Reach(places, longest * math.prod(filter(None, places.shape[1:])), has_gaps)
+    most = longest * math.prod(filter(None, places.shape[1:]))
+    return _Reach(places, most, has_gaps, bool(masks))
 
 
-def _with_gap(key: Key, column: Column) -> Column:
-    """Add a last row that stands for the keys which the table lacks."""
+def _with_blanks(key: Key, column: Column, has_gaps: bool) -> Column:
+    """Add a row for the keys which the table lacks, and one for padding, as `pad` fills it."""
     empty = no_rows(column)
-    gap: Block
+    blanks: Block
     if isinstance(empty, Ragged):
-        gap = ragged_of(empty.values, np.zeros(2, np.int64))
+        blanks = ragged_of(empty.values, np.zeros(3, np.int64))
     else:
-        gap = with_gaps(
-            np.zeros((1, *dense(key, column).shape[1:]), column.dtype), np.ones(1, bool)
-        )
-    return joined(key, {"the table": column, "the gaps for unknown keys": gap})
+        blanks = np.zeros((2, *dense(key, column).shape[1:]), column.dtype)
+        if may_be_text(column.dtype):
+            blanks[:] = ""
+        if has_gaps:
+            blanks = with_gaps(blanks, np.array([True, False]))
+    return joined(key, {"the table": column, "the gaps for unknown keys": blanks})
 
 
 def gathered_meaning(old: Meaning) -> Meaning:
@@ -264,16 +279,19 @@ def lookup(
             _KeyColumn(key, column, source.schema.meaning(key).classes)
             for key, column in (each.column(name) for name, _ in pairs)
         ]
+        marking = dict.fromkeys(source.schema.meaning(column.key).mask for column in ours)
+        masks = [each.column(mask)[1] for mask in marking if mask and each.has(mask)]
         form = tuple(column.classes for column in ours)
         ours, compared = map(list, zip(*map(_comparable, ours, theirs), strict=True))
         if form not in indices:
             indices[form] = _Index(compared)
-        reaches.append(_reach(ours, indices[form], unknown, hold))
+        reaches.append(_reach(ours, masks, indices[form], unknown, hold))
     if any(reach.places.ndim > 1 for reach in reaches):
         columns = {key: dense(key, column) for key, column in columns.items()}
     columns |= hold({key: column for key, column in columns.items() if chunked_bytes(column)})
-    if any(reach.has_gaps for reach in reaches):
-        columns = {key: _with_gap(key, column) for key, column in columns.items()}
+    has_gaps = any(reach.has_gaps for reach in reaches)
+    if has_gaps or any(reach.is_padded for reach in reaches):
+        columns = {key: _with_blanks(key, column, has_gaps) for key, column in columns.items()}
 
     entries, meanings, draft = dict[Key, Column](), dict[Key, Meaning](), Draft(source)
     looks = known.lineage(side.tags, side.columns, side.rows).looks_back

@@ -232,3 +232,17 @@ def test_a_lookup_carries_the_split_rule_of_a_history(ours, on, names, user, t):
         joined.split(SHARES, rng=0)
     assert joined.split(SHARES, time=t)["train"].blen
     assert joined.split(SHARES, group=user, rng=0)["train"].blen
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("fill", [0, 10])
+@pytest.mark.parametrize(("last", "unknown"), [(20, "error"), (99, "gap")])
+def test_padding_is_not_looked_up(side, fill, last, unknown):
+    data = DSS(seen=[[10, 30], [], [last]])
+    options = dict(on={"seen": "item"}, unknown=unknown)
+    padded = data.pad("seen", 3, fill=fill, side=side).lookup(ITEMS, **options)
+    ragged = data.lookup(ITEMS, **options)
+    for name in ("price", "name"):
+        expected = DSS(x=ragged["seen", name][:]).pad("x", 3, side=side)["x"]
+        np.testing.assert_array_equal(padded["seen", name][:], expected)
+    assert padded["seen", "price"].dtype == ragged["seen", "price"].dtype

@@ -81,7 +81,7 @@ def _comparable(ours: _KeyColumn, theirs: _KeyColumn) -> tuple[_KeyColumn, _KeyC
         raise ValueError(
             f"Of {show(ours.key)} and the table's {show(theirs.key)}, one holds codes that stand "
             "for numbers, so the other could mean either. Look up before you encode, or encode "
-            "both with one recipe."
+            "the other too, with any recipe: Recipe().encode(name).fit(other, ref=())(other)."
         )
     return pair
 

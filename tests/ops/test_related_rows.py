@@ -246,3 +246,16 @@ def test_padding_is_not_looked_up(side, fill, last, unknown):
         expected = DSS(x=ragged["seen", name][:]).pad("x", 3, side=side)["x"]
         np.testing.assert_array_equal(padded["seen", name][:], expected)
     assert padded["seen", "price"].dtype == ragged["seen", "price"].dtype
+
+
+def test_the_remedy_for_codes_of_numbers_works_with_a_shared_vocabulary():
+    data = DSS(item=[20, 30, 77], seen=[[30], [20, 30], [20]])
+    recipe = Recipe().encode(["item", "seen"], "extra", shared=True, reserve=1)
+    coded = recipe.fit(data.take([0, 1]), ref=())(data)
+    with pytest.raises(ValueError, match="encode the other too"):
+        coded.lookup(ITEMS, on="item")
+    items = Recipe().encode("item").fit(ITEMS, ref=())(ITEMS)
+    seen = coded.lookup(items, on={"seen": "item"})["seen", "price"]
+    assert seen.tolist() == [[3], [2, 3], [2]]
+    prices = coded.lookup(items, on="item", unknown="gap")["price"][:]
+    np.testing.assert_array_equal(prices, [2, 3, np.nan])

@@ -15,6 +15,7 @@ Duration: TypeAlias = float | str | datetime.timedelta | np.timedelta64
 
 _FINE_UNITS = ("ms", "us", "ns", "ps", "fs", "as")
 _WHOLE_DAYS = ("D", "W", "M", "Y")
+_MONTHS = {"Month": 1, "Quarter": 3, "HalfYear": 6, "Year": 12}
 
 
 class CalendarStep(NamedTuple):
@@ -28,6 +29,17 @@ class CalendarStep(NamedTuple):
 
     def before(self, times: Array) -> Array:
         return self._in_utc(self._on_clock(times) - self.offset, is_first=True)
+
+    def gap_start(self, ends: Array) -> Array:
+        """Go back by at least so many whole months or weeks, on whichever date the ends lie."""
+        kind, count = (
+            re.sub("Custom|Business|Begin|End|B", "", type(self.offset).__name__),
+            self.offset.n,
+        )
+        whole = optional_module("pandas", "pandas").DateOffset(
+            months=count * _MONTHS.get(kind, 0), weeks=count * (kind == "Week")
+        )
+        return np.minimum(self.before(ends), self._replace(offset=whole).before(ends))
 
     def period_start(self, ends: Array) -> Array:
         """Find where a period starts that stops short of each end. Months and weeks are whole."""

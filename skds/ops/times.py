@@ -194,7 +194,7 @@ class Periods:
             keep &= times < end
             gap = self._gap if is_followed else None
             if isinstance(gap, CalendarStep):
-                keep &= times < (end := gap.before(end))
+                keep &= times < (end := gap.gap_start(end))
             elif gap is not None:
                 keep &= _distances(times, end) > gap
                 end = end if self._train_size is None else _period_start(end, gap)

@@ -169,3 +169,20 @@ def test_a_step_of_one_month_joins_the_ends_of_months():
     ends = np.array(["2020-01-31", "2020-02-29", "2020-03-31", "2020-05-31", "2020-06-30"], "M8[D]")
     windows = DSS(t=ends, x=np.arange(5)).windows(2, time="t", step=pd.DateOffset(months=1))
     assert windows["x"][:].tolist() == [[0, 1], [1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("day", ["2024-08-01", "2024-08-02", "2024-08-15"])
+@pytest.mark.parametrize(
+    ("gap", "length"),
+    [
+        ("ME", {"months": 1}),
+        ("MS", {"months": 1}),
+        ("2ME", {"months": 2}),
+        ("QE", {"months": 3}),
+        ("W-MON", {"weeks": 1}),
+    ],
+)
+def test_a_gap_is_a_whole_period_on_any_date(day, gap, length):
+    t = pd.date_range("2024-01-01", "2024-09-30").to_numpy()
+    train = DSS(t=t).split(time="t", at={"valid": day}, gap=gap)["train"]
+    assert train.blen == (t < pd.Timestamp(day) - pd.DateOffset(**length)).sum()

@@ -8,7 +8,7 @@ import numpy as np
 
 from skds import budgets
 from skds.arguments import whole_number
-from skds.columns.base import Column, offsets_of, read, row_bytes, run_slices, spans
+from skds.columns.base import Column, is_ragged, offsets_of, read, row_bytes, run_slices, spans
 from skds.columns.checks import dense
 from skds.columns.indexed import Hold, Indexed
 from skds.columns.joining import joined
@@ -136,6 +136,11 @@ def history(
     return Result(schema.of_one_table(new).changing(new), entries)
 
 
+def _all_have(tables: Sequence[Table], name: Key) -> bool:
+    """Tell whether a column gives each row its series or time, as no ragged one does."""
+    return all(table.has(name) and not is_ragged(table.column(name)[1]) for table in tables)
+
+
 def refuse_seen_futures(
     tables: Sequence[Table],
     lineages: Sequence[Lineage],
@@ -146,7 +151,7 @@ def refuse_seen_futures(
     for look in frozenset[LookBack]().union(*(lineage.looks_back for lineage in lineages)):
         places = [i for i, lineage in enumerate(lineages) if look in lineage.looks_back]
         each = [tables[i] for i in places]
-        has_times = all(table.has(look.time) for table in each)
+        has_times = _all_have(each, look.time)
         if time is not None and (not has_times or each[0].key(time) == each[0].key(look.time)):
             continue
         if not _is_in_order(each, [rows[i] for i in places], look, has_times):
@@ -171,7 +176,7 @@ def _is_in_order(
         return joined(name, {title: last_of_windows(column) for title, column in each.items()})
 
     firsts = offsets_of([table.rows for table in tables])
-    names = [name for name in look.by if all(table.has(name) for table in tables)]
+    names = [name for name in look.by if _all_have(tables, name)]
     series, count = np.zeros(firsts[-1], np.uint8), 1
     if names:
         series, count = joint_codes({name: values(name) for name in names})

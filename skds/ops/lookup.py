@@ -178,6 +178,13 @@ class _Reach(NamedTuple):
     is_padded: bool
 
 
+def _masks(source: Tables, table: Table, key: Key) -> list[Column]:
+    """Find the mask that `pad` gave a column, if it is still there."""
+    name = source.schema.meaning(key).mask
+    keys = [mask for mask in table.columns if name and name <= mask and mask - name <= key]
+    return [table.columns[max(keys, key=len)]] if keys else []
+
+
 def _where_marked(padding: int, places: Block, mask: Block) -> Block:
     rows, marks = items_of(places), items_of(mask).astype(bool)
     marks = marks.reshape(marks.shape + (1,) * (rows.ndim - marks.ndim))
@@ -279,8 +286,7 @@ def lookup(
             _KeyColumn(key, column, source.schema.meaning(key).classes)
             for key, column in (each.column(name) for name, _ in pairs)
         ]
-        marking = dict.fromkeys(source.schema.meaning(column.key).mask for column in ours)
-        masks = [each.column(mask)[1] for mask in marking if mask and each.has(mask)]
+        masks = [mask for column in ours for mask in _masks(source, each, column.key)]
         form = tuple(column.classes for column in ours)
         ours, compared = map(list, zip(*map(_comparable, ours, theirs), strict=True))
         if form not in indices:

@@ -259,3 +259,18 @@ def test_the_remedy_for_codes_of_numbers_works_with_a_shared_vocabulary():
     assert seen.tolist() == [[3], [2, 3], [2]]
     prices = coded.lookup(items, on="item", unknown="gap")["price"][:]
     np.testing.assert_array_equal(prices, [2, 3, np.nan])
+
+
+def test_histories_that_a_ragged_key_took_can_be_split_in_time():
+    data = DSS(id=[[i] * (1 + i % 2) for i in range(120)], day=np.arange(120))
+    joined = data.lookup(clicks().history("id", **PAST), "id", ["user", "t"])
+    with pytest.raises(ValueError, match="hold the history"):
+        joined.split(SHARES, rng=0)
+    assert joined.split(SHARES, time="day")["train"].blen
+
+
+@pytest.mark.parametrize("name", ["Jet", "item", ("Jet", "item")])
+def test_the_padded_key_of_a_collection_is_not_looked_up(name):
+    data = DSS({("Jet", "item"): Ragged.from_rows([[10], [20, 30]]), "met": np.arange(2)})
+    joined = data.pad(name, 2, fill=30).lookup(ITEMS, on={("Jet", "item"): "item"}, names="price")
+    assert joined["Jet", "item", "price"][:].tolist() == [[1, 0], [2, 3]]

@@ -33,7 +33,7 @@ from skds.formats.arrays import (
 )
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents, of_tree
 from skds.formats.conventions import Conventions
-from skds.formats.dimensions import is_bare_dimension, netcdf_dimensions, refusing_crossed
+from skds.formats.dimensions import is_bare_dimension, lined_up, netcdf_dimensions
 from skds.formats.hdf5_links import OtherFiles, members_of, names_of_targets, refuse_broken_links
 from skds.io.files import MOST_OPEN_FILES, File, Span
 from skds.io.manifest import PLAIN_ARRAY
@@ -283,7 +283,7 @@ class _Tree:
                     name = "/".join(entry.path)
                     columns.append((tags, self._conventions.values(name, column)))
                     units[tags] = self._conventions.unit(name, entry.datasets[0].attrs)
-        schema, columns = self._schema_with(units), refusing_crossed(columns, self._file)
+        schema, columns = self._schema_with(units), lined_up(columns, self._file)
         return contents(self._file, columns, replace(schema, attrs=attrs | schema.attrs))
 
     def values(self, is_mapped: bool) -> ArchiveContents:
@@ -296,13 +296,22 @@ class _Tree:
                 values.append((key, self._conventions.values(name, value) if value.ndim else value))
             unit = self._conventions.unit(name, entry.datasets[0].attrs)
             units[entry.tags] = unit or unit_in(self._attrs)
+        if self._dimensions:
+            paths = [entry.path for entry in self._entries.values()]
+            known = [self._dimensions.get("/".join(path), ()) for path in paths]
+            named = lined_up(
+                list(zip(paths, dict(values).values(), strict=True)), self._file, known
+            )
+            values = list(zip(self._entries, dict(named).values(), strict=True))
         return self._schema_with(units), iter(values)
 
     def _schema_with(self, units: Mapping[tuple[Hashable, ...], str]) -> Schema:
         return self._schema if self._is_ours else of_tree(self._schema, units)
 
     def _source(self, path: FieldPath, dataset: "Dataset") -> ArraySource:
-        return _source(self._file, path, dataset, self._is_ours, self._choice)
+        source = _source(self._file, path, dataset, self._is_ours, self._choice)
+        source.dimensions = self._dimensions.get("/".join(path).lstrip("/"), ())
+        return source
 
     def _entry_source(self, entry: _Entry) -> ArraySource:
         source, *others = (self._source(entry.path, dataset) for dataset in entry.datasets)
@@ -310,7 +319,6 @@ class _Tree:
             arrays = [part.whole() for part in (source, *others)]
             source = Encoded(self._file, entry.path, entry.form, arrays)
         source.units = units_of(entry.datasets[0].attrs)
-        source.dimensions = self._dimensions.get("/".join(entry.path), ())
         return source
 
     def _value(self, dataset: "Dataset", is_mapped: bool) -> Value:

@@ -15,7 +15,7 @@ from skds.errors import StorageError
 from skds.formats.arrays import ArraySource, plain_attrs, units_of
 from skds.formats.base import ColumnFilter, Contents, FieldPath, contents, of_tree
 from skds.formats.conventions import Conventions
-from skds.formats.dimensions import refusing_crossed
+from skds.formats.dimensions import lined_up
 from skds.io.files import File
 from skds.io.listing import files_under, listing_of
 from skds.schema import Schema
@@ -141,4 +141,4 @@ def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents
                 f"The consolidated metadata of {folder} lists {name}, which is missing. Restore "
                 'it, or do without it by DSS.open(..., missing="skip").'
             )
-    return contents(folder, refusing_crossed(columns, folder), of_tree(Schema(attrs=attrs), units))
+    return contents(folder, lined_up(columns, folder), of_tree(Schema(attrs=attrs), units))

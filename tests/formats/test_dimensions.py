@@ -1,11 +1,13 @@
 """Named dimensions decide which values belong together, whatever their lengths."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
-from skds import DSS
+from skds import DSS, DSSDisk, DSSLazy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 FILES = pytest.mark.parametrize("suffix", ["nc", "2.zarr", "3.zarr"])
@@ -61,6 +63,30 @@ def test_variables_of_the_same_dimensions_get_one_order(is_loaded):
         np.testing.assert_array_equal(data["turned"][:], grid["heat"])
         tiles = data.patches(["heat", "turned"], (2, 3)).load()
     np.testing.assert_array_equal(tiles["turned"], tiles["heat"])
+
+
+@FILES
+@pytest.mark.parametrize("fill", [None, -1.0])
+def test_variables_of_one_file_get_one_order(suffix, fill):
+    heat = xr.DataArray(np.arange(240.0).reshape(2, 4, 5, 6), dims=("time", "z", "lat", "lon"))
+    turned = heat.transpose("time", "lat", "lon", "z")
+    turned.encoding["_FillValue"] = fill
+    path = save(xr.Dataset({"heat": heat, "turned": turned}), "a", suffix)
+    sets = [DSS.open(path), pickle.loads(pickle.dumps(DSS.open(path)))]
+    if suffix == "nc":
+        sets += [kind.from_hdf5(path) for kind in (DSS, DSSDisk, DSSLazy)]
+    for data in sets:
+        np.testing.assert_array_equal(data["turned"][[1, 0]], heat[[1, 0]])
+        tiles = data.patches(["heat", "turned"], (2, 3)).load()
+        np.testing.assert_array_equal(tiles["turned"], tiles["heat"])
+    np.testing.assert_array_equal(DSS.open(path, decode=False)["turned"][:], turned)
+
+
+@pytest.mark.parametrize("kind", [DSS, DSSDisk, DSSLazy])
+def test_from_hdf5_refuses_rows_along_another_dimension(kind):
+    path = save(cube().transpose("lat", "lon", "time"), "a", "nc")
+    with pytest.raises(TypeError, match="'time'.*'heat' along 'lat'.*from_xarray"):
+        kind.from_hdf5(path).load()
 
 
 def test_times_keep_their_zone():

@@ -1,7 +1,6 @@
 """The loader: a feed of batches, and the position that its consumer has reached."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import TYPE_CHECKING, Generic, Self
 
 from numpy.typing import ArrayLike
@@ -15,8 +14,9 @@ from skds.export.elements import TensorTypes
 from skds.export.layout import Layout, Selector
 from skds.export.pytorch import TensorConverter, TorchBatches
 from skds.keys import ByKey
+from skds.ops.batches import batch_maker
 from skds.pickling import public
-from skds.skdict import SKDict, Value, from_flat
+from skds.skdict import SKDict, Value
 
 if TYPE_CHECKING:
     from keras import Model
@@ -51,7 +51,7 @@ class Loader(Generic[_Batch]):
         return self._feed.schedule.steps
 
     def __iter__(self) -> Iterator[_Batch]:
-        make = partial(from_flat, self._batch_class)
+        make = batch_maker(self._batch_class, self._feed._data)
         return self._cursor.iterate(lambda *start: map(make, self._feed.batches(*start)), make)
 
     @property

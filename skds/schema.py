@@ -20,6 +20,8 @@ from skds.values import same_value
 
 USUAL_PARTS: Key = frozenset({"train", "valid", "validation", "val", "dev", "test"})
 FORMAT = 3
+# The attributes in a schema that many sets share. A set that is asked for them gets its own.
+SHARED_ATTRS: dict[str, Value] = {}
 
 _Kind = TypeVar("_Kind", bound=SKDict)
 _WithSchema = TypeVar("_WithSchema", bound="SchemaDict")
@@ -329,7 +331,8 @@ class SchemaDict(SKDict):
         >>> data.shuffle().attrs
         {'unit': 'GeV'}
         """
-        self._schema = schema_of(self)
+        schema = schema_of(self)
+        self._schema = replace(schema, attrs={}) if schema.attrs is SHARED_ATTRS else schema
         return self._schema.attrs
 
     @attrs.setter

@@ -22,11 +22,11 @@ from skds.export.models import Predictor
 from skds.export.predicting import predictions
 from skds.keys import ByKey, KeyLike
 from skds.loader import Loader
+from skds.ops.batches import batch_maker
 from skds.ops.tables import Tables, common_length, table_of
 from skds.randomness import RngLike, as_rng
 from skds.schema import schema_of
 from skds.sets.base import RowSet
-from skds.skdict import from_flat
 from skds.values import Array
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class Feeding(RowSet):
         # A pass for each permutation, since reading ahead would draw the next one too soon.
         passes = (plans_of(columns.values(), r.ravel(), n) for r in self._endless_rows(n, rng))
         batches = chain.from_iterable(map(reading(columns).batches, passes))
-        return (from_flat(self._batch_class(), batch) for batch in batches)
+        return map(batch_maker(self._batch_class(), self), batches)
 
     def loader(
         self, batch_size: int, *, rng: RngLike = None, **options: "Unpack[LoaderOptions[DSS]]"

@@ -21,6 +21,7 @@ class Meaning:
     is_window: bool = False  # whether the first axis of a row holds the steps of a window
     patches: int = 0  # how many were cut from each picture
     unit: str = ""
+    scalings: tuple[str, ...] = ()  # a digest of the statistics of each `standardize` that it had
     zone: str = ""  # in which the times, which are kept in UTC, were given
     mask: Key = EVERYTHING  # the name of the column that marks the places which hold an item
     feature_masks: tuple[Key, ...] = ()  # in its place, where each feature has a mask of its own
@@ -80,6 +81,12 @@ def joined_meaning(key: Key, pieces: Mapping[str, Meaning]) -> Meaning:
         raise ValueError(
             f"{show(key)} is in {listing((f'{u} in {n}' for u, n in units.items()), 4)}. Convert "
             "the values to one unit before you join them, or leave the entry out."
+        )
+    if len(scalings := {meaning.scalings: name for name, meaning in pieces.items()}) > 1:
+        raise ValueError(
+            f"{show(key)} was not standardised alike in {listing(scalings.values(), 4)}, so equal "
+            "numbers stand for different values. Join first, or apply one fitted recipe to all. "
+            "If this is meant, delete the entry from each and assign its values anew."
         )
     agreed = {
         field.name: getattr(each[0], field.name)

@@ -99,6 +99,8 @@ def _difference(train: Meaning, valid: Meaning) -> str:
     for name, (first, second) in facts.items():
         if first and second and first != second:
             return f"the {name} {first!r:.200} in training, but {second!r:.200} in validation"
+    if train.scalings and valid.scalings and train.scalings != valid.scalings:
+        return "been standardised with other statistics in validation than in training"
     return ""
 
 

@@ -10,8 +10,9 @@ from skds.columns.lazy import select
 from skds.keys import Key, KeyLike, Keys, show
 from skds.ops.drafts import Draft, Result, column_names
 from skds.ops.labels import codes_of
-from skds.ops.tables import Tables
+from skds.ops.tables import Tables, tables_over
 from skds.randomness import RngLike, as_rng
+from skds.skdict import SKDict
 from skds.values import Array, is_missing
 
 
@@ -25,9 +26,11 @@ def take(source: Tables, rows: object, stays_lazy: bool) -> Result:
     return draft.result()
 
 
-def shuffle(source: Tables, over: Keys, rng: RngLike) -> Result:
+def shuffle(data: SKDict, over: Keys, rng: RngLike) -> Result:
+    source, each = tables_over(data, over, keeps_count=True)
+    source = source if over is None else Tables(data)  # A shuffle sets no groups apart.
     generator, draft = as_rng(rng), Draft(source)
-    for tables in source.over(over):
+    for tables in each:
         # One order is right for groups that may share their rows, whether they do or not.
         shared = generator.permutation(tables[0].rows) if source.may_be_one(tables) else None
         for table in tables:

@@ -18,7 +18,7 @@ from skds.ops.dealing import SplitOptions, assign, checked_shares, numbered_sour
 from skds.ops.drafts import Draft, Result, column_names
 from skds.ops.history import refuse_seen_futures
 from skds.ops.labels import rows_by_code
-from skds.ops.tables import Table, Tables, refuse_existing
+from skds.ops.tables import Table, refuse_existing, tables_over
 from skds.ops.times import Moment, Periods
 from skds.randomness import RngLike, as_rng
 from skds.skdict import SKDict
@@ -33,8 +33,7 @@ class _Division:
     def __init__(
         self, data: SKDict, over: Keys, options: SplitOptions, parts: Sequence[Hashable]
     ) -> None:
-        self.source = Tables(data, groups=over, names=options.names)
-        each = self.source.over(over, options.names)
+        self.source, each = tables_over(data, over, options.names)
         self.tables = [table for tables in each for table in tables]
         self.lineages = list(map(self.source.lineage, self.tables))
         self.meanings: dict[Key, Meaning] = {}

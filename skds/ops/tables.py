@@ -112,6 +112,18 @@ def table_of(data: SKDict, group: KeyLike = ()) -> Table:
     return Table(keyify(group), columns, common_length(columns))
 
 
+def sole_table(data: SKDict) -> Table:
+    """Take a set as one table, but refuse known parts even if they are equally long."""
+    table, schema = table_of(data), schema_of(data)
+    parts = (schema.tables | schema.outer) & schema.part_names - schema.columns
+    if len(held := {key & parts for key in data} - {EVERYTHING}) > 1:
+        raise ValueError(
+            f"{listing(sorted(map(show, held)))} are parts with rows of their own, and not one "
+            "table. Select one, or fuse() them. To put them side by side, use DSS(dict(data))."
+        )
+    return table
+
+
 def disjoint_groups(data: SKDict, groups: Iterable[KeyLike]) -> list[Key]:
     owners: dict[Key, Key] = {}
     keys = [keyify(group) for group in groups]
@@ -367,6 +379,40 @@ class Tables:
             raise ValueError("Name at least one column.")
         for name in names:
             selected_keys(self.data, name)
+
+
+def tables_over(
+    data: SKDict, over: Keys, names: Sequence[Keys] = (), keeps_count: bool = False
+) -> tuple[Tables, list[list[Table]]]:
+    """Return the tables of each group, for a verb that moves rows. Columns of one stay together.
+
+    If the verb `keeps_count` of rows, nothing would show that it left a column behind.
+    """
+    source = Tables(data, names=names)
+    if over is None:
+        return source, source.over(None, names)
+    groups = disjoint_groups(data, key_list(over))
+    owners = {key: group for group in groups for key in selected_keys(data, group)}
+    sharing = defaultdict(list)
+    for key, value in data.items():
+        sharing[source.group_of(key), row_count(value)].append(key)
+    columns: set[Key] = set()
+    for (tags, _), keys in sharing.items():
+        named = {owners[key] for key in keys if key in owners}
+        if named and all(is_leaf(data, g) or g - tags <= source.schema.columns for g in named):
+            if keeps_count and (left := [key for key in keys if key not in owners]):
+                raise ValueError(
+                    f"{listing(map(show, left))} would no longer line up with the rest of the "
+                    "table. Name all its columns in over=, or select the entries to move first."
+                )
+            columns |= named if len(named) > 1 else set()
+    apart = [group for group in groups if group not in columns]
+    source = Tables(data, groups=apart or None, names=names)
+    each = source.over(apart, names) if apart else []
+    for (tags, _), keys in sharing.items():
+        if together := [key for key in keys if owners.get(key) in columns]:
+            each.append([source._table(tags, together)])
+    return source, each
 
 
 def _by_tags(keys: Iterable[Key], tags: Key, under: Key = EVERYTHING) -> dict[Key, list[Key]]:

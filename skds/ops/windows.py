@@ -21,7 +21,7 @@ from skds.ops.joins import concatenate
 from skds.ops.labels import joint_codes, refuse_missing
 from skds.ops.ordering import order_in_series
 from skds.ops.patches import patches_of_a_row
-from skds.ops.tables import Table, Tables, refuse_existing
+from skds.ops.tables import Table, Tables, refuse_existing, tables_over
 from skds.ops.times import jumps, times_in
 from skds.skdict import SKDict, Value
 from skds.values import Array
@@ -88,8 +88,8 @@ def windows(data: SKDict, over: Keys, cut: WindowOptions) -> Result:
     targets = cut.targets()
     names: list[Keys] = [target.source for target in targets.values()]
     names += [*cut.static, *(name for name in (cut.series, cut.time) if name is not None)]
-    source = Tables(data, groups=over, names=names)
-    tables = [table for group in source.over(over, names) for table in group]
+    source, each = tables_over(data, over, names)
+    tables = [table for group in each for table in group]
     draft = Draft(source)
     for table in tables:
         earlier = _parts_before(table, tables, source.part_tags, cut) if cut.context else []

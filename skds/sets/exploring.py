@@ -23,7 +23,7 @@ from skds.display.summary import Summary, describe
 from skds.display.uhi import Histogram
 from skds.keys import KeyLike, Keys, key_list, keyify, listing, show
 from skds.ops.leaks import leaks
-from skds.ops.tables import Tables, common_length, table_of
+from skds.ops.tables import Tables, common_length, sole_table
 from skds.randomness import RngLike, as_rng
 from skds.schema import schema_of
 from skds.sets.base import RowSet
@@ -166,7 +166,7 @@ class Exploring(RowSet):
         >>> curve.auc, curve.at(tpr=0.9)
         (0.75, WorkingPoint(tpr=1.0, fpr=0.5, threshold=0.35))
         """
-        return roc_curve(table_of(self), schema_of(self), score, y, weight, positive, against)
+        return roc_curve(sole_table(self), schema_of(self), score, y, weight, positive, against)
 
     def drift(self, reference: SKDict, *, weight: KeyLike = None) -> "pandas.DataFrame":
         """Compare each column and named feature with that of another set, in chunks. Needs pandas.

@@ -33,7 +33,7 @@ from skds.io.stores import Store, local_path
 from skds.io.verifying import verify_mapped
 from skds.keys import ByKey, Keys, key_list, keyify
 from skds.ops.decoding import decoded
-from skds.ops.tables import Table, Tables, table_of
+from skds.ops.tables import Table, Tables, sole_table
 from skds.schema import Schema, schema_of
 from skds.sets.base import RowSet
 from skds.skdict import Entries
@@ -314,7 +314,7 @@ class Files(RowSet):
         return cls._from_open_file(*hdf5.read_hdf5(as_path(path)))._read_from(path)
 
     def _as_table(self, decode: bool) -> tuple[Table, Schema]:
-        table, schema = table_of(self), schema_of(self)
+        table, schema = sole_table(self), schema_of(self)
         return decoded(table, schema) if decode else (table, schema)
 
     def to_pandas(self, *, decode: bool = False) -> "pandas.DataFrame":

@@ -204,7 +204,7 @@ class Selecting(RowSet):
         >>> DSS(x=np.arange(4)).shuffle(0)["x"]
         array([2, 0, 1, 3])
         """
-        return self._with(*ops.shuffle(Tables(self), over, rng))
+        return self._with(*ops.shuffle(self, over, rng))
 
     def take(self, rows: ArrayLike | slice) -> Self:
         """Return the rows that an index array, a mask or a slice selects, in each part.

@@ -103,6 +103,7 @@ class Stack(Step):
             is_window=self.axis == -1 and all(meaning.is_window for meaning in each),
             patches=max(meaning.patches for meaning in each),
             unit=units.pop() if len(units) == 1 else "",
+            scalings=tuple(sorted(digest for meaning in each for digest in meaning.scalings)),
             mask=masks[0] if is_masked and len(set(masks)) == 1 else EVERYTHING,
             feature_masks=masks if is_masked and len(set(masks)) > 1 else (),
         )

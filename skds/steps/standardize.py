@@ -1,9 +1,11 @@
 """The step that brings features to mean 0 and standard deviation 1."""
 
+import hashlib
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
@@ -13,6 +15,7 @@ from skds.columns.buffers import aligned_empty
 from skds.columns.checks import numeric
 from skds.frameworks import keras
 from skds.keys import Key, show
+from skds.meaning import Meaning
 from skds.ops.accumulators import Accumulator, Moments, PerKey, Quantiles
 from skds.ops.labels import refuse_missing, rows_by_code
 from skds.skdict import Value
@@ -85,6 +88,16 @@ class Standardize(FeatureStep):
     @property
     def scale(self) -> Array:
         return np.where(self.spread > 0, self.spread, 1)
+
+    @cached_property
+    def _digest(self) -> str:
+        """Hash the statistics without their last digits, which depend on the order of summing."""
+        rounded_off = np.round([self.center / self.scale, np.log(self.scale)], 6) + 0.0
+        return hashlib.sha256(rounded_off.astype("<f4").tobytes()).hexdigest()[:16]
+
+    def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
+        old = known[self.name]
+        return {self.name: replace(old.of_places(), scalings=(*old.scalings, self._digest))}
 
     def informed(self, training: Training) -> Self:
         return super().informed(training if self.mask is None else training._replace(masks=()))

@@ -4,9 +4,9 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from helpers import SHARES
+from helpers import SHARES, each_kind
 
-from skds import DSS
+from skds import DSS, Recipe
 
 RELATED = {
     "patches": lambda: DSS(x=np.zeros((10, 4, 4)), id=np.arange(10)).patches("x", (2, 2)),
@@ -44,3 +44,76 @@ def test_batches_have_their_own_attributes():
     first, second = RELATED["patches"]().loader(20)
     first.attrs["seen"] = True
     assert (first.attrs, second.attrs) == ({"seen": True}, {})
+
+
+COLUMNS = {
+    "bare": lambda rows: DSS(x=rows, y=rows),
+    "nested": lambda rows: DSS(x={"a": rows}, y={"b": rows}),
+    "beside a note": lambda rows: DSS(x=rows, y=rows, note=[1]),
+    "in parts": lambda rows: DSS(x=rows, y=rows).split({"p": 0.5, "q": 0.5}, rng=0),
+}
+MOVES = {
+    "split": lambda data, over: data.split(SHARES, rng=0, over=over),
+    "folds": lambda data, over: next(data.folds(3, rng=0, over=over)),
+    "shuffle": lambda data, over: data.shuffle(0, over=over),
+    "windows": lambda data, over: data.windows(2, 2, over=over).split(SHARES, shuffle=False),
+}
+
+
+@pytest.mark.parametrize("move", MOVES.values(), ids=MOVES)
+@pytest.mark.parametrize("make", COLUMNS.values(), ids=COLUMNS)
+def test_columns_named_in_over_stay_aligned(make, move):
+    moved = move(make(np.arange(40)), ["x", "y"])
+    for data in (moved, moved.only("x", "y").shuffle(1)):
+        x, y = ([np.asarray(v[:]).tolist() for k, v in data.items() if n in k] for n in "xy")
+        assert x == y != [list(range(40))]
+
+
+def test_a_shuffle_leaves_no_column_behind():
+    with pytest.raises(ValueError, match="no longer line up"):
+        DSS(x=np.arange(9), y=np.arange(9)).shuffle(over="x")
+
+
+def standardised(data, like=None):
+    recipe = Recipe().standardize("a").stack(["a", "b"], "x")
+    return recipe.fit(data if like is None else like, ref=())(data)
+
+
+@each_kind
+def test_only_columns_that_were_standardised_alike_join(kind, tmp_path):
+    small, large = kind(DSS(a=[1.0, 3.0], b=[0.0, 0.0])), kind(DSS(a=[10.0, 30.0], b=[0.0, 0.0]))
+    standardised(small).to_npy(tmp_path / "set")
+    first = DSS.open(tmp_path / "set")
+    for other in (standardised(large), large.stack(["a", "b"], "x")):
+        with pytest.raises(ValueError, match="not standardised alike"):
+            DSS.concatenate(first, other)
+        with pytest.raises(ValueError, match="not standardised alike"):
+            DSS(p=other, q=first).fuse("p", "q")
+    joined = DSS.concatenate(first, standardised(large, like=small))
+    assert joined["x"][:][:, 0].tolist() == [-1, 1, 8, 28]
+
+
+def test_columns_that_were_standardised_apart_join_if_assigned_anew():
+    sets = [standardised(DSS(a=[0.0, top], b=[0.0, 0.0])) for top in (1.0, 9.0)]
+    with pytest.raises(ValueError, match="other statistics"):
+        DSS(train=sets[0], valid=sets[1]).kfeed("x", "x")
+    for data in sets:
+        data["x"] = data.pop("x")
+    assert DSS.concatenate(*sets)["x"][:][:, 0].tolist() == [-1, 1, -1, 1]
+
+
+def test_equally_long_parts_are_no_one_table(tmp_path):
+    pytest.importorskip("pandas")
+    whole = DSS(s=np.arange(8.0), y=np.arange(8) % 2)
+    split = whole.split({"a": 0.5, "b": 0.5}, stratify="y", rng=0)
+    for data in (split, DSS(train=whole, valid=whole)):
+        for use in (
+            DSS.to_pandas,
+            lambda d: d.to_parquet(tmp_path / "f"),
+            lambda d: d.roc("s", "y"),
+        ):
+            with pytest.raises(ValueError, match="parts with rows of their own"):
+                use(data)
+    assert DSS(dict(split)).to_pandas().shape == (4, 4)
+    assert split.only("a").to_pandas().shape == (4, 2)
+    assert DSS(train=[1, 2], valid=[3, 4]).to_pandas().shape == (2, 2)

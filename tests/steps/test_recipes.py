@@ -218,7 +218,8 @@ def test_a_set_keeps_its_recipes_and_feature_names(format):
         result["valid", "x"][:, 2].mean()
     )
     assert data.recipe is None
-    assert DSS.concatenate(result, first(data), result).recipe is None
+    clipped = Recipe().clip("x").fit(result)(result)
+    assert DSS.concatenate(result, clipped, result).recipe is None
 
 
 def test_odd_values_survive_json_and_pickle():

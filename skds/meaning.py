@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 from skds.arguments import Json
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, plain_tags, renamed, show
 
 ClassName: TypeAlias = str | int | float | None
+Defined: TypeAlias = Literal["", "beside", "field", "collection"]
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Meaning:
     added_from: Literal["", "folders", "position"] = ""  # if skds added the column
     # For the places that `explode` gives, how many items each source file's entries had.
     item_counts: tuple[str, ...] = ()
+    # How `define` made lists that need not hold a source file's items: beside the file's own, or
+    # in the place of one field or of a whole collection. The places of `explode` take it on.
+    defined: Defined = ""
 
     def __bool__(self) -> bool:
         return self != NO_MEANING
@@ -46,7 +50,7 @@ class Meaning:
 
     def of_places(self) -> "Meaning":
         """Keep the facts that still hold when other values take these places."""
-        kept = "features", "is_window", "patches", "mask", "feature_masks"
+        kept = "features", "is_window", "patches", "defined", "mask", "feature_masks"
         return Meaning(**{name: getattr(self, name) for name in kept})
 
     def to_json(self) -> dict[str, Json]:
@@ -99,6 +103,7 @@ def joined_meaning(key: Key, pieces: Mapping[str, Meaning]) -> Meaning:
         classes=classes if all(meaning.classes for meaning in each) else (),
         features=features if all(meaning.features for meaning in each) else (),
         is_weight=any(meaning.is_weight for meaning in each),
+        defined=max((meaning.defined for meaning in each), key=get_args(Defined).index),
         hashed=max((meaning.hashed for meaning in each), key=len),
         item_counts=tuple(dict.fromkeys(note for meaning in each for note in meaning.item_counts)),
     )

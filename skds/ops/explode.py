@@ -1,6 +1,7 @@
 """One row for each item of some ragged columns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,7 +34,11 @@ def explode(source: Tables, names: Sequence[KeyLike]) -> Result:
             for key, column in table.columns.items()
         }
         counts = item_counts(source.schema, table, lengths)
-        draft.note({place: Meaning(added_from="position", item_counts=counts)})
+        kinds = {source.schema.meaning(key).defined for key in lists}
+        # A field that is still the file's own vouches for the items of the others.
+        is_remade = "collection" in kinds or ("field" in kinds and "" not in kinds)
+        meaning = Meaning(added_from="position", item_counts=counts)
+        draft.note({place: replace(meaning, defined="collection" if is_remade else "")})
         lineage = source.lineage(table).exploded(offsets)
         draft.put(table, columns | {place: Places(offsets)}, lineage)
     schema, entries = draft.result()

@@ -155,6 +155,29 @@ def test_friends_of_items_have_gaps_and_no_shifts(format, kind, events, jets):
     assert listed(DSS.open("friends")["score"]) == expected
 
 
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("choose", [lambda j: j[j.pt > 30], lambda j: j[ak.argsort(j.pt)]])
+def test_friends_of_a_replaced_collection_are_refused(kind, choose, events, jets):
+    whole = kind(events).define("Jet", choose, "Jet", replace=True)
+    fields = kind(events).define((), lambda j: {"Jet": choose(j)}, "Jet", replace=True)
+    for data in (whole, fields):
+        data = data.define(("Jet", "twice"), lambda pt: 2 * pt, ("Jet", "pt"))
+        rows = scored(pickle.loads(pickle.dumps(data.load())).explode("Jet")).shuffle(rng=0)
+        with pytest.raises(ValueError, match="may not line up.*GoodJet"):
+            rows.to_friends("friends", ["score"])
+    good = (
+        kind(events).define("Good", lambda j: j, "Jet").define("Good", choose, "Good", replace=True)
+    )
+    good.explode("Good").define("s", np.negative, ("Good", "pt")).to_friends("friends", ["s"])
+    assert listed(DSS.open("friends")["s"]) == (-choose(jets).pt).to_list()
+
+
+def test_friends_of_a_corrected_field_line_up(events, jets):
+    data = events.define(("Jet", "pt"), lambda pt: 2 * pt, ("Jet", "pt"), replace=True)
+    scored(data.explode("Jet")).to_friends("friends", ["score"])
+    assert listed(DSS.open("friends")["score"]) == (2 * jets.pt + 1).to_list()
+
+
 def test_friends_keep_the_items_of_other_calls(events, jets):
     rows = scored(events.explode("Jet"))
     rows.filter(lambda eta: eta > 0, ("Jet", "eta")).to_friends("friends", ["score"])
@@ -163,7 +186,12 @@ def test_friends_keep_the_items_of_other_calls(events, jets):
         rest.to_friends("friends", ["score"])
     rest.to_friends("friends", ["score"], others="keep")
     assert listed(DSS.open("friends")["score"]) == (jets.pt + 1).to_list()
-    fewer = scored(events.define("Jet", lambda j: j[:, :1], "Jet", replace=True).explode("Jet"))
+    fewer = scored(
+        events.define("Few", lambda j: j[:, :1], "Jet")
+        .drop("Jet")
+        .explode("Few")
+        .rename({"Few": "Jet"})
+    )
     with pytest.raises(ValueError, match="other items"):
         fewer.to_friends("friends", ["score"], others="keep")
     rest.to_friends("friends", ["score"], others="fill", fill=-1)

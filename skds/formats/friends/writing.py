@@ -138,6 +138,13 @@ def _item_column(source: Tables) -> tuple[Key, set[str]]:
                     "The set was exploded twice, and a friend holds no lists of lists. Write it "
                     "after the first explode()."
                 )
+            if meaning.defined:
+                raise ValueError(
+                    "define() replaced the lists that were exploded, so the friend may not line up "
+                    "with the file's own. Select items with filter() after explode(), or define "
+                    'the collection under a new name, such as "GoodJet". To change only values, '
+                    "replace single fields, and explode them with one that is unchanged."
+                )
             name = key - source.group_of(key)
             notes.update(meaning.item_counts)
     return name, notes

@@ -1,5 +1,6 @@
 """Cutting series into windows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -222,6 +223,11 @@ def _starts(
     edges, firsts, hint = runs.edges, runs.edges[:-1], ""
     if len(firsts) > 1:
         hint = " Seams of a split, filter or fuse, and jumps in time beyond step=, end a series."
+        if isinstance(cut.step, str) and re.search("[MQY][SE]", cut.step):
+            hint += (
+                f" step={cut.step!r} only reaches the next such date; for a month from any date, "
+                "pass pd.DateOffset(months=1)."
+            )
     fits = span <= int(np.diff(edges).max(initial=0))
     if (
         runs.is_own is not None

@@ -186,3 +186,12 @@ def test_a_gap_is_a_whole_period_on_any_date(day, gap, length):
     t = pd.date_range("2024-01-01", "2024-09-30").to_numpy()
     train = DSS(t=t).split(time="t", at={"valid": day}, gap=gap)["train"]
     assert train.blen == (t < pd.Timestamp(day) - pd.DateOffset(**length)).sum()
+
+
+@pytest.mark.parametrize(("day", "step"), [(15, "MS"), (31, "MS"), (1, "ME")])
+def test_months_on_other_dates_are_told_of_a_step_that_fits(day, step):
+    t = [pd.Timestamp(2024, 1, day) + pd.DateOffset(months=n) for n in range(12)]
+    data = DSS(t=pd.DatetimeIndex(t).to_numpy())
+    with pytest.raises(ValueError, match=r"DateOffset\(months=1\)"):
+        data.windows(3, time="t", step=step)
+    assert data.windows(3, time="t", step=pd.DateOffset(months=1)).blen == 10

@@ -53,6 +53,10 @@ class Meaning:
         kept = "features", "is_window", "patches", "defined", "mask", "feature_masks"
         return Meaning(**{name: getattr(self, name) for name in kept})
 
+    def gathered(self) -> "Meaning":
+        """Keep the facts that still hold when the values are gathered into other rows."""
+        return Meaning(classes=self.classes, features=self.features, unit=self.unit, zone=self.zone)
+
     def to_json(self) -> dict[str, Json]:
         facts = {field.name: getattr(self, field.name) for field in fields(self)}
         facts["feature_masks"] = list(map(plain_tags, self.feature_masks))

@@ -19,7 +19,6 @@ from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify, listing, name_list
 from skds.lineage import Lineage, LookBack
 from skds.ops.drafts import Draft, Result
 from skds.ops.labels import joint_codes
-from skds.ops.lookup import gathered_meaning
 from skds.ops.ordering import order_in_series
 from skds.ops.tables import Table, Tables, refuse_existing
 from skds.ops.times import last_of_windows, times_in
@@ -127,7 +126,7 @@ def history(
         added: dict[Key, Column] = {}
         for name, key in zip(new, map(table.key, wanted), strict=True):
             added[tags | name] = Indexed(columns[key], pasts.places, pasts.longest)
-            draft.note({tags | name: gathered_meaning(source.schema.meaning(key))})
+            draft.note({tags | name: source.schema.meaning(key).gathered()})
         look = LookBack(tuple(table.key(name) - tags for name in keys), table.key(time) - tags)
         lineage = source.lineage(table)
         lineage = replace(lineage, looks_back=lineage.looks_back | {look})

@@ -235,11 +235,6 @@ def _with_blanks(key: Key, column: Column, has_gaps: bool) -> Column:
     return joined(key, {"the table": column, "the gaps for unknown keys": blanks})
 
 
-def gathered_meaning(old: Meaning) -> Meaning:
-    """Keep the facts that still hold when an entry's values are gathered into other rows."""
-    return Meaning(classes=old.classes, features=old.features, unit=old.unit, zone=old.zone)
-
-
 def _under_new_names(look: LookBack, names: Mapping[Key, Key]) -> LookBack:
     return LookBack(tuple(names.get(by, by) for by in look.by), names.get(look.time, look.time))
 
@@ -308,7 +303,7 @@ def lookup(
             entries[new] = Indexed(column, reach.places, reach.most)
             mask = under | old.mask if old.mask else keyed.mask
             is_window = keyed.is_window if reach.places.ndim > 1 else old.is_window
-            meanings[new] = replace(gathered_meaning(old), mask=mask, is_window=is_window)
+            meanings[new] = replace(old.gathered(), mask=mask, is_window=is_window)
         if looks:  # The rows now hold the table's histories, and so take on its rule for splits.
             here = {key: under | key for key in columns}
             here |= {key: keyify(name) for key, (name, _) in zip(keys, pairs, strict=True)}

@@ -384,9 +384,10 @@ class Tables:
 def tables_over(
     data: SKDict, over: Keys, names: Sequence[Keys] = (), keeps_count: bool = False
 ) -> tuple[Tables, list[list[Table]]]:
-    """Return the tables of each group, for a verb that moves rows. Columns of one stay together.
+    """Return the tables of each group, for a verb that moves rows. Known columns stay together.
 
-    If the verb `keeps_count` of rows, nothing would show that it left a column behind.
+    Bare arrays that `over` names are taken at its word, as samples of their own. If the verb
+    `keeps_count` of rows, nothing would show that it left a column behind.
     """
     source = Tables(data, names=names)
     if over is None:
@@ -399,7 +400,7 @@ def tables_over(
     columns: set[Key] = set()
     for (tags, _), keys in sharing.items():
         named = {owners[key] for key in keys if key in owners}
-        if named and all(is_leaf(data, g) or g - tags <= source.schema.columns for g in named):
+        if named and all(group - tags <= schema_of(data).columns for group in named):
             if keeps_count and (left := [key for key in keys if key not in owners]):
                 raise ValueError(
                     f"{listing(map(show, left))} would no longer line up with the rest of the "

@@ -46,11 +46,15 @@ def test_batches_have_their_own_attributes():
     assert (first.attrs, second.attrs) == ({"seen": True}, {})
 
 
+def opened(**columns):
+    DSS(columns).to_parquet("table.parquet")
+    return DSS.open("table.parquet")
+
+
 COLUMNS = {
-    "bare": lambda rows: DSS(x=rows, y=rows),
-    "nested": lambda rows: DSS(x={"a": rows}, y={"b": rows}),
-    "beside a note": lambda rows: DSS(x=rows, y=rows, note=[1]),
-    "in parts": lambda rows: DSS(x=rows, y=rows).split({"p": 0.5, "q": 0.5}, rng=0),
+    "of a file": lambda rows: opened(x=rows, y=rows),
+    "loaded": lambda rows: opened(x=rows, y=rows).load(),
+    "in parts": lambda rows: opened(x=rows, y=rows).split({"p": 0.5, "q": 0.5}, rng=0),
 }
 MOVES = {
     "split": lambda data, over: data.split(SHARES, rng=0, over=over),
@@ -71,7 +75,13 @@ def test_columns_named_in_over_stay_aligned(make, move):
 
 def test_a_shuffle_leaves_no_column_behind():
     with pytest.raises(ValueError, match="no longer line up"):
-        DSS(x=np.arange(9), y=np.arange(9)).shuffle(over="x")
+        opened(x=np.arange(9), y=np.arange(9)).shuffle(over="x")
+
+
+def test_equally_long_samples_in_over_keep_the_rows_that_a_seed_gave():
+    data = DSS(sig=np.arange(10), bkg=np.arange(10))
+    parts = data.split({"train": 0.7, "valid": 0.3}, over=["sig", "bkg"], rng=0)
+    assert parts["valid"] == DSS({"sig": [3, 6, 8], "bkg": [1, 6, 7]})
 
 
 def standardised(data, like=None):

@@ -352,7 +352,7 @@ class Recipe:
         whole = chain if earlier is None else earlier._fitted.then(chain)
         return with_schema(data, *work.result(replace(source.schema, recipe=stored.to_json(whole))))
 
-    def _as_transform(self) -> Callable[[DSS, np.random.Generator], DSS]:
+    def __skds_transform__(self) -> Callable[[DSS, np.random.Generator], DSS]:
         """Return the function that a loader calls for ``transform=recipe``."""
         return partial(_prepared_batch, self._of(self._fitted))
 

@@ -47,7 +47,7 @@ def training_only(transform: Transform[AnySet]) -> Transform[AnySet]:
 
 def _as_function(transform: Value) -> Value:
     """Let a recipe, which takes no generator, stand for a transform."""
-    return transform._as_transform() if hasattr(transform, "_as_transform") else transform
+    return transform.__skds_transform__() if hasattr(transform, "__skds_transform__") else transform
 
 
 def transforms_for(

@@ -277,8 +277,11 @@ def test_threads_give_the_same_batches_and_errors():
 
 def test_a_worker_imports_only_what_it_needs():
     def loaded(value):
-        return sum(name.startswith("skds") for name in sys.modules)
+        return " ".join(sys.modules)
 
     with DSS(x=[0]).loader(1, process={"x": loaded}, workers=1) as loader:
-        assert next(iter(loader))["x"][0] < 70
+        modules = set(next(iter(loader))["x"][0].split())
+    assert "skds.engine" in modules
+    layers = {f"skds.{name}" for name in ("io", "export", "display", "sets", "recipe", "loader")}
+    assert not modules & {*layers, "skds.formats.opening", "fsspec", "pandas", "keras"}
     assert run_python("import skds, sys; print('numpy' in sys.modules)") == "False"

@@ -70,7 +70,7 @@ def docstring_examples():
 
 @pytest.mark.parametrize("example", docstring_examples(), ids=lambda example: example.name)
 def test_docstring_examples_run(example):
-    if example.name == "Loader.torch":
+    if example.name.endswith("Loader.torch"):
         pytest.importorskip("torch")
     example.globs = {name: getattr(skds, name) for name in skds.__all__} | {"np": np}
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)

@@ -392,7 +392,8 @@ def read_rows(dataset: "Dataset", rows: slice | tuple[()], text: DType | None = 
     """Read text of any length as objects or as `text`, and other such rows as a `Ragged`."""
     if text is not None:
         values = read_rows(dataset, rows)
-        return (np.char.decode(values) if values.dtype.kind == "S" else values).astype(text)
+        decoded = np.char.decode(values) if values.dtype.kind == "S" else values
+        return decoded.astype(text).reshape(values.shape)  # numpy 1 flattens what has no rows.
     values = np.asarray(dataset[rows], OBJECT if dataset.dtype == OBJECT else None)
     if h5py().check_ref_dtype(dataset.dtype):
         return names_of_targets(values, dataset)

@@ -343,10 +343,9 @@ def test_pandas_and_duckdb_take_a_table_of_scores():
     assert (list(frame["y"]), list(frame["score"])) == (list(NAMES), [0.25, 0.5, 0.75])
     assert (list(frame["t"]), str(frame["t"].dt.tz)) == (list(times), "Europe/Berlin")
     scored.to_parquet("scores.parquet", decode=True)
-    query = "select typeof(t), epoch(t), score from 'scores.parquet' where y = 'light'"
-    assert duckdb.sql(query).fetchall() == [
-        ("TIMESTAMP WITH TIME ZONE", times[2].timestamp(), 0.75)
-    ]
+    has_zone = "regexp_matches(typeof(t), 'TZ|ZONE')"
+    query = f"select {has_zone}, epoch(t), score from 'scores.parquet' where y = 'light'"
+    assert duckdb.sql(query).fetchall() == [(True, times[2].timestamp(), 0.75)]
 
 
 @pytest.mark.parametrize("narrow", ["f2", "f4"])

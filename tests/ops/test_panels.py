@@ -157,7 +157,8 @@ def test_windows_and_histories_of_times_keep_their_zone():
     earlier = data.history("t", by="s", time="t", last=2).to_pandas()["t_history"]
     assert list(map(str, later[0])) == list(map(str, t[1:]))
     assert list(map(str, earlier[2])) == list(map(str, t[:2]))
-    assert DSS.from_pandas(later.to_frame())["day"].tolist() == [list(t.dt.tz_convert(None)[1:])]
+    back = DSS.from_pandas(later.to_frame())["day"][0]
+    assert np.array_equal(back, t.dt.tz_convert(None).to_numpy()[1:])
 
 
 def test_a_history_may_be_static():

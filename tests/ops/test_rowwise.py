@@ -169,7 +169,7 @@ def test_right_functions_pass(kind, seed):
         (np.exp, "gaps"),
         (lambda v: [None if x != x else str(x) for x in v], "gaps"),
         (lambda i: i + 1, "id"),
-        (np.strings.upper, "word"),
+        (np.char.upper, "word"),
         (lambda t: t.astype("M8[M]"), "t"),
         (lambda counts: counts * 2, "counts"),
     ]

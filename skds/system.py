@@ -34,7 +34,10 @@ def sync(path: Path) -> None:
     """Put a file or a directory on the disk itself, where the file system can."""
     if sys.platform == "win32" and path.is_dir():  # which cannot be opened, and needs no sync
         return
-    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+    if sys.platform == "win32":  # In text mode, opening would cut off a last byte of 0x1A.
+        descriptor = os.open(path, os.O_RDWR | os.O_BINARY)
+    else:
+        descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
         if sys.platform == "darwin":  # where fsync stops at the drive's cache

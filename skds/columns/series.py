@@ -48,7 +48,7 @@ def zone_of(values: "pandas.Series | pandas.Index") -> str:
     if (offset := zone.utcoffset(None)) is not None:
         return datetime.timezone(offset).tzname(None).removeprefix("UTC") or "UTC"
     # A zone of dateutil knows only the path of its file.
-    return str(getattr(zone, "_filename", zone)).rpartition("zoneinfo/")[2]
+    return str(getattr(zone, "_filename", zone)).replace("\\", "/").rpartition("zoneinfo/")[2]
 
 
 def from_frame(what: str, frame: "pandas.DataFrame") -> Block:

@@ -289,3 +289,9 @@ def test_other_processes_may_not_append():
     """
     assert "Only the process that opened" in run_python(code)
     assert not Path("set/skds.json").exists()
+
+
+def test_a_file_keeps_a_last_byte_that_ends_text_on_windows():
+    data = DSS(v=np.array([1, 0x1A], np.uint8))
+    data.to_npy("set")
+    assert DSS.from_npy("set") == data

@@ -90,9 +90,10 @@ def joined_meaning(key: Key, pieces: Mapping[str, Meaning]) -> Meaning:
             f"{show(key)} is in {listing((f'{u} in {n}' for u, n in units.items()), 4)}. Convert "
             "the values to one unit before you join them, or leave the entry out."
         )
-    if len(scalings := {meaning.scalings: name for name, meaning in pieces.items()}) > 1:
+    scaled = {bool(meaning.scalings): name for name, meaning in pieces.items()}
+    if len(scaled) > 1:
         raise ValueError(
-            f"{show(key)} was not standardised alike in {listing(scalings.values(), 4)}, so equal "
+            f"{show(key)} was standardised in {scaled[True]} but not in {scaled[False]}, so equal "
             "numbers stand for different values. Join first, or apply one fitted recipe to all. "
             "If this is meant, delete the entry from each and assign its values anew."
         )
@@ -101,6 +102,7 @@ def joined_meaning(key: Key, pieces: Mapping[str, Meaning]) -> Meaning:
         for field in fields(Meaning)
         if all(getattr(meaning, field.name) == getattr(each[0], field.name) for meaning in each)
     }
+    agreed.setdefault("scalings", ("several",))  # as when each fold has a recipe of its own
     classes, features = _all_classes(key, pieces), _same_features(key, pieces)
     return replace(
         Meaning(**agreed),

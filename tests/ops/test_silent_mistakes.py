@@ -90,26 +90,25 @@ def standardised(data, like=None):
 
 
 @each_kind
-def test_only_columns_that_were_standardised_alike_join(kind, tmp_path):
+def test_standardised_columns_join_no_raw_ones(kind, tmp_path):
     small, large = kind(DSS(a=[1.0, 3.0], b=[0.0, 0.0])), kind(DSS(a=[10.0, 30.0], b=[0.0, 0.0]))
     standardised(small).to_npy(tmp_path / "set")
     first = DSS.open(tmp_path / "set")
-    for other in (standardised(large), large.stack(["a", "b"], "x")):
-        with pytest.raises(ValueError, match="not standardised alike"):
-            DSS.concatenate(first, other)
-        with pytest.raises(ValueError, match="not standardised alike"):
-            DSS(p=other, q=first).fuse("p", "q")
+    raw = large.stack(["a", "b"], "x")
+    with pytest.raises(ValueError, match="was standardised in .* but not in"):
+        DSS.concatenate(first, raw)
+    with pytest.raises(ValueError, match="was standardised in .* but not in"):
+        DSS(p=raw, q=first).fuse("p", "q")
     joined = DSS.concatenate(first, standardised(large, like=small))
     assert joined["x"][:][:, 0].tolist() == [-1, 1, 8, 28]
 
 
-def test_columns_that_were_standardised_apart_join_if_assigned_anew():
+def test_columns_that_were_standardised_apart_join_as_folds_do():
     sets = [standardised(DSS(a=[0.0, top], b=[0.0, 0.0])) for top in (1.0, 9.0)]
     with pytest.raises(ValueError, match="other statistics"):
         DSS(train=sets[0], valid=sets[1]).kfeed("x", "x")
-    for data in sets:
-        data["x"] = data.pop("x")
-    assert DSS.concatenate(*sets)["x"][:][:, 0].tolist() == [-1, 1, -1, 1]
+    joined = DSS.concatenate(DSS.concatenate(*sets), sets[0])
+    assert joined["x"][:][:, 0].tolist() == [-1, 1] * 3
 
 
 def test_equally_long_parts_are_no_one_table(tmp_path):

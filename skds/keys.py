@@ -28,7 +28,7 @@ def keyify(key: object) -> Key:
     except TypeError as error:
         raise TypeError(
             f"A key is a tag or a tuple of tags, such as an entry's name ({error}). "
-            "Store an array in the set, and pass its name."
+            "Store an array in the set, and pass its name. To select rows, use take()."
         ) from error
 
 

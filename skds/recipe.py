@@ -510,6 +510,8 @@ def _as_set(data: Value) -> DSS:
         return data
     if library_of(data) == "pandas":
         return DSS.from_pandas(data.to_frame().T.infer_objects() if data.ndim == 1 else data)
+    if isinstance(data, np.ndarray):
+        raise TypeError("A recipe finds its columns by name, so give it a dict, a frame or a set.")
     return DSS(data) if isinstance(data, Mapping) else DSS.from_arrow(data)
 
 

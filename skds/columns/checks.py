@@ -39,7 +39,10 @@ def numeric(key: Key, column: Column) -> Column:
     refuse_mask(key, column)
     refuse_sparse(key, column)
     if not is_real(column.dtype):
-        raise TypeError(f"{show(key)} holds {column.dtype}, but real numbers are needed.")
+        raise TypeError(
+            f"{show(key)} holds {column.dtype}, but real numbers are needed. A Recipe makes them "
+            "from text with encode(), and from times with datetime()."
+        )
     return column
 
 

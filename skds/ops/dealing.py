@@ -31,6 +31,10 @@ def threshold_edges(thresh: float | Sequence[float]) -> Array:
     if isinstance(thresh, Integral):
         number = whole_number("The number of parts", thresh, 1, MOST_PARTS)
         edges = np.linspace(0, 1, number + 1)[1:-1]
+    elif np.asarray(thresh).dtype.kind == "U":
+        raise TypeError(
+            f'Give each part a share, as in {{"train": 0.8, "valid": 0.2}}; got {thresh}.'
+        )
     else:
         edges = np.atleast_1d(np.asarray(thresh, dtype=float))
     if edges.ndim > 1 or not ((edges >= 0) & (edges <= 1)).all() or (np.diff(edges) <= 0).any():

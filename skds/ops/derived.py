@@ -116,7 +116,10 @@ def defined_blocks(
 
 def refuse_other_than_function(func: object) -> None:
     if not callable(func):
-        raise TypeError(f"Give a function and then the names of its columns; got {func!r:.60}.")
+        raise TypeError(
+            f"Give a function and then the names of its columns; got {func!r:.60}. To use an "
+            "array, assign it as a column, or select rows by it with take()."
+        )
 
 
 def kept_by(func: RowFunction, what: str, *blocks: Block) -> Array:

@@ -100,8 +100,9 @@ def common_length(columns: Mapping[Key, Sized]) -> int:
     if len(by_size) > 1:
         sizes = (f"{size} in {listing(map(show, keys), 3)}" for size, keys in by_size.items())
         raise ValueError(
-            f"Row counts differ: {listing(sizes, 4, '; ')}. Select one group, keep entries of one "
-            "length with only(), or name the groups with over=."
+            f"Row counts differ: {listing(sizes, 4, '; ')}. Select one part or group, as in "
+            'data["train"], or keep entries of one length with only(). If the method has over=, '
+            "you can name the groups there."
         )
     return next(iter(by_size))
 

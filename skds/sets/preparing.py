@@ -50,7 +50,7 @@ class Preparing(RowSet):
             The same for each row's group.
         parts : list of tags, optional
             The names of parts that `split` did not make and that are not the usual ``train``,
-            ``valid``, ``validation``, ``val`` or ``test``.
+            ``valid``, ``validation``, ``val``, ``dev`` or ``test``.
 
         Returns
         -------

@@ -3,7 +3,7 @@
 import logging
 import threading
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from moto.server import create_backend_app
@@ -14,8 +14,8 @@ from werkzeug.wrappers import Request, Response
 
 class Server:
     """Each word in `faults` spoils one request of `method`: "error", "stall", "denied", "cut",
-    "short", "busy", which asks for a second's wait, "trickle", or "shifted", which serves the range
-    that starts a byte sooner."""
+    "short", "busy", which asks for a second's wait, "trickle", "headers", which trickle too, or
+    "shifted", which serves the range that starts a byte sooner."""
 
     def __init__(self, app):
         self._app, self.url = app, None
@@ -52,7 +52,12 @@ class Server:
             return Response(status=429, headers={"Retry-After": "1"})(environ, start_response)
         if fault == "stall":
             self.is_closed.wait(60)
-        if fault in ("error", "stall", "denied"):
+        if fault == "headers":
+            with suppress(OSError):  # The client hangs up.
+                for byte in b"HTTP/1.1 200 OK\r\nPadding: " + b"0" * 100:
+                    environ["werkzeug.socket"].send(bytes([byte]))
+                    self.is_closed.wait(0.05)
+        if fault in ("error", "stall", "denied", "headers"):
             request.get_data()
             return Response(status=403 if fault == "denied" else 503)(environ, start_response)
         reply = Response.from_app(self._app, environ, buffered=True)

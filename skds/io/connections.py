@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from skds import budgets
 from skds.arguments import optional_module
-from skds.io.ranges import check_web_reply, checked_s3_call
+from skds.io.ranges import check_web_reply, checked_s3_call, prompt_replies, prompt_s3_sessions
 from skds.skdict import Value
 from skds.system import at_fork
 
@@ -120,11 +120,12 @@ def _with_safeguards(url: str, given: Mapping[str, object]) -> dict[str, Value]:
             timeout = optional_module("aiohttp", "http").ClientTimeout
             name = "client_kwargs"
             defaults = {"timeout": timeout(sock_connect=seconds, sock_read=seconds)}
+            defaults["response_class"] = prompt_replies()
             options[protocol] = {"raise_for_status": check_web_reply, **options.get(protocol, {})}
         elif protocol in ("s3", "s3a"):
             name = "config_kwargs"
             defaults = {"connect_timeout": seconds, "read_timeout": seconds}
-            defaults["retries"] = {"max_attempts": 0}
+            defaults |= {"retries": {"max_attempts": 0}, "http_session_cls": prompt_s3_sessions()}
         else:
             continue
         own = dict(options.get(protocol, {}))

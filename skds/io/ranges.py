@@ -2,10 +2,11 @@
 
 import asyncio
 import re
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from skds import budgets
-from skds.arguments import library_of
+from skds.arguments import library_of, optional_module
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, StreamReader
@@ -34,6 +35,38 @@ def _watch(body: "StreamReader", before: int = -_FEWEST_BYTES) -> None:
         return
     loop = asyncio.get_running_loop()
     body.on_eof(loop.call_later(budgets.SILENCE_SECONDS, _watch, body, body.total_bytes).cancel)
+
+
+@cache
+def prompt_replies() -> type:
+    """Make aiohttp's class of replies, with the client's limit on silence for all the headers."""
+
+    class Reply(optional_module("aiohttp", "http").ClientResponse):  # type: ignore[misc]
+        async def start(self, connection: Any) -> Any:
+            # The wait for other replies includes the upload of their request.
+            is_read = self.method in ("GET", "HEAD")
+            seconds = getattr(connection.protocol, "_read_timeout", None) if is_read else None
+            try:
+                async with asyncio.timeout(seconds or None):
+                    return await super().start(connection)
+            except TimeoutError:
+                raise TimeoutError("the reply's headers did not come in time") from None
+
+    return Reply
+
+
+@cache
+def prompt_s3_sessions() -> type:
+    """Make aiobotocore's class of sessions, with those replies. It has no option for them."""
+    base = optional_module("aiobotocore.httpsession", "s3").AIOHTTPSession
+
+    class Session(base):  # type: ignore[misc, valid-type]
+        async def _get_session(self, *args: object, **kwargs: object) -> Any:
+            session = await super()._get_session(*args, **kwargs)
+            session._response_class = prompt_replies()
+            return session
+
+    return Session
 
 
 async def check_web_reply(reply: "ClientResponse") -> None:

@@ -144,7 +144,7 @@ class Store:
 
     def unzipped(self, path: str) -> "Store":
         """The store of what a zip archive in this one holds."""
-        url = self.fs.unstrip_protocol(self.signed(path))
+        url = self._url_of(self.signed(path))
         return Store(f"zip://::{url}", {url.partition("://")[0]: self._options}, self.cache)
 
     @property
@@ -158,9 +158,14 @@ class Store:
         if self._lacks_url:
             return self._url
         archive = self._url.partition("::")[2] if "zip" in self.protocols else ""
-        return "::".join(
-            map(without_secrets, filter(None, [self.fs.unstrip_protocol(path), archive]))
-        )
+        return "::".join(map(without_secrets, filter(None, [self._url_of(path), archive])))
+
+    def _url_of(self, path: str) -> str:
+        """Return the URL of a path, with the server that clients such as FTP's take out of it."""
+        fs, server = self.fs, "/".join(self._url.split("/")[:3])
+        if "::" in self._url or not fs._get_kwargs_from_urls(self._url).keys() & _SERVER:
+            return fs.unstrip_protocol(path)
+        return server + path.removeprefix(fs._strip_protocol(f"{server}/").rstrip("/"))
 
     def attempt(self, path: str, action: Callable[[], T]) -> T:
         """Carry out one request, and repeat it after a failure that may pass."""

@@ -1,3 +1,4 @@
+import shutil
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -185,6 +186,18 @@ def test_a_busy_server_is_waited_for_and_a_trickle_is_given_up(store, request, m
     server.reset()
 
 
+@pytest.mark.parametrize("store", ["web", "s3"])
+def test_headers_that_trickle_are_given_up(store, request, monkeypatch):
+    monkeypatch.setattr(budgets, "SILENCE_SECONDS", 0.4)
+    monkeypatch.setattr(budgets, "RETRY_PAUSES", ())
+    server, path = request.getfixturevalue(store), parquet("a", table(40_000), 40_000)
+    data = uploaded(server, path) if store == "s3" else DSS.open(f"{server.url}/{path}")
+    server.faults = ["headers"] * 9
+    with pytest.raises(TimeoutError, match="a.parquet"):
+        data["row"][:]
+    server.reset()
+
+
 @pytest.mark.parametrize(
     "denial",
     [
@@ -208,8 +221,23 @@ def test_one_path_on_two_hosts_is_two_files():
     for name in "ab":
         DSS(host=[name]).to_parquet(f"{name}/t/0.parquet")
     with serving_ftp(Path("a"), "word") as first, serving_ftp(Path("b"), "word") as second:
-        data = DSS.open([f"ftp://me:word@{host}/t/*.parquet" for host in (first, second, first)])
+        urls = [f"ftp://me:word@{host}/t/*.parquet" for host in (first, second, first)]
+        data = DSS.open(urls, origin=True)
         assert data["host"][:].tolist() == ["a", "b"]
+        names = [f"ftp://{host}/t/0.parquet" for host in (first, second)]
+        assert data.to_pandas(decode=True)["file"].tolist() == names
+        with pytest.raises(FileNotFoundError, match=f"^ftp://{first}/gone.parquet does"):
+            DSS.open(f"ftp://me:word@{first}/gone.parquet")
+
+
+def test_zipped_zarr_opens_on_ftp():
+    import zarr
+    from servers import serving_ftp
+
+    zarr.open_group("a.zarr")["x"] = np.arange(3)
+    shutil.make_archive("a.zarr", "zip", "a.zarr")
+    with serving_ftp(Path(), "word") as host:
+        assert DSS.open(f"ftp://me:word@{host}/a.zarr.zip").load() == DSS(x=np.arange(3))
 
 
 def test_folders_in_a_url_are_unescaped(web):

@@ -27,6 +27,12 @@ def _threads(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_THREADS, "skds")
 
 
+def _absent_like(key: str) -> str:
+    """Make up a key beside `key`. Many servers forbid the names that start with a dot."""
+    folder, slash, name = key.rpartition("/")
+    return folder + slash + "." * name.startswith(".") + _NO_SUCH_KEY
+
+
 class OpenedFiles(Store):  # type: ignore[misc]
     supports_writes = supports_deletes = supports_partial_writes = False
     supports_listing = True
@@ -37,7 +43,7 @@ class OpenedFiles(Store):  # type: ignore[misc]
         super().__init__(read_only=True)
         self._folder, self._files = folder, files
         if files is None:  # now, as a server may later forbid everything for a while
-            self._forbids_absent(_NO_SUCH_KEY)
+            self._forbids(_NO_SUCH_KEY)
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -57,16 +63,18 @@ class OpenedFiles(Store):  # type: ignore[misc]
         return File(self._folder.store, f"{base.rstrip('/')}/{key}{mark}{query}")
 
     def _forbids_absent(self, key: str) -> bool:
-        """Ask whether the server says "forbidden" for an absent key like this one."""
-        # Many servers forbid all names that start with a dot, and no others.
-        absent = "." * key.rpartition("/")[2].startswith(".") + _NO_SUCH_KEY
+        """Ask whether the server says "forbidden" for absent keys, at the top and beside `key`."""
+        probes = _absent_like(key.rpartition("/")[2]), _absent_like(key)
+        return all(map(self._forbids, probes))
+
+    def _forbids(self, absent: str) -> bool:
         if absent not in self._is_forbidden:
             try:
                 self._looked_up(absent)
             except FileNotFoundError:
                 pass
             except PermissionError:
-                self._is_forbidden[absent] = True
+                self._is_forbidden.setdefault(absent, True)
         return self._is_forbidden.setdefault(absent, False)
 
     def file(self, key: str) -> File | None:
@@ -75,8 +83,8 @@ class OpenedFiles(Store):  # type: ignore[misc]
         if key not in self._seen:
             try:
                 self._seen[key] = self._looked_up(key)
-            except FileNotFoundError:
-                pass
+            except FileNotFoundError:  # So this server tells what is absent from what is forbidden.
+                self._is_forbidden[_absent_like(key.rpartition("/")[2])] = False
             except PermissionError as error:
                 if not self._forbids_absent(key):
                     raise

@@ -227,6 +227,17 @@ def test_a_forbidden_zarr_chunk_is_no_absent_one(web, version):
         rows(url)
     web.refuses = lambda request: version == 3 and "/." in request.path
     assert rows(url) == [7, 7, 7, 7, 0, 0]
+    # This server forbids the names that it does not expect, but tells of an absent chunk.
+    web.refuses = lambda request: request.path.endswith(("/1", "key"))
+    column = DSS.open(url)["row"]
+    assert column[4:].tolist() == [0, 0]
+    with pytest.raises(PermissionError, match="1 failed"):
+        column[:]
+    if version == 3:  # And this one tells of absent files only among the chunks.
+        web.refuses = lambda request: request.path.endswith(("/1", "zarr/skds-no-such-key"))
+        with pytest.raises(PermissionError, match="1 failed"):
+            DSS.open(url)["row"][:4]
+    web.reset()
     web.absent = 403
     assert rows(url) == [7, 7, 7, 7, 0, 0]
 

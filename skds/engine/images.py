@@ -34,8 +34,9 @@ class DecodeImage:
         For masks: give the stored numbers, such as palette indices or 16-bit values, in as many
         channels as are stored. Resizing then takes the nearest pixel.
     antialias : bool
-        Average the pixels when shrinking. That is smoother, and far faster for large JPEGs, which
-        are then scaled as they are decoded.
+        When shrinking, give each pixel the mean of the area that it covers, which is a little
+        sharper than Pillow's bilinear filter. Large JPEGs are then far faster, since they are
+        scaled as they are decoded, at the cost of some accuracy.
 
     Examples
     --------

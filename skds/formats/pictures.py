@@ -85,7 +85,13 @@ class Picture:
         """Decode to bytes in a mode of Pillow's. A JPEG may come as small as `least_size`."""
         image, full_size = self._image, self._image.size
         if least_size is not None:
-            image.draft(None, least_size if self._turn and self._turn[0] else least_size[::-1])
+            wanted = least_size if self._turn and self._turn[0] else least_size[::-1]
+            _, box = image.draft(None, wanted) or (None, None)
+            if (
+                box and box[2:] != image.size
+            ):  # Its last row or column is only partly the picture's.
+                bilinear = optional_module("PIL.Image", "image").Resampling.BILINEAR
+                image = image.resize(image.size, bilinear, box)
         is_plain = image.format in ("JPEG", "PNG") and image.mode == mode == "RGB"
         if is_plain and image.size == full_size:
             pixels = _by_opencv(self._content, "IMREAD_COLOR_RGB")

@@ -166,6 +166,16 @@ def test_antialias_averages(format, orientation, size):
         assert abs(pixels[..., 0].mean(axis=1) - rows.mean(axis=1)).max() < 1
 
 
+@pytest.mark.parametrize("side", [320, 321, 327])
+def test_a_jpeg_that_is_scaled_as_it_is_decoded_keeps_things_in_place(side):
+    places = (np.arange(side) + 0.5) / side
+    waves = np.tile(128 + 100 * np.sin(30 * places), (side, 1))
+    content = saved(Image.fromarray(waves.astype("u1")), "JPEG", quality=95)
+    pixels = DecodeImage(40, 1, antialias=True)(content)[20, :, 0]
+    expected = np.asarray(Image.open(io.BytesIO(content)).resize((40, 40), Image.BILINEAR))[20]
+    assert abs(pixels.astype(int) - expected).max() < 12
+
+
 def test_labels_are_not_averaged():
     with pytest.raises(ValueError, match="Leave antialias=True out"):
         DecodeImage(8, labels=True, antialias=True)

@@ -1,5 +1,6 @@
 """Arrow arrays as blocks, by the rules of pandas columns, and back."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from types import ModuleType
@@ -24,6 +25,10 @@ from skds.values import (
 
 if TYPE_CHECKING:
     import pyarrow
+
+# The types whose stored values are their values.
+_PLAIN_EXTENSIONS = ("", "arrow.fixed_shape_tensor", "arrow.json", "arrow.uuid", "geoarrow.wkb")
+HUGGING_FACE_ARRAY = re.compile(r"datasets\..*\.Array\dDExtensionType")
 
 
 def pyarrow_module(name: str = "pyarrow") -> ModuleType:
@@ -120,6 +125,22 @@ def _fixed_items(array: "pyarrow.Array") -> "pyarrow.Array":
 
 def _offsets(array: "pyarrow.Array") -> Array:
     return offsets_of(array.value_lengths().fill_null(0).to_numpy())
+
+
+def refuse_extension(name: str) -> None:
+    if name not in _PLAIN_EXTENSIONS and not HUGGING_FACE_ARRAY.fullmatch(name):
+        raise TypeError(
+            f"it has the Arrow extension type {name}, whose stored values stand for others. "
+            "Convert it with its own library, as to_pandas() does. For the stored values, take "
+            "the array's .storage, or use DSS.open(..., decode=False)."
+        )
+
+
+def from_bare_array(what: str, array: "pyarrow.Array | pyarrow.ChunkedArray") -> Block:
+    """Convert a whole column that lies in no table, whose schema would have been checked."""
+    for _, kind in fields_of(array.type):
+        refuse_extension(getattr(kind, "extension_name", ""))
+    return from_arrow(what, array, is_whole=True)
 
 
 def from_arrow(what: str, array: "pyarrow.Array | pyarrow.ChunkedArray", is_whole: bool) -> Block:

@@ -6,7 +6,7 @@ import numpy as np
 
 from skds import budgets
 from skds.arguments import library_of, optional_module
-from skds.columns.arrow import from_arrow
+from skds.columns.arrow import from_bare_array
 from skds.columns.base import (
     Block,
     Column,
@@ -114,7 +114,7 @@ def _converted(what: str, value: Value) -> Column:
             if library == "polars"
             else value
         )
-        return from_arrow(what, array, is_whole=True)
+        return from_bare_array(what, array)
     return sliced_column(value) if _is_sliceable(value) else np.asarray(value)
 
 

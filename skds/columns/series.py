@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from skds.arguments import optional_module
-from skds.columns.arrow import from_arrow, warn_of_missing_rows
+from skds.columns.arrow import from_bare_array, warn_of_missing_rows
 from skds.columns.base import Block
 from skds.columns.items import from_objects, stacked, with_gaps
 from skds.columns.ragged import Ragged
@@ -23,7 +23,7 @@ def from_series(what: str, series: "pandas.Series") -> Block:
     if getattr(dtype, "tz", None) is not None:
         return series.to_numpy(dtype.base)  # in UTC
     if hasattr(dtype, "pyarrow_dtype"):
-        return _as_matrix_if_even(from_arrow(what, series.array.__arrow_array__(), is_whole=True))
+        return _as_matrix_if_even(from_bare_array(what, series.array.__arrow_array__()))
     if hasattr(dtype, "numpy_dtype"):  # nullable numbers and booleans
         values = series.to_numpy(dtype.numpy_dtype, na_value=dtype.numpy_dtype.type(0))
         return with_gaps(values, np.asarray(series.isna()))

@@ -10,6 +10,7 @@ from itertools import accumulate, chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from skds.columns.arrow import (
+    HUGGING_FACE_ARRAY,
     array_at,
     fields_of,
     from_arrow,
@@ -29,9 +30,6 @@ if TYPE_CHECKING:
 
 
 METADATA = b"skds"
-# The types whose stored values are their values.
-_PLAIN_EXTENSIONS = ("", "arrow.fixed_shape_tensor", "arrow.json", "arrow.uuid", "geoarrow.wkb")
-_HUGGING_FACE_ARRAY = re.compile(r"datasets\..*\.Array\dDExtensionType")
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -181,21 +179,12 @@ def _extension_of(field: "pyarrow.Field", kind: "pyarrow.DataType") -> tuple[str
     return name, metadata.get(b"ARROW:extension:metadata", b"")
 
 
-def refuse_extension(leaf: Leaf) -> None:
-    name = leaf.extension
-    if name not in _PLAIN_EXTENSIONS and not _HUGGING_FACE_ARRAY.fullmatch(name):
-        raise TypeError(
-            f"it has the Arrow extension type {name}, whose stored values stand for others. Read "
-            "it with its own library, or take the stored values by DSS.open(..., decode=False)."
-        )
-
-
 def _shaped_types(schema: "pyarrow.Schema") -> "dict[FieldPath, pyarrow.DataType]":
     """Return types with sizes for Hugging Face's arrays, which it stores as plain lists."""
     shaped: dict[FieldPath, pyarrow.DataType] = {}
     for field in schema:
         name, parameters = _extension_of(field, field.type)
-        if _HUGGING_FACE_ARRAY.fullmatch(name):
+        if HUGGING_FACE_ARRAY.fullmatch(name):
             ((_, kind),) = fields_of(getattr(field.type, "storage_type", field.type))
             for size in reversed(json.loads(parameters)[0]):
                 kind = pyarrow_module().list_(kind, -1 if size is None else size)

@@ -16,12 +16,13 @@ from skds.columns.arrow import (
     from_arrow,
     has_nulls,
     pyarrow_module,
+    refuse_extension,
 )
 from skds.columns.base import Block, Column
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Progression
 from skds.columns.stored import Stored
-from skds.formats.arrow_schema import Layout, Leaf, refuse_extension
+from skds.formats.arrow_schema import Layout, Leaf
 from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, contents
 from skds.io.files import File
 from skds.values import converted
@@ -70,7 +71,7 @@ class TableSource(FileSource):
     def _column(self, layout: Layout, leaf: Leaf, decode: bool) -> Column:
         try:
             if decode:
-                refuse_extension(leaf)
+                refuse_extension(leaf.extension)
             empty = layout.empty(path := leaf.path)
             has_gaps = empty.dtype.kind in "biu" and self._has_gaps(path)
         except (TypeError, ValueError) as error:

@@ -12,13 +12,14 @@ from skds.columns.arrow import (
     array_at,
     from_arrow,
     pyarrow_module,
+    refuse_extension,
     to_arrow,
 )
 from skds.columns.base import Column, no_rows, read
 from skds.columns.checks import refuse_mask
 from skds.columns.kinds import items_of
 from skds.columns.reading import chunks
-from skds.formats.arrow_schema import METADATA, Layout, refuse_extension
+from skds.formats.arrow_schema import METADATA, Layout
 from skds.formats.base import by_key
 from skds.io.manifest import stored_tags
 from skds.keys import EVERYTHING, Key, keyify, show, unique_names
@@ -47,7 +48,7 @@ def from_table(given: Value) -> tuple[Schema, dict[Key, Column]]:
     }
     for key, leaf in leaves.items():
         try:
-            refuse_extension(leaf)
+            refuse_extension(leaf.extension)
             array = array_at(table, leaf.path, layout.shaped)
             entries[key] = from_arrow(show(key), array, is_whole=True)
         except (TypeError, ValueError) as error:

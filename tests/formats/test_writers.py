@@ -272,6 +272,17 @@ def test_int96_times_keep_their_years_and_their_nanoseconds():
     np.testing.assert_array_equal(DSS.open(["near.parquet", "far.parquet"])["t"][1:], far)
 
 
+def test_an_extension_array_is_refused_outside_a_table_too():
+    periods = pd.Series(pd.period_range("2024-01", periods=2, freq="M"))
+    array = pa.array(periods)
+    lists = pa.ListArray.from_arrays([0, 1, 2], array)
+    for given in (array, pa.chunked_array([array]), lists, pd.arrays.ArrowExtensionArray(array)):
+        with pytest.raises(TypeError, match="'p'.* extension type pandas.period.*to_pandas"):
+            DSS(p=given).to_pandas()
+    assert DSS(p=array.to_pandas()).to_pandas()["p"].tolist() == periods.tolist()
+    assert DSS(p=array.storage).to_pandas()["p"].tolist() == [648, 649]
+
+
 def test_an_unknown_extension_type_is_refused_when_it_is_read():
     frame = pd.DataFrame({"p": pd.period_range("2024-01", periods=2, freq="M"), "x": 1})
     frame.to_parquet("a.pq")

@@ -15,9 +15,10 @@ from skds.formats.arrays import ArraySource
 from skds.formats.base import FieldPath
 from skds.schema import unit_in
 from skds.skdict import Value
-from skds.values import Array
+from skds.values import Array, DType
 
 Attrs = Mapping[str, Value]
+Arrays = Mapping[str, tuple[DType, tuple[str, ...]]]  # by path: the type, and the dimensions' paths
 
 _ENCODINGS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "_Encoding")
 _PLAIN_ANNDATA = ("anndata", "raw", "dict", "dataframe", "array", "rec-array", "string-array")
@@ -31,8 +32,10 @@ _FOREIGN = {
 class Conventions:
     """What the attributes of a file's arrays and groups say, each under its path from the top."""
 
-    def __init__(self, attributes: Mapping[str, Attrs], where: object, decode: bool) -> None:
-        self._where = where
+    def __init__(
+        self, attributes: Mapping[str, Attrs], arrays: Arrays, where: object, decode: bool
+    ) -> None:
+        self._where, self._texts = where, _texts(arrays) if decode else set()
         self._marks = {name.strip("/"): _marks(a) for name, a in attributes.items() if decode}
         # The edges of periods state no units, since they have those of their times.
         for name, marks in list(self._marks.items()):
@@ -52,7 +55,7 @@ class Conventions:
         if mark := next((mark for marks in around for mark in marks if mark in _FOREIGN), None):
             return self._refused(name, stored, f"it is {_FOREIGN[mark]}")
         marks = self._marks.get(name, {})
-        if not _is_encoded(marks, stored):
+        if not (_is_encoded(marks, stored) or name in self._texts):
             return stored
         try:
             # Only a real time shows whether numpy's times can hold the others.
@@ -86,6 +89,14 @@ def _marks(attrs: Attrs) -> dict[str, Value]:
     if str(marks.get("encoding-type")) in _PLAIN_ANNDATA:
         del marks["encoding-type"]
     return marks
+
+
+def _texts(arrays: Arrays) -> set[str]:
+    """Find the arrays of characters whose last dimension is, as xarray sees it, a text's length."""
+    lengths = {name: dims[-1] for name, (kind, dims) in arrays.items() if kind == "S1" and dims[1:]}
+    others = (dims[:-1] if kind.kind == "S" else dims for kind, dims in arrays.values())
+    used = set(arrays).union(*others)
+    return {name for name, length in lengths.items() if length not in used}
 
 
 def _is_time(marks: Attrs) -> bool:

@@ -240,11 +240,13 @@ class _Tree:
         self._file, self._choice, self._attrs = file, choice, root.attrs
         self._is_ours = INDEX in root.attrs  # `attrs.get` would take a damaged index for none.
         decode = choice.decode and not self._is_ours
-        self._conventions = Conventions(members.attributes, file, decode)
         index = root.attrs[INDEX] if self._is_ours else "[]"
         self._dimensions = netcdf_dimensions(members.attributes) if decode else {}
         bare = {name for name in self._dimensions if is_bare_dimension(members.attributes[name])}
         stored = [name for name in members.datasets if name not in bare]
+        named = self._dimensions.keys() & stored
+        arrays = {name: (members.datasets[name].dtype, self._dimensions[name]) for name in named}
+        self._conventions = Conventions(members.attributes, arrays, file, decode)
         self._schema, listed = listed_entries(index, stored, "/", file)
         self._entries = {
             key: _Entry(

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Hashable
 from contextlib import suppress
 from functools import cached_property
+from posixpath import dirname, join
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -123,7 +124,11 @@ def open_zarr(folder: File, inner: str | None, choice: ColumnFilter) -> Contents
     nodes = [("", root)] if isinstance(root, zarr.Array) else sorted(root.members(max_depth=None))
     arrays = {name: node for name, node in nodes if isinstance(node, zarr.Array)}
     marks = {name: _marks(node) for name, node in [("", root), *nodes]}
-    conventions = Conventions(marks, folder, choice.decode)
+    shapes = {
+        name: (array.dtype, tuple(join(dirname(name), axis) for axis in _dimensions(array)))
+        for name, array in arrays.items()
+    }
+    conventions = Conventions(marks, shapes, folder, choice.decode)
     attrs, columns, units = plain_attrs(dict(root.attrs)), [], dict[tuple[Hashable, ...], str]()
     for name, array in arrays.items():
         if not array.shape:

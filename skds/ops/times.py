@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from skds.arguments import library_of
 from skds.columns.base import Column, read
 from skds.columns.checks import dense
 from skds.columns.items import as_times
@@ -22,13 +23,19 @@ from skds.values import Array, object_array
 
 Moment: TypeAlias = float | str | datetime.date | np.datetime64 | np.timedelta64
 _SLACK = 1e-6  # of a step between floats, which rarely differ by exactly that
+_CONVERSIONS = {
+    "cftime": 'cftime.date2num(t, "days since 1970-01-01").astype(float)',
+    "pandas": "pandas.PeriodIndex(t).to_timestamp().to_numpy()",
+}
 
 
 def times_in(key: Key, column: Column) -> Array:
     if dense(key, column).ndim != 1 or column.dtype.kind not in "iufmM":
+        first = next(read(column, slice(0, 1)).flat, None)
+        line = _CONVERSIONS.get(library_of(first), 't.astype("datetime64[s]")')
         raise TypeError(
             f"{show(key)} holds {column.dtype} of shape {column.shape}, but must hold one number "
-            'or datetime64 a row. Convert text with define() and .astype("datetime64[s]").'
+            f"or datetime64 a row. Convert other times with define() and lambda t: {line}."
         )
     times = read(column)
     refuse_missing(key, times)

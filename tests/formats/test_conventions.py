@@ -1,9 +1,12 @@
 """Encoded arrays give what xarray gives, and other conventions are refused."""
 
 import pickle
+import re
 import sys
+import warnings
 from pathlib import Path
 
+import h5netcdf
 import h5py
 import numpy as np
 import pandas as pd
@@ -137,3 +140,49 @@ def test_the_rows_of_a_dataset_may_be_a_stacked_dimension():
     assert DSS.from_xarray(grid.stack(cell=["lat", "lon"]), "cell").load() == expected
     with pytest.raises(KeyError, match="'time'.*'lat'"):
         DSS.from_xarray(grid)
+
+
+@pytest.mark.parametrize("path", ["a.nc", "a.zarr"])
+def test_characters_are_joined_where_xarray_joins_them(path):
+    letters = np.array([[b"a", b"b"], [b"c", b""], [b"", b""]])
+    variables = {
+        "name": (("time", "length"), letters),
+        "grid": (("time", "lat", "length"), np.stack([letters, letters[::-1]], axis=1)),
+        "by_coordinate": (("time", "lat"), letters),
+        "by_shared": (("time", "end"), letters),
+        "edges": (("time", "end"), np.ones((3, 2))),
+        "lat": (("lat",), np.arange(2)),
+    }
+    with h5netcdf.File("a.nc", "w") as file:
+        file.dimensions, group = dict(time=3, length=2, lat=2, end=2), zarr.open_group("a.zarr")
+        for name, (dims, values) in variables.items():
+            file.create_variable(name, dims, data=values)
+            with warnings.catch_warnings(action="ignore"):  # Zarr 3 has not settled on bytes.
+                group.create_array(name, data=values, dimension_names=dims)
+    options = dict(engine="zarr", consolidated=False) if path == "a.zarr" else {}
+    with xr.open_dataset(path, **options) as dataset:
+        assert dataset["name"].values.tolist() == [b"ab", b"c", b""]
+        for data in (DSS.open(path), DSS.from_hdf5("a.nc")):
+            assert_as_xarray(data, dataset)
+    assert DSS.open(path, decode=False)["name"].shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        xr.date_range("2001-02-27", periods=6, calendar="360_day", use_cftime=True),
+        pd.period_range("2001-02", periods=6, freq="M"),
+        pd.date_range("2001-02", periods=6).strftime("%Y-%m-%d"),
+    ],
+    ids=["cftime", "periods", "text"],
+)
+def test_times_that_numpy_lacks_are_refused_with_a_line_that_works(times):
+    import cftime
+
+    grid = xr.Dataset({"v": ("time", np.arange(6))}, {"time": times})
+    data, shares = DSS.from_xarray(grid).take([5, 0, 4, 1, 3, 2]), {"train": 0.5, "valid": 0.5}
+    with pytest.raises(TypeError, match="'time'") as refusal:
+        data.split(shares, time="time")
+    line = re.search("lambda t: .*(?=\\.$)", str(refusal.value))[0]
+    data = data.define("day", eval(line, {"cftime": cftime, "pandas": pd}), "time")
+    assert data.split(shares, time="day")["valid", "v"][:].tolist() == [5, 4, 3]

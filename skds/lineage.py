@@ -1,20 +1,20 @@
 """Where the rows of a table came from, and how that passes through a selection and a join."""
 
 import base64
-import secrets
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skds import budgets
 from skds.arguments import Json
 from skds.keys import ByKey, Key, KeyLike, plain_tags, renamed
+from skds.numbering import Index as Index
+from skds.numbering import SourceRows, new_start, share_rows, shift_of
+from skds.numbering import as_array as as_array
 from skds.values import Array, same_value
-
-Index: TypeAlias = Array | range
 
 # Stands in `Lineage.cut_by` where chance or position, and no column, chose the rows.
 NO_COLUMN = ""
@@ -38,8 +38,7 @@ class Overlap(NamedTuple):
 
     @classmethod
     def of_new_source(cls, rows: int) -> "Overlap":
-        start = secrets.randbits(62)
-        return cls(range(start, start + rows))
+        return cls(SourceRows.of(new_start(), rows).numbers())
 
     def at(self, rows: Index) -> Index:
         """Return the first source row of each of these rows."""
@@ -77,11 +76,11 @@ class Overlap(NamedTuple):
     def exploded(self, offsets: Array) -> "Overlap":
         return Overlap(self.firsts, 1, self.span, offsets[self.borders]) if self.span else self
 
-    def windowed(self, starts: Index, span: int) -> "Overlap":
+    def windowed(self, starts: Index, span: int, may_renumber: bool = True) -> "Overlap":
         """Find what windows at rising `starts` cover, if each runs forward through one source."""
         if not self.span:
             return self
-        windows, firsts = self.selected(starts), as_array(self.firsts)
+        windows, firsts, given = self.selected(starts), as_array(self.firsts), starts
         if windows.offsets is not None:  # Of those in one source row, the last reaches farthest.
             lasts = windows.offsets[1:][np.diff(windows.offsets) > 0] - 1
             starts = starts[0] + lasts * starts.step if isinstance(starts, range) else starts[lasts]
@@ -89,7 +88,11 @@ class Overlap(NamedTuple):
         steps = np.diff(firsts, prepend=firsts[:1])
         turns = np.cumsum((steps < 0) | (steps > _SOURCES_APART))
         if (turns[heads] != turns[tails]).any():
-            return UNKNOWN_OVERLAP
+            if self.span > 1 or not may_renumber:
+                return UNKNOWN_OVERLAP
+            # Source rows may have been sorted or joined, and any numbers tell them apart.
+            renumbered = self._replace(firsts=new_start() + by_appearance(firsts))
+            return renumbered.windowed(given, span, may_renumber=False)
         reach = int((firsts[tails] - firsts[heads]).max(initial=0))
         return windows._replace(span=reach + self.span)
 
@@ -116,6 +119,9 @@ class Lineage:
     cut_by: frozenset[str] = frozenset()  # the columns that decided which rows went
     overlap: Overlap | None = None
     looks_back: frozenset[LookBack] = frozenset()
+    # Which source row each row is, if there is no `overlap`. It is not saved.
+    source: SourceRows | None = None
+    is_fold: bool = False  # whether `folds` chose the rows
 
     @classmethod
     def of_source(cls, rows: int) -> "Lineage":
@@ -147,6 +153,30 @@ class Lineage:
         """The rows that did not follow the row before them. The runs must be known."""
         return np.cumsum(np.diff(np.asarray(self.runs)))[:-1]
 
+    @property
+    def is_unmoved(self) -> bool:
+        """Whether this says no more than that whole sources lie end to end."""
+        is_whole = self.source is not None and self.source.rows is None and not self.looks_back
+        return is_whole and not self.is_fold and self.is_like(self.of_source(self.rows))
+
+    def source_overlap(self) -> Overlap:
+        """Return the source rows of each row, also where each has one of its own."""
+        if self.overlap is None and self.source is not None:
+            return Overlap(self.source.numbers())
+        return self.overlap or Overlap.of_new_source(self.rows)
+
+    def shifted(self, tags: Key) -> "Lineage":
+        """Give one of several groups, whose rows were moved alike, a source of its own."""
+        if not tags or self.source is None:
+            return self
+        return replace(self, source=self.source.shifted(shift_of(tags)))
+
+    def _moved(self, rows: Index, **facts: Any) -> "Lineage":
+        """Keep these rows of the sources, and change some other facts."""
+        overlap = self.overlap and self.overlap.selected(rows)
+        source = self.source.selected(rows) if self.source and not overlap else None
+        return replace(self, rows=len(rows), overlap=overlap, source=source, **facts)
+
     def is_like(self, other: "Lineage") -> bool:
         """Tell whether the same is known of the rows of two tables."""
         pair = self, other
@@ -166,30 +196,29 @@ class Lineage:
 
     def selected(self, rows: Index, by: Iterable[str] = (NO_COLUMN,)) -> "Lineage":
         """Keep some rows, given in rising order, which the columns `by` chose."""
-        overlap = self.overlap and self.overlap.selected(rows)
         if not len(rows):
-            return replace(self, rows=0, runs=np.zeros((0, 2), np.int64), overlap=overlap)
+            return self._moved(rows, runs=np.zeros((0, 2), np.int64))
         jumps = np.arange(0) if isinstance(rows, range) else _jumps(rows)
         cut_by = self.cut_by.union(by) if len(rows) < self.rows else self.cut_by
         if self.runs is None or jumps is None:
-            return replace(self, rows=len(rows), runs=None, cut_by=cut_by, overlap=overlap)
+            return self._moved(rows, runs=None, cut_by=cut_by)
         firsts = np.concatenate([[0], jumps])
         if len(self.runs) > 1:
             firsts = np.union1d(firsts, _places_in(rows, self.seams))
             firsts = firsts[firsts < len(rows)]
         if isinstance(rows, range) and rows.step > 1:  # Every n-th row makes a coarser series.
-            coarser = self._renumbered(len(rows), firsts, self.rows < self.source_rows)
-            return replace(coarser, cut_by=cut_by, overlap=overlap)
+            coarser = self._moved(rows, cut_by=cut_by)
+            return coarser._renumbered(len(rows), firsts, self.rows < self.source_rows)
         runs = np.empty((len(firsts), 2), np.int64)
         runs[:, 0] = self.positions(
             rows.start + firsts if isinstance(rows, range) else rows[firsts]
         )
         runs[:, 1] = runs[:, 0] + np.concatenate([firsts[1:], [len(rows)]]) - firsts
         known = runs if len(self.runs) < 2 else _merged(runs)
-        return replace(self, rows=len(rows), runs=known, cut_by=cut_by, overlap=overlap)
+        return self._moved(rows, runs=known, cut_by=cut_by)
 
     def shuffled(self, order: Array) -> "Lineage":
-        return replace(self, runs=None, overlap=self.overlap and self.overlap.selected(order))
+        return self._moved(order, runs=None)
 
     def sorted(self, order: Array, by: Sequence[str], was_in_order: bool) -> "Lineage":
         """Put the rows in the order of the columns `by`, which then says who are neighbours.
@@ -228,39 +257,41 @@ class Lineage:
             if kept.runs is not None:
                 is_part = kept.rows < kept.source_rows
                 kept = kept._renumbered(len(rows), len(rows) - kept.seams, is_part)
-            return replace(kept, overlap=self.overlap and self.overlap.selected(rows))
+            return self._moved(
+                rows, runs=kept.runs, source_rows=kept.source_rows, cut_by=kept.cut_by
+            )
         if isinstance(rows, range) or _rises(rows):
             return self.selected(rows)
         is_taken = np.zeros(self.rows, bool)
         is_taken[rows] = True
         distinct = np.count_nonzero(is_taken)
-        overlap = self.overlap or (
-            Overlap.of_new_source(self.rows) if distinct < len(rows) else None
-        )
+        known = replace(self, overlap=self.source_overlap()) if distinct < len(rows) else self
         cut_by = self.cut_by | {NO_COLUMN} if distinct < self.rows else self.cut_by
-        overlap = overlap and overlap.selected(rows)
-        return replace(self, rows=len(rows), runs=None, cut_by=cut_by, overlap=overlap)
+        return known._moved(rows, runs=None, cut_by=cut_by)
 
     def repeated(self, times: int) -> "Lineage":
         """Make several rows of each, such as the patches of a picture."""
-        overlap = (self.overlap or Overlap.of_new_source(self.rows)).repeated(times)
+        overlap = self.source_overlap().repeated(times)
         runs = None if self.runs is None else self.runs * times
         rows, source_rows = self.rows * times, self.source_rows * times
         return replace(self, rows=rows, runs=runs, source_rows=source_rows, overlap=overlap)
 
     def exploded(self, offsets: Array) -> "Lineage":
         """Make a row of each item. The items of all rows are one new series."""
-        overlap = (self.overlap or Overlap.of_new_source(self.rows)).exploded(offsets)
-        items = self.of_source(int(offsets[-1]))
-        return replace(items, overlap=overlap, looks_back=self.looks_back)
+        return self._new_series(int(offsets[-1]), self.source_overlap().exploded(offsets))
 
     def windowed(self, starts: Index, span: int) -> "Lineage":
         """Make a row of the `span` rows from each of `starts` on."""
-        if self.overlap is None:
-            overlap = Overlap.of_new_source(self.rows).selected(starts)._replace(span=span)
-        else:
-            overlap = self.overlap.windowed(starts, span)
-        return replace(self.of_source(len(starts)), overlap=overlap, looks_back=self.looks_back)
+        if self.overlap is not None:
+            return self._new_series(len(starts), self.overlap.windowed(starts, span))
+        rows = self.source_overlap()
+        if not _are_neighbours(rows.firsts, starts, span):
+            rows = Overlap.of_new_source(self.rows)
+        return self._new_series(len(starts), rows.selected(starts)._replace(span=span))
+
+    def _new_series(self, rows: int, overlap: Overlap) -> "Lineage":
+        known = self.of_source(rows)
+        return replace(known, overlap=overlap, looks_back=self.looks_back, is_fold=self.is_fold)
 
     def remade(self, rows: int) -> "Lineage":
         """Keep what still holds after a user's own code has made so many rows of these."""
@@ -269,7 +300,8 @@ class Lineage:
             return replace(self, overlap=overlap)
         is_one_run = self.runs is not None and len(self.runs) < 2
         runs = np.array([[0, rows]]) if is_one_run else None
-        return replace(self, rows=rows, runs=runs, source_rows=rows, overlap=overlap)
+        source = SourceRows.of(new_start(), rows)
+        return replace(self, rows=rows, runs=runs, source_rows=rows, overlap=overlap, source=source)
 
     def to_json(self) -> dict[str, Json]:
         content: dict[str, Json] = {"rows": self.rows, "source_rows": self.source_rows}
@@ -277,8 +309,11 @@ class Lineage:
         content["cut_by"] = sorted(self.cut_by)
         if self.overlap is not None:
             firsts, repeats, span, offsets = self.overlap
+            packed = _packed(firsts)
+            if packed is None and span == 1 and len(np.unique(firsts)) == len(firsts):
+                packed = _packed(Overlap.of_new_source(len(firsts)).firsts)
             stored = [
-                _packed(firsts),
+                packed,
                 repeats,
                 span,
                 *([] if offsets is None else [_packed(offsets)]),
@@ -287,7 +322,7 @@ class Lineage:
         if self.looks_back:
             looks = (list(map(plain_tags, (time, *by))) for by, time in self.looks_back)
             content["looks_back"] = sorted(looks, key=repr)
-        return content
+        return content | ({"is_fold": True} if self.is_fold else {})
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> "Lineage":
@@ -302,6 +337,7 @@ class Lineage:
                 LookBack(tuple(map(frozenset, by)), frozenset(time))
                 for time, *by in content.get("looks_back", [])
             ),
+            is_fold=bool(content.get("is_fold")),
         )
 
 
@@ -333,7 +369,24 @@ def joined_lineage(pieces: Sequence[Lineage], has_seams: bool) -> Lineage:
             cut_by = frozenset()
         runs = _merged(runs)
     looks_back = frozenset[LookBack]().union(*(piece.looks_back for piece in pieces))
-    return Lineage(rows, runs, size, cut_by, _joined_overlap(pieces), looks_back)
+    is_fold = all(piece.is_fold for piece in pieces)
+    return Lineage(rows, runs, size, cut_by, _joined_overlap(pieces), looks_back, None, is_fold)
+
+
+def related(tables: Sequence[Lineage]) -> list[Lineage]:
+    """Give each table an overlap if some rows of several may have one source row."""
+    sources = [table.source for table in tables if table.source and not table.overlap]
+    spans = {table.overlap.span for table in tables if table.overlap}
+    if 1 not in spans and not share_rows(sources):
+        return list(tables)
+    return [replace(table, overlap=table.source_overlap(), source=None) for table in tables]
+
+
+def joined_sources(pieces: Sequence[Lineage], has_seams: bool) -> Lineage:
+    """Put tables end to end, and keep track of the source rows that they have in common."""
+    whole = joined_lineage(related(pieces), has_seams)
+    sources = [piece.source for piece in pieces if piece.source]
+    return whole if whole.overlap else replace(whole, source=SourceRows.joined(sources))
 
 
 def _joined_overlap(pieces: Sequence[Lineage]) -> Overlap | None:
@@ -357,10 +410,18 @@ def overlapping(firsts: Array, others: Array, span: int) -> Array:
     return others.searchsorted(firsts + span) > others.searchsorted(firsts - span, "right")
 
 
-def as_array(index: Index) -> Array:
-    if isinstance(index, range):
-        return index.start + np.arange(len(index), dtype=np.int64) * index.step
-    return index
+def by_appearance(values: Array) -> Array:
+    """Number values in the order in which they first appear."""
+    _, places, codes = np.unique(values, return_index=True, return_inverse=True)
+    return places.argsort().argsort()[codes]
+
+
+def _are_neighbours(numbers: Index, starts: Index, span: int) -> bool:
+    """Tell whether the `span` numbers from each of `starts` on rise one by one."""
+    if isinstance(numbers, range):
+        return numbers.step == 1
+    breaks, firsts = np.flatnonzero(np.diff(numbers) != 1), as_array(starts)
+    return bool((breaks.searchsorted(firsts) == breaks.searchsorted(firsts + span - 1)).all())
 
 
 def _steps(rows: Array) -> Iterable[tuple[int, Array]]:

@@ -15,6 +15,7 @@ from skds.arguments import Json
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, keyify, name_of, plain_tags, renamed
 from skds.lineage import Lineage
 from skds.meaning import NO_MEANING, Meaning
+from skds.numbering import Numbering, SourceRows, new_start, shift_of
 from skds.skdict import Entries, SKDict, Value
 from skds.values import same_value
 
@@ -97,16 +98,24 @@ class Schema:
         listed = chain.from_iterable(filter(None, map(self._tables_by_tag.get, places)))
         return [table for _, _, table in sorted(listed) if table <= tags]
 
-    def lineage(self, table: Key, keys: Collection[Key], rows: int) -> Lineage:
+    def lineage(
+        self, table: Key, keys: Collection[Key], rows: int, numbering: Numbering | None = None
+    ) -> Lineage:
         """Find what is known of a table's rows, also if it was then part of another table."""
         if table in self.lineages:
-            known = [self.lineages[table]]
+            known = [table]
         else:
             fitting = self.tables_within(EVERYTHING.union(*keys)) if self.lineages else []
-            known = [self.lineages[tags] for tags in fitting if EVERYTHING < tags <= table]
-            known += [self.lineages[tags] for tags in fitting if self.lineages[tags].rows == rows]
-        lineage = known[-1] if known else Lineage.of_source(rows)
-        return lineage if lineage.rows == rows else lineage.remade(rows)
+            known = [tags for tags in fitting if EVERYTHING < tags <= table]
+            known += [tags for tags in fitting if self.lineages[tags].rows == rows]
+        name = table | self.outer.intersection(*keys)
+        lineage = self.lineages[known[-1]].shifted(name - known[-1]) if known else None
+        lineage = lineage or Lineage.of_source(rows)
+        lineage = lineage if lineage.rows == rows else replace(lineage.remade(rows), source=None)
+        if numbering is None or lineage.source or lineage.overlap:
+            return lineage
+        start = numbering.start_of(next(iter(keys), name)) + shift_of([*name, f"{rows} rows"])
+        return replace(lineage, source=SourceRows.of(start, rows))
 
     def protected_entries(self, entries: Mapping[Key, Value]) -> Mapping[Key, Value]:
         """Return the entries that a new column may not replace: all but those of folders."""
@@ -167,7 +176,7 @@ class Schema:
             self.tables & used,
             self.columns & used,
             self.outer & used,
-            {table - selected: self.lineages[table] for table in tables},
+            {table - selected: self.lineages[table].shifted(selected - table) for table in tables},
             {key: meaning for key, meaning in meanings if meaning is not None},
             copy.deepcopy(self.attrs) if self.attrs else {},
             self.disputed,
@@ -223,12 +232,13 @@ class Schema:
         holders = defaultdict(list)
         for key, meaning in self.meanings.items():
             holders[meaning].append(plain_tags(key))
+        lineages = {table: rows for table, rows in self.lineages.items() if not rows.is_unmoved}
         content: dict[str, Value] = {
             "parts": plain_tags(self.declared),
             "tables": plain_tags(self.tables),
             "columns": plain_tags(self.columns),
             "outer": plain_tags(self.outer),
-            "lineages": [[plain_tags(t), rows.to_json()] for t, rows in self.lineages.items()],
+            "lineages": [[plain_tags(t), rows.to_json()] for t, rows in lineages.items()],
             "meanings": [[keys, meaning.to_json()] for meaning, keys in holders.items()],
             "attrs": self.attrs,
             "recipe": self.recipe,
@@ -312,6 +322,11 @@ def _has_same_values(old: Value, new: Value) -> bool:
     return old is new or (type(old) is type(new) is np.ndarray and same_value(old, new))
 
 
+def _count(value: Value) -> object:
+    shape = getattr(value, "shape", None)
+    return tuple(shape)[:1] if shape else (len(value),) if isinstance(value, list) else None
+
+
 class SchemaDict(SKDict):
     """An `SKDict` with a schema."""
 
@@ -319,6 +334,7 @@ class SchemaDict(SKDict):
     __slots__ = ("_nested",)
     _nested: set[Hashable]
     _schema: Schema | None = None  # a batch has none until it is asked for one
+    _numbering: Numbering | None = None  # as above
 
     @property
     def attrs(self) -> dict[str, Value]:
@@ -347,8 +363,12 @@ class SchemaDict(SKDict):
         return self._schema
 
     def _recast(self, kind: type[_Kind], entries: Entries, selected: Key = EVERYTHING) -> _Kind:
-        schema = self._known()
-        new = super()._recast(kind, entries, selected)
+        schema, numbering = self._known(), numbering_of(self)
+        new = super()._recast(kind, entries if selected else (), selected)
+        if isinstance(new, SchemaDict):
+            new._numbering = numbering.within(new, selected)
+        if not selected:
+            SKDict.update(new, entries)  # A subclass checks only what users give it.
         if isinstance(new, SchemaDict) and (known := new._known()) is not None:
             # Sets among the entries have added what they know under their new keys.
             new._schema = known.derived(new, selected if known is schema else EVERYTHING)
@@ -361,6 +381,10 @@ class SchemaDict(SKDict):
                 mine.with_units_in_entries(self),
                 known.with_units_in_entries(source),
             )
+        if isinstance(source, SchemaDict):
+            theirs, others, shift = numbering_of(source), numbering_of(self).others, shift_of(under)
+            added = [key for key in source if not dict.__contains__(self, key | under)]
+            others.update((key | under, theirs.start_of(key) - shift) for key in added)
         super()._merge(source, under)
         if known is not None:
             self._schema = schema_of(self).merged(known, under)
@@ -370,6 +394,10 @@ class SchemaDict(SKDict):
             self._nested.update(under)
 
     def _overwriting(self, key: Key, value: Value) -> None:
+        if self._numbering:
+            self._numbering.assigned.add(key)
+            if len(self._numbering.assigned) >= len(self):  # Nothing is left of its source.
+                self._numbering = None
         if self._schema is not None:
             self._schema = self._schema.changing([key])
             if key in self._schema.meanings and not _has_same_values(self[key], value):
@@ -377,13 +405,15 @@ class SchemaDict(SKDict):
 
     def _removed(self, keys: Collection[Key]) -> None:
         schema = self._known()
+        if self._numbering:  # What takes their place need not come from their source.
+            self._numbering.others.update(dict.fromkeys(keys, new_start()))
         if schema and any(key in schema.meanings or key & schema.tables for key in keys):
             self._schema = replace(schema.derived(self), attrs=schema.attrs)
 
     def _with(self, schema: Schema, entries: Entries) -> Self:
         """Return a set like this one, with other entries and another schema."""
         new = type(self)()
-        vars(new).update(vars(self), _schema=schema)
+        vars(new).update(vars(self), _schema=schema, _numbering=numbering_of(self))
         return new._like(entries)
 
     def _changed(self, entries: Entries, keys: Iterable[Key] | None = None) -> Self:
@@ -398,6 +428,8 @@ class SchemaDict(SKDict):
             and (_has_same_values(self[key], new[key]) if keys is None else key not in keys)
         }
         new._schema = schema_of(new).noting(kept)
+        if keys is None and any(_count(new[k]) != _count(dict.get(self, k)) for k in new):
+            new._numbering = None  # It is not known which rows those are.
         return new
 
     # The copy module would restore the schema before the entries that it describes.
@@ -411,10 +443,12 @@ class SchemaDict(SKDict):
         return new
 
     def __getstate__(self) -> dict[str, Value]:
-        if (schema := self._known()) is None:
-            return vars(self)
+        schema = self._known()
+        state = {name: value for name, value in vars(self).items() if name != "_numbering"}
+        if schema is None:
+            return state
         files = {"format": FORMAT, "read_from": schema.read_from} if schema.read_from else {}
-        return vars(self) | {"_schema": schema.to_plain() | files}
+        return state | {"_schema": schema.to_plain() | files}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -425,6 +459,15 @@ class SchemaDict(SKDict):
 
 def schema_of(data: object) -> Schema:
     return (data._known() if isinstance(data, SchemaDict) else None) or Schema()
+
+
+def numbering_of(data: object) -> Numbering:
+    """Return a set's numbering. Any other mapping is a new source each time."""
+    if not isinstance(data, SchemaDict):
+        return Numbering.new()
+    if data._numbering is None:
+        data._numbering = Numbering.new()
+    return data._numbering
 
 
 def with_schema(data: _WithSchema, schema: Schema, entries: Entries) -> _WithSchema:

@@ -1,8 +1,9 @@
 """Bringing sets to one meaning, so that joining them changes that of no value."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import zip_longest
 
 import numpy as np
 
@@ -12,8 +13,9 @@ from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed
 from skds.columns.series import zone_of
 from skds.keys import Key, listing, show
-from skds.lineage import Lineage, joined_lineage
+from skds.lineage import Lineage, joined_lineage, joined_sources
 from skds.meaning import Meaning, joined_meaning
+from skds.numbering import Numbering
 from skds.ops.drafts import Result
 from skds.ops.tables import Tables, row_count
 from skds.schema import Schema, unit_in
@@ -37,9 +39,12 @@ def with_pandas_meanings(schema: Schema, entries: Mapping[Key, Value]) -> Schema
 
 
 def conformed(
-    pieces: Pieces, has_seams: bool = False
+    pieces: Pieces, has_seams: bool = False, numberings: Sequence[Numbering] = ()
 ) -> tuple[Schema, dict[str, dict[Key, Value]]]:
-    """Return the schema of sets with the same keys end to end, and their entries brought to it."""
+    """Return the schema of sets with the same keys end to end, and their entries brought to it.
+
+    Without their `numberings`, each is a source of its own.
+    """
     schemas = {name: piece.schema for name, piece in pieces.items()}
     if len({unit_in(schema.attrs) for schema in schemas.values()}) > 1:
         schemas = {n: p.schema.with_units_in_entries(p.entries) for n, p in pieces.items()}
@@ -57,8 +62,8 @@ def conformed(
             entries[name][key] = recoded(key, entries[name][key], meaning, meanings[key])
     schema = schema.noting(meanings)
     listed = {m.listed_in: list(m.classes) for m in meanings.values() if m.listed_in and m.classes}
-    if has_seams or schema.lineages:
-        schema = replace(schema, lineages=_joined_lineages(pieces, schema, has_seams))
+    if numberings or schema.lineages:
+        schema = replace(schema, lineages=_joined_lineages(pieces, schema, has_seams, numberings))
     if not all(piece.schema.recipe for piece in pieces.values()):
         schema = schema.changing()
     return replace(
@@ -94,15 +99,18 @@ def _refuse_raw_numbers(key: Key, pieces: Mapping[str, Meaning]) -> None:
             )
 
 
-def _joined_lineages(pieces: Pieces, schema: Schema, has_seams: bool) -> dict[Key, Lineage]:
+def _joined_lineages(
+    pieces: Pieces, schema: Schema, has_seams: bool, numberings: Sequence[Numbering]
+) -> dict[Key, Lineage]:
     lineages = {}
     first = max((piece.entries for piece in pieces.values()), key=len)
     for table, keys in Tables(first, schema).aligned.items():
         counts = (row_count(piece.entries.get(keys[0])) or 0 for piece in pieces.values())
         each = [
-            p.schema.lineage(table, keys, n) for p, n in zip(pieces.values(), counts, strict=True)
+            piece.schema.lineage(table, keys, count, numbering)
+            for piece, count, numbering in zip_longest(pieces.values(), counts, numberings)
         ]
-        lineages[table] = joined_lineage(each, has_seams)
+        lineages[table] = (joined_sources if numberings else joined_lineage)(each, has_seams)
     return lineages
 
 

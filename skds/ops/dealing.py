@@ -15,6 +15,7 @@ from skds.columns.joining import joined
 from skds.columns.lazy import Computed
 from skds.columns.reading import chunks
 from skds.keys import Key, KeyLike, Keys, show
+from skds.lineage import by_appearance
 from skds.ops.apportion import class_table, largest_remainder
 from skds.ops.durations import Duration
 from skds.ops.grouped import assign_groups
@@ -92,7 +93,7 @@ class Sources(NamedTuple):
 
 def numbered_sources(tables: Sequence[Table], firsts: Sequence[Array | None]) -> Sources:
     """Number source rows as they first appear, since their own numbers differ from run to run."""
-    codes = [None if rows is None else _by_appearance(rows) for rows in firsts]
+    codes = [None if rows is None else by_appearance(rows) for rows in firsts]
     counts = [0 if each is None else int(each.max(initial=-1)) + 1 for each in codes]
     known = [rows for rows in firsts if rows is not None]
     if len(known) < 2 or len(np.unique(np.concatenate(known))) == sum(counts):
@@ -103,13 +104,8 @@ def numbered_sources(tables: Sequence[Table], firsts: Sequence[Array | None]) ->
         -1 - np.arange(end - table.rows, end) if rows is None else rows
         for table, rows, end in zip(tables, firsts, ends, strict=True)
     ]
-    joint = _by_appearance(np.concatenate(filled))
+    joint = by_appearance(np.concatenate(filled))
     return Sources(list(np.split(joint, ends[:-1])), int(joint.max()) + 1)
-
-
-def _by_appearance(values: Array) -> Array:
-    _, places, codes = np.unique(values, return_index=True, return_inverse=True)
-    return places.argsort().argsort()[codes]
 
 
 def columns_named(table: Table, names: Keys) -> dict[Key, Column]:

@@ -96,7 +96,7 @@ def _have_other_pasts(groups: set[Hashable], schema: Schema) -> bool:
     """Tell whether the rows of some groups came about in different ways, as one table's cannot."""
     pasts = defaultdict(list)
     for table, lineage in schema.lineages.items():
-        if not groups.isdisjoint(table):
+        if not groups.isdisjoint(table) and not lineage.is_unmoved:
             pasts[frozenset(tag for tag in table if tag not in groups)].append(lineage)
     return any(
         len(each) < len(groups) or not all(map(each[0].is_like, each)) for each in pasts.values()

@@ -25,7 +25,7 @@ from skds.keys import (
 from skds.ops.conforming import conformed, with_pandas_meanings
 from skds.ops.drafts import Result
 from skds.ops.tables import Tables, disjoint_groups, refuse_existing, row_count
-from skds.schema import Schema, schema_of
+from skds.schema import Schema, numbering_of, schema_of
 from skds.skdict import Entries, SKDict, Value, is_leaf, selected_keys, subkeys
 
 _Sets = Mapping[str, Mapping[Key, Value]]  # by the names that messages give them
@@ -73,7 +73,8 @@ def fuse(
             raise ValueError("label= follows rows that are joined end to end; leave out op=.")
         schema = replace(source.schema.derived(names, groups[0]), meanings={})
         return Result(schema, {n: op(tuple(_loaded(data, g | n) for g in groups)) for n in names})
-    schema, sets = conformed(pieces, has_seams=True)
+    numberings = [numbering_of(data).within(names, group) for group in groups]
+    schema, sets = conformed(pieces, has_seams=True, numberings=numberings)
     fused: dict[Key, Value] = _join(sets, schema, Fused)
     tables = Tables(fused, schema)
     class_numbers = [i for i, (_, members) in enumerate(classes) for _ in members]
@@ -156,7 +157,8 @@ def concatenate(dicts: Sequence[Entries]) -> Result:
         entries = SKDict(given)
         pieces[f"argument {i}"] = Result(with_pandas_meanings(schema_of(given), entries), entries)
     shared_keys({name: piece.entries for name, piece in pieces.items()})
-    schema, sets = conformed(pieces) if pieces else (Schema(), {})
+    numberings = list(map(numbering_of, dicts))
+    schema, sets = conformed(pieces, numberings=numberings) if pieces else (Schema(), {})
     return Result(schema, _join(sets, schema))
 
 

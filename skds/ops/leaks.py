@@ -7,7 +7,7 @@ import numpy as np
 
 from skds.columns.base import Column
 from skds.keys import Key, KeyLike, Keys, key_list, key_order, keyify, shared_keys, show, tags_in
-from skds.lineage import Lineage, as_array, overlapping
+from skds.lineage import Lineage, as_array, overlapping, related
 from skds.ops.hashing import hash_together
 from skds.ops.tables import Table, Tables, common_length, members
 from skds.progress import progress
@@ -36,7 +36,7 @@ def leaks(
     for first, second in combinations(parts, 2):
         is_shared = np.isin(hashes[second], hashes[first])
         if not names:
-            is_shared |= _shares_sources(lineages[second], lineages[first])
+            is_shared |= _shares_sources(*related([lineages[second], lineages[first]]))
         if is_shared.any():
             shared[first, second] = np.flatnonzero(is_shared)
     return shared
@@ -54,7 +54,7 @@ def _compared(source: Tables, part: Key, names: Sequence[KeyLike]) -> dict[Key, 
 
 
 def _shares_sources(rows: Lineage, others: Lineage) -> Array | bool:
-    """Mark the patches or windows that were cut from the same rows as any of some others."""
+    """Mark the rows that were made of the same source rows as any of some others."""
     if not (rows.overlap and others.overlap and rows.overlap.span and others.overlap.span):
         return False
     firsts = as_array(rows.overlap.at(range(rows.rows)))

@@ -16,11 +16,11 @@ from skds.skdict import SKDict
 from skds.values import Array, is_missing
 
 
-def take(source: Tables, rows: object, stays_lazy: bool) -> Result:
+def take(source: Tables, rows: object) -> Result:
     draft = Draft(source)
     for table in source.over(None)[0]:
-        # A lazy set gets a copy, since the caller may change its array.
-        chosen = rows if isinstance(rows, slice) else row_numbers(rows, table.rows, stays_lazy)
+        # This makes a copy, since the caller may change its array.
+        chosen = rows if isinstance(rows, slice) else row_numbers(rows, table.rows)
         index = range(table.rows)[chosen] if isinstance(chosen, slice) else chosen
         draft.put(table, select(table.columns, chosen), source.lineage(table).taken(index))
     return draft.result()

@@ -12,7 +12,7 @@ import numpy as np
 from skds.arguments import whole_number
 from skds.columns.lazy import Progression, select
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify
-from skds.lineage import NO_COLUMN, Lineage, as_array, overlapping
+from skds.lineage import NO_COLUMN, Lineage, as_array, overlapping, related
 from skds.meaning import Meaning
 from skds.ops.dealing import SplitOptions, assign, checked_shares, numbered_sources, threshold_edges
 from skds.ops.drafts import Draft, Result, column_names
@@ -41,7 +41,7 @@ class _Division:
         folders = (key for key in keys if self.source.schema.meaning(key).added_from == "folders")
         self.options = replace(self._salted(options), from_folders=frozenset(folders))
         self.sources = numbered_sources(
-            self.tables, list(map(self._firsts, self.tables, self.lineages))
+            self.tables, list(map(self._firsts, self.tables, related(self.lineages)))
         )
         # The tables of a group are dealt alike if nothing tells them apart, as they may be one.
         self.leaders: list[int] = []
@@ -230,6 +230,7 @@ def folds(
         if options.train_size is not None:
             periods.limit_training(options.train_size)
         rows_of = partial(_walking, periods, held)
+    division.lineages = [replace(lineage, is_fold=True) for lineage in division.lineages]
     if index is not None:
         first = 0
         for table in division.tables:

@@ -25,7 +25,7 @@ from skds.keys import (
 )
 from skds.lineage import Lineage
 from skds.ops.inference import Form, Roles, infer_roles
-from skds.schema import Schema, schema_of
+from skds.schema import Schema, numbering_of, schema_of
 from skds.skdict import SKDict, Value, from_flat, is_leaf, selected_keys
 
 ONE_TABLE_REMEDY = (
@@ -247,7 +247,7 @@ class Tables:
         return counts
 
     def lineage(self, table: Table) -> Lineage:
-        return self._given.lineage(table.tags, table.columns, table.rows)
+        return self._given.lineage(table.tags, table.columns, table.rows, numbering_of(self.data))
 
     def _table(self, tags: Key, keys: Iterable[Key]) -> Table:
         columns = {key: as_column(key, self.data[key]) for key in keys}

@@ -23,7 +23,7 @@ from skds.ops.alignment import RowLabels, has_index, refuse_reordered
 from skds.ops.conforming import with_pandas_meanings
 from skds.ops.origins import numbered_alike
 from skds.ops.tables import Tables, table_of
-from skds.schema import Schema, SchemaDict, schema_of
+from skds.schema import Schema, SchemaDict, numbering_of, schema_of
 from skds.skdict import Entries, Value
 from skds.values import DType
 
@@ -141,7 +141,10 @@ class RowSet(SchemaDict):
         >>> DSS(x=np.arange(4)).split({"a": 0.5, "b": 0.5}).rename({"a": "train"})["train"].blen
         2
         """
-        return self._with(schema_of(self).renaming(names), super().rename(names).items())
+        schema, numbering = schema_of(self), numbering_of(self)
+        new = self._with(schema.renaming(names), super().rename(names).items())
+        new._numbering = numbering.renaming(self, names, schema.tables | schema.outer)
+        return new
 
     def groups(self, name: KeyLike) -> list[Key]:
         """Return the keys of the groups that hold a column, such as for ``over=``.

@@ -108,6 +108,9 @@ MULTIPLIERS = {
     ),
     "repeats": lambda data, rng: data.take(rng.integers(data.blen, size=2 * data.blen)),
     "doubles": lambda data, rng: data.take(np.arange(2 * data.blen) // 2),
+    "copies": lambda data, rng: pick(rng, [fused, DSS.concatenate])(
+        *(pick(rng, MOVES[:7])(pick(rng, [*KINDS.values()])(data), rng) for _ in "ab")
+    ),
     "windows": lambda data, rng: data.windows(int(rng.integers(2, 4)), int(rng.integers(1, 4))),
 }
 SPLITS = [

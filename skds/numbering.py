@@ -1,0 +1,140 @@
+"""The numbers by which sets that were made of one source know their rows again."""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from skds.keys import ByKey, Key, KeyLike, renamed
+from skds.values import Array
+
+Index: TypeAlias = Array | range
+
+_STARTS = 1 << 62  # Each source is numbered from a random one, so that no two meet.
+
+
+def new_start() -> int:
+    return secrets.randbelow(_STARTS)
+
+
+def shift_of(tags: Iterable[object]) -> int:
+    """Tell how far the numbers of a group lie from those of the set around it."""
+    return sum(hash(str(tag)) for tag in tags)
+
+
+def as_array(index: Index) -> Array:
+    if isinstance(index, range):
+        return index.start + np.arange(len(index), dtype=np.int64) * index.step
+    return index
+
+
+def picked(index: Index, rows: Index) -> Index:
+    """Return some of an index's numbers, as a range if both are one."""
+    if not isinstance(index, range):
+        return index[as_array(rows)]
+    if isinstance(rows, range):
+        start, step = index.start + rows.start * index.step, rows.step * index.step
+        return range(start, start + len(rows) * step, step)
+    return index.start + rows.astype(np.int64, copy=False) * index.step
+
+
+class SourceRows(NamedTuple):
+    """Some rows of sources that lie end to end. No row is there twice."""
+
+    spans: tuple[range, ...]  # the numbers of each source's rows
+    rows: Index | None = None  # None if all are there, as they were
+
+    @classmethod
+    def of(cls, start: int, count: int) -> "SourceRows":
+        return cls((range(start % _STARTS, start % _STARTS + count),))
+
+    @classmethod
+    def joined(cls, pieces: Sequence["SourceRows"]) -> "SourceRows":
+        pieces = [piece._narrowed() for piece in pieces]
+        spans = tuple(span for piece in pieces for span in piece.spans)
+        if all(piece.rows is None for piece in pieces):
+            return cls(spans)
+        each, first = [], 0
+        for piece in pieces:
+            count = sum(map(len, piece.spans))
+            each.append(picked(range(first, first + count), piece._rows))
+            first += count
+        return cls(spans, np.concatenate(list(map(as_array, each))))
+
+    @property
+    def _rows(self) -> Index:
+        return range(sum(map(len, self.spans))) if self.rows is None else self.rows
+
+    def _narrowed(self) -> "SourceRows":
+        """Make a span of a slice, so that joining it takes no index."""
+        rows = self.rows
+        if not isinstance(rows, range) or rows.step != 1:
+            return self
+        spans, first = [], 0
+        for span in self.spans:
+            spans.append(span[max(0, rows.start - first) : max(0, rows.stop - first)])
+            first += len(span)
+        return SourceRows(tuple(filter(None, spans)))
+
+    def selected(self, rows: Index) -> "SourceRows":
+        return SourceRows(self.spans, rows if self.rows is None else picked(self.rows, rows))
+
+    def shifted(self, shift: int) -> "SourceRows":
+        spans = (self.of(span.start + shift, len(span)).spans[0] for span in self.spans)
+        return SourceRows(tuple(spans), self.rows)
+
+    def numbers(self) -> Index:
+        if len(self.spans) == 1:
+            return picked(self.spans[0], self._rows)
+        firsts, rows = np.cumsum([0, *map(len, self.spans)]), as_array(self._rows)
+        shifts = np.array([span.start for span in self.spans], np.int64) - firsts[:-1]
+        return rows + shifts[firsts.searchsorted(rows, "right") - 1]
+
+
+def share_rows(tables: Sequence[SourceRows]) -> bool:
+    """Tell whether any row is in two tables. Only tables with a source in common are searched."""
+    tables = [table._narrowed() for table in tables]
+    spans = sorted((span.start, span.stop) for table in tables for span in table.spans if span)
+    if len(tables) < 2 or all(first[1] <= second[0] for first, second in pairwise(spans)):
+        return False
+    numbers = np.concatenate([as_array(table.numbers()) for table in tables])
+    numbers.sort()
+    return bool((numbers[1:] == numbers[:-1]).any())
+
+
+class Numbering(NamedTuple):
+    """Where the numbers of a set's rows start, until a method moves the rows and notes them.
+
+    It passes to each set that is made of this one, but to no file.
+    """
+
+    start: int
+    others: dict[Key, int]  # the starts of the entries that other sets brought
+    assigned: set[Key]  # the entries that were given other values
+
+    @classmethod
+    def new(cls) -> "Numbering":
+        return cls(new_start(), {}, set())
+
+    def start_of(self, key: Key) -> int:
+        return self.others.get(key, self.start)
+
+    def within(self, keys: Iterable[Key], group: Key) -> "Numbering":
+        """Return the numbering of a set with these `keys`, from which the tags `group` went."""
+        if not group:
+            return Numbering(self.start, dict(self.others), set(self.assigned))
+        shift = shift_of(group)
+        others = {k: self.start_of(k | group) + shift for k in (keys if self.others else ())}
+        return Numbering(self.start + shift, others, set())
+
+    def renaming(self, keys: Iterable[Key], names: ByKey[KeyLike], groups: Key) -> "Numbering":
+        """Keep the numbers of entries whose tags change, among them those of `groups`."""
+        if not self.others and groups.isdisjoint(names):
+            return Numbering(self.start, {}, set())
+        others = {}
+        for key in keys:
+            shift = shift_of(key & groups) - shift_of(renamed(key & groups, names))
+            others[renamed(key, names)] = self.start_of(key) + shift
+        return Numbering(self.start, others, set())

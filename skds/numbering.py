@@ -56,12 +56,14 @@ class SourceRows(NamedTuple):
         spans = tuple(span for piece in pieces for span in piece.spans)
         if all(piece.rows is None for piece in pieces):
             return cls(spans)
-        each, first = [], 0
-        for piece in pieces:
-            count = sum(map(len, piece.spans))
-            each.append(picked(range(first, first + count), piece._rows))
-            first += count
-        return cls(spans, np.concatenate(list(map(as_array, each))))
+        merged: list[range] = []  # Otherwise each split and join would double the spans.
+        for span in sorted(spans, key=lambda span: span.start):
+            last = merged.pop() if merged and span.start <= merged[-1].stop else span
+            merged.append(range(last.start, max(last.stop, span.stop)))
+        numbers = np.concatenate([as_array(piece.numbers()) for piece in pieces])
+        starts, firsts = _borders(merged)
+        numbers -= (starts - firsts)[starts.searchsorted(numbers, "right") - 1]
+        return cls(tuple(merged), numbers)
 
     @property
     def _rows(self) -> Index:
@@ -88,9 +90,14 @@ class SourceRows(NamedTuple):
     def numbers(self) -> Index:
         if len(self.spans) == 1:
             return picked(self.spans[0], self._rows)
-        firsts, rows = np.cumsum([0, *map(len, self.spans)]), as_array(self._rows)
-        shifts = np.array([span.start for span in self.spans], np.int64) - firsts[:-1]
-        return rows + shifts[firsts.searchsorted(rows, "right") - 1]
+        (starts, firsts), rows = _borders(self.spans), as_array(self._rows)
+        return rows + (starts - firsts)[firsts.searchsorted(rows, "right") - 1]
+
+
+def _borders(spans: Sequence[range]) -> tuple[Array, Array]:
+    """Return the first number of each span, and its first row when all lie end to end."""
+    firsts = np.cumsum([0, *map(len, spans)], dtype=np.int64)[:-1]
+    return np.array([span.start for span in spans], np.int64), firsts
 
 
 def share_rows(tables: Sequence[SourceRows]) -> bool:

@@ -3,7 +3,7 @@
 xarray decodes those of netCDF's conventions. The others are refused when they are read.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import cast
 
 import numpy as np
@@ -21,6 +21,7 @@ Attrs = Mapping[str, Value]
 Arrays = Mapping[str, tuple[DType, tuple[str, ...]]]  # by path: the type, and the dimensions' paths
 
 _ENCODINGS = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "_Encoding")
+_IS_TEXT = "is_text"  # a mark of skds's own, on an array of characters
 _PLAIN_ANNDATA = ("anndata", "raw", "dict", "dataframe", "array", "rec-array", "string-array")
 _FOREIGN = {
     "encoding-type": "in AnnData's encoding. Read it with anndata.read_h5ad or anndata.read_zarr",
@@ -35,8 +36,10 @@ class Conventions:
     def __init__(
         self, attributes: Mapping[str, Attrs], arrays: Arrays, where: object, decode: bool
     ) -> None:
-        self._where, self._texts = where, _texts(arrays) if decode else set()
+        self._where = where
         self._marks = {name.strip("/"): _marks(a) for name, a in attributes.items() if decode}
+        for name, is_text in _characters(arrays) if decode else ():
+            self._marks[name][_IS_TEXT] = is_text
         # The edges of periods state no units, since they have those of their times.
         for name, marks in list(self._marks.items()):
             edges = f"{name.rpartition('/')[0]}/{marks.get('bounds')}".lstrip("/")
@@ -48,6 +51,14 @@ class Conventions:
         """Return the unit of an array's values. Decoded times have none."""
         return "" if _is_time(self._marks.get(name, {})) else unit_in(attrs)
 
+    def single_text(self, name: str, stored: Column) -> str | None:
+        """Return the text that an array of characters spells, if it is only one."""
+        marks = self._marks.get(name, {})
+        if not marks.get(_IS_TEXT) or stored.ndim != 1:
+            return None
+        encoding = marks.get("_Encoding", "utf-8")
+        return cast(Array, read(stored)).tobytes().rstrip(b"\0").decode(encoding, "replace")
+
     def values(self, name: str, stored: Column) -> Column:
         """Return the values that the column of an array stands for."""
         steps = name.split("/")
@@ -55,7 +66,7 @@ class Conventions:
         if mark := next((mark for marks in around for mark in marks if mark in _FOREIGN), None):
             return self._refused(name, stored, f"it is {_FOREIGN[mark]}")
         marks = self._marks.get(name, {})
-        if not (_is_encoded(marks, stored) or name in self._texts):
+        if not _is_encoded(marks, stored):
             return stored
         try:
             # Only a real time shows whether numpy's times can hold the others.
@@ -91,23 +102,28 @@ def _marks(attrs: Attrs) -> dict[str, Value]:
     return marks
 
 
-def _texts(arrays: Arrays) -> set[str]:
-    """Find the arrays of characters whose last dimension is, as xarray sees it, a text's length."""
-    lengths = {name: dims[-1] for name, (kind, dims) in arrays.items() if kind == "S1" and dims[1:]}
+def _characters(arrays: Arrays) -> Iterator[tuple[str, bool]]:
+    """Yield each array of characters, and whether xarray joins them along its last dimension."""
     others = (dims[:-1] if kind.kind == "S" else dims for kind, dims in arrays.values())
     used = set(arrays).union(*others)
-    return {name for name, length in lengths.items() if length not in used}
+    for name, (kind, dims) in arrays.items():
+        if kind == "S1" and dims:
+            yield name, dims[-1] not in used
 
 
 def _is_time(marks: Attrs) -> bool:
     return " since " in str(marks.get("units")) or "timedelta" in str(marks.get("dtype"))
 
 
+def _is_text(marks: Attrs, stored: Column) -> bool:
+    return stored.dtype == "S1" and stored.ndim > 1 and marks.get(_IS_TEXT, "_Encoding" in marks)
+
+
 def _is_encoded(marks: Attrs, stored: Column) -> bool:
     if not marks or isinstance(stored, Refused) or is_ragged(stored):
         return False
-    if stored.dtype == "S1":
-        return "_Encoding" in marks and stored.ndim > 1
+    if stored.dtype.kind == "S":
+        return "_Encoding" in marks or _is_text(marks, stored)
     # A gap that is marked by NaN needs no decoding.
     has_marks = any(np.all(marks[name] == marks[name]) for name in _ENCODINGS if name in marks)
     is_truth = str(marks.get("dtype")) == "bool"
@@ -116,7 +132,9 @@ def _is_encoded(marks: Attrs, stored: Column) -> bool:
 
 def _by_xarray(marks: Attrs, stored: Array) -> Array:
     xarray = optional_module("xarray", "xarray")
-    attrs = {name: mark for name, mark in marks.items() if name != "bounds"}
+    attrs = {name: mark for name, mark in marks.items() if name not in ("bounds", _IS_TEXT)}
+    if stored.dtype == "S1" and not _is_text(marks, stored):
+        stored = stored[..., None]  # Alone in a dataset, its last axis would be joined.
     variable = xarray.Variable([f"axis{axis}" for axis in range(stored.ndim)], stored, attrs)
     decoded: Array = xarray.decode_cf(xarray.Dataset({"values": variable}))["values"].to_numpy()
     return decoded

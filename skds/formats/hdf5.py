@@ -283,6 +283,9 @@ class _Tree:
                 tags = (*entry.tags, *path[len(entry.tags) :])
                 if not tags or self._choice.admits(tags):
                     name = "/".join(entry.path)
+                    if (text := self._conventions.single_text(name, column)) is not None:
+                        attrs[name] = text
+                        continue
                     columns.append((tags, self._conventions.values(name, column)))
                     units[tags] = self._conventions.unit(name, entry.datasets[0].attrs)
         schema, columns = self._schema_with(units), lined_up(columns, self._file)

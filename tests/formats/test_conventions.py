@@ -167,6 +167,22 @@ def test_characters_are_joined_where_xarray_joins_them(path):
     assert DSS.open(path, decode=False)["name"].shape == (3, 2)
 
 
+@pytest.mark.filterwarnings("ignore:The data type")
+@pytest.mark.parametrize("path", ["a.nc", "a.zarr"])
+def test_text_that_xarray_stored_as_bytes_is_text(path):
+    variables = {"word": ("time", ["bé", ""]), "letter": ("time", ["a", "b"]), "site": "Köln"}
+    dataset = xr.Dataset(variables, {"time": [1, 2]})
+    encoding = {name: {"dtype": "S1"} for name in variables}
+    if path == "a.nc":
+        dataset.to_netcdf(path, engine="h5netcdf", encoding=encoding)
+        assert DSS.open(path).attrs == {"site": "Köln"}
+    else:
+        dataset.to_zarr(path, encoding=encoding)
+    assert DSS.open(path).to_pandas().to_dict("list") == {
+        name: dataset[name].values.tolist() for name in ("word", "letter", "time")
+    }
+
+
 @pytest.mark.parametrize(
     "times",
     [

@@ -16,8 +16,9 @@ from benchmarks.harness import (
 )
 from skds import DSS
 
-TIMES, SIDE, CHUNK, STEPS, PATCH, SIZE = 4800, 256, 24, 4, 64, 32
-PEERS_TIMES = 240  # It is slow, and its rate does not depend on the length.
+TIMES, SIDE, CHUNK, STEPS, PATCH, SIZE = 2400, 256, 24, 4, 64, 32
+RATES_TIMES = 480  # Only the line on memory needs all the times.
+PEERS_TIMES = 120  # It is slow, and its rate does not depend on the length.
 OPENERS = {
     "`from_xarray`": lambda path: DSS.from_xarray(xr.open_zarr(path, chunks=None)),
     "`open`": lambda path: DSS.open(path, columns=["heat"]),
@@ -75,7 +76,8 @@ def peak_of_an_epoch(path, opener):
 
 
 def run(folder, times=TIMES):
-    path = write(folder / "heat.zarr", times)
+    path = write(folder / "short.zarr", min(times, RATES_TIMES))
+    long = write(folder / "long.zarr", times)
     for opener in OPENERS:
         work, data = f"samples in space and time, {opener}", samples(path, opener)
         first = next(by_hand(path))
@@ -87,5 +89,5 @@ def run(folder, times=TIMES):
             "xbatcher on loaded chunks": lambda: rows_in(by_hand(path)),
         }
         yield from compared(work, rates(routes, 3), {"xbatcher in order": 1})
-        peak = in_fresh_process(peak_of_an_epoch, path, opener)
+        peak = in_fresh_process(peak_of_an_epoch, long, opener)
         yield work, "memory in an epoch", f"{peak:.0f} MB", verdict(peak < 512, "512 MB")

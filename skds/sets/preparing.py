@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from skds.arguments import either_name
+from skds.arguments import either_name, library_of
 from skds.columns.base import Column
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify
 from skds.ops import derived, joins
@@ -338,14 +338,14 @@ class Preparing(RowSet):
 
         return recipe_in(schema_of(self))
 
-    def map_chunks(self, func: Callable[["DSS"], ByKey[Value]], *, over: Keys = None) -> Self:
+    def map_chunks(self, func: Callable[["DSS"], Value], *, over: Keys = None) -> Self:
         """Apply a function to a few megabytes of rows at a time, and join what it returns.
 
         Parameters
         ----------
         func : callable
-            From an in-memory `DSS` to a mapping of arrays, with any number of rows. Disk and
-            lazy sets write the results to scratch files as they come.
+            From an in-memory `DSS` to a mapping of arrays or a table, with any number of rows. Disk
+            and lazy sets write the results to scratch files as they come.
         over : list of keys, optional
             Groups to go through each on its own; others are dropped. By default, each table.
             `func` does not see these tags.
@@ -356,4 +356,13 @@ class Preparing(RowSet):
         array([1, 3])
         """
         chunk_class = self._batch_class()
-        return self._with(*derived.map_chunks(Tables(self), func, over, chunk_class, self._joined))
+
+        def entries(chunk: "DSS") -> Value:
+            result = func(chunk)
+            if library_of(result) == "pandas" and result.ndim == 2:
+                return chunk_class.from_pandas(result)
+            is_table = hasattr(result, "schema") and library_of(result) in ("pyarrow", "polars")
+            return chunk_class.from_arrow(result) if is_table else result
+
+        result = derived.map_chunks(Tables(self), entries, over, chunk_class, self._joined)
+        return self._with(*result)

@@ -21,6 +21,7 @@ from skds.engine.pipeline import Batch
 from skds.export.layout import Layout, Nest, nested
 from skds.export.model_state import preserving
 from skds.export.models import Predictor, is_keras_model, is_torch_module, keras_input, running
+from skds.export.pytorch import TorchBatches
 from skds.frameworks import keras, tensorflow
 from skds.keys import T, keyify
 from skds.loader import Loader, feed_of
@@ -182,10 +183,10 @@ def _for_reading(feed: Feed) -> Iterator[str]:
 
 def _feed_in(given: Value) -> tuple[Feed, Layout]:
     """Find the feed in a loader or in the arguments of ``fit``, and what a model takes of it."""
-    if isinstance(given, Loader):
-        feed = feed_of(given)
+    if isinstance(given, Loader | TorchBatches):
+        feed, layout = (feed_of(given), Layout()) if isinstance(given, Loader) else given.skds_feed
         names: list[Value] = list(takewhile(lambda name: keyify(name) in feed.example(), "xyw"))
-        return feed, Layout(*names)
+        return feed, Layout(*names) if layout.x is None else layout
     if isinstance(given, Mapping) and hasattr(given.get("x"), "skds_feed"):
         return given["x"].skds_feed
     if not isinstance(given, Mapping) or "x" not in given or hasattr(given["x"], "element_spec"):
@@ -208,7 +209,9 @@ def _listed(nest: Nest) -> Nest:
 
 @public
 def profile(
-    feed: "Loader | Mapping[str, object]", model: "Predictor | None" = None, steps: int = 200
+    feed: "Loader | TorchBatches | Mapping[str, object]",
+    model: "Predictor | None" = None,
+    steps: int = 200,
 ) -> Profile:
     """Time each stage of a feed on its own, to tell whether the input or the model is slower.
 
@@ -216,7 +219,7 @@ def profile(
 
     Parameters
     ----------
-    feed : Loader, or what `DSS.kfeed` returns
+    feed : Loader, or what `Loader.torch` or `DSS.kfeed` returns
     model : keras.Model, torch.nn.Module or callable, optional
         A compiled Keras model is timed in training, and any other model in predicting. From a
         loader it takes the entries ``x``, ``y`` and ``w``. A function gets the whole batch.

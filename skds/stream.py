@@ -15,7 +15,7 @@ from skds.engine.processing import ProcessingError
 from skds.engine.state import Position
 from skds.export import tfdata
 from skds.export.blocks import TensorBlock
-from skds.export.checks import refuse_unbound_targets
+from skds.export.checks import refuse_other_names, refuse_unbound_targets
 from skds.export.elements import ElementBuilder, TensorTypes
 from skds.export.kfeed import Arguments, StreamOptions, check_backend, typing_for_fit
 from skds.export.layout import Layout, Selector
@@ -230,6 +230,7 @@ class Stream:
             raise TypeError("This stream never ends: pass steps_per_epoch=, or give it passes=.")
         if valid is not None and valid._training:
             raise ValueError("The valid stream must be made with training=False.")
+        refuse_other_names({k: v for k, v in fit_kwargs.items() if "weight" in k}, False)
         weighted = Layout(x, y, w, model, fit_kwargs.pop("class_weight", None))
         refuse_unbound_targets(weighted, self._peek)
         result = {"x": self._for_fit(weighted, specs), "shuffle": False}

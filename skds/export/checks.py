@@ -20,6 +20,29 @@ from skds.skdict import SKDict
 from skds.values import Array
 
 _CLUSTERING = 4  # Labels are in order if they change so many times less often than by chance.
+_OTHER_NAMES = {
+    **dict.fromkeys(("sample_weight", "sample_weights", "weight", "weights"), "w"),
+    **dict.fromkeys(("seed", "random_state"), "rng"),
+    "validation_data": "valid",
+}
+
+
+def refuse_other_names(given: Mapping[str, object], takes_weights: bool) -> None:
+    """Refuse other libraries' names for kfeed's arguments, unless ``fit`` can use their values."""
+    passed_on = {"validation_data", "sample_weight"} if takes_weights else {"validation_data"}
+    for name, ours in _OTHER_NAMES.items():
+        value = given.get(name)
+        if value is None or (name in passed_on and not _names_entries(value)):
+            continue
+        if ours == "rng" or _names_entries(value):
+            raise TypeError(f"Write {ours}={value!r:.200} in place of {name}=.")
+        raise TypeError(f"Leave {name}= out. Make the weights one entry, and name that as w=.")
+
+
+def _names_entries(value: object) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_names_entries, value.values() if isinstance(value, Mapping) else value[:1]))
+    return isinstance(value, str)
 
 
 def refuse_unused_weights(train: SKDict, sampler: object) -> None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 # A model moves a "zoned" time to a zone's clocks, and so must not be given a "date" in its place.
 Kind: TypeAlias = Literal["number", "whole", "text", "time", "zoned", "date"]
-_MARK = re.compile(f"skds_({'|'.join(get_args(Kind))})_")
+_MARK = re.compile(f"skds_({'|'.join(get_args(Kind))})([0-9a-f]*)_")
 
 
 class Form(NamedTuple):
@@ -32,18 +32,20 @@ class Form(NamedTuple):
     kind: Kind
     dtype: str
     shape: tuple[int | None, ...]  # of a row
+    stamp: str = ""  # of the step that replaces the column, if one does
 
     def marked(self, tensor: "KerasTensor") -> "KerasTensor":
         """Note the kind in the name of a layer, which stays when the model is wrapped or saved."""
         floats = self.dtype if "float" in self.dtype else "float32"  # to which it casts floats
-        return keras().layers.Identity(name=f"skds_{self.kind}_{tensor.name}", dtype=floats)(tensor)
+        name = f"skds_{self.kind}{self.stamp}_{tensor.name}"
+        return keras().layers.Identity(name=name, dtype=floats)(tensor)
 
     @classmethod
     def of(cls, tensor: "KerasTensor") -> "Form | None":
         """Find the form of an input that goes straight to a recipe's layers, however nested."""
         for operation, place in _users_of(tensor):
             if mark := _MARK.match(operation.name):
-                return cls(mark[1], tensor.dtype, tensor.shape[1:])  # type: ignore[arg-type]
+                return cls(mark[1], tensor.dtype, tensor.shape[1:], mark[2])  # type: ignore[arg-type]
             inner = operation.inputs if getattr(operation, "output_names", None) else []
             if place < len(inner) and (form := cls.of(inner[place])):
                 return form

@@ -16,7 +16,11 @@ from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
 from skds.engine.pipeline import Batch
 from skds.engine.transforms import AnySet
-from skds.export.checks import refuse_bad_validation_split, refuse_unbound_targets
+from skds.export.checks import (
+    refuse_bad_validation_split,
+    refuse_other_names,
+    refuse_unbound_targets,
+)
 from skds.export.datasets import dataset, elements_of, feed_for
 from skds.export.elements import ElementBuilder, TensorTypes
 from skds.export.epochs import KerasEpochs
@@ -111,6 +115,7 @@ def _stream_options(given: Arguments) -> list[str]:
 
 
 def with_arrays(groups: Mapping[str, SKDict], layout: Layout, given: Arguments) -> Arguments:
+    refuse_other_names(given, takes_weights=layout.w is None)
     if options := _stream_options(given):
         raise TypeError(f"{options[0]}= works on a stream of batches. Leave stream=False out.")
     given = given | ({"shuffle": True} if given.get("shuffle") == "auto" else {})
@@ -124,7 +129,7 @@ def with_arrays(groups: Mapping[str, SKDict], layout: Layout, given: Arguments) 
     result = dict(zip(("x", "y", "sample_weight"), training, strict=False))
     if "valid" in groups:
         result["validation_data"] = _arrays(groups["valid"], layout)
-    return result | given
+    return result | {k: v for k, v in given.items() if v is not None or k != "sample_weight"}
 
 
 def _first_batch(group: SKDict, layout: Layout) -> Batch:
@@ -170,6 +175,7 @@ def with_datasets(
     batch_class: type[SKDict],
     is_native: bool,
 ) -> Arguments:
+    refuse_other_names(given, takes_weights=False)
     if given.get("validation_split"):
         raise TypeError('A stream has no validation_split. Make a "valid" part with split().')
     ours = {*Options.names(), "specs", "class_weight", "validation_batch_size"} - {"initial_epoch"}

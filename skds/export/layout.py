@@ -90,7 +90,7 @@ def _conformed(role: str, structure: Nest, tensors: Nest, names: list[str]) -> N
     if isinstance(items, tuple) and len(items) == len(names):
         items = _by_name(role, items, names, isinstance(tensors, Mapping))
     if not isinstance(items, dict) or set(items) != set(names):
-        given = list(items) if isinstance(items, dict) else f"{len(items)} unnamed"
+        given = [name_of(item) if isinstance(item, frozenset) else item for item in items]
         hint = suggestion(set(items) - set(names), names) if isinstance(items, dict) else ""
         raise ValueError(
             f"{role} gives {given}, but the model has {names}.{hint} "
@@ -190,6 +190,13 @@ class Layout:
         if isinstance(w, dict) and set(w) < set(outputs):  # the other outputs are not weighted
             w = {name: w.get(name, _ONES) for name in outputs}
         w = _bare(w)
+        if model is not None and isinstance(w, tuple) and isinstance(self.y, Mapping):
+            is_named = all(name in item for name, item in zip(outputs, w, strict=False))
+            if list(self.y) != outputs and not is_named:
+                raise ValueError(
+                    f"The list w may follow y, {list(self.y)}, or the model's outputs, {outputs}. "
+                    "Pass w={model name: key}."
+                )
         if model is not None and not isinstance(w, frozenset):
             w = _conformed("w", w, model.output, model.output_names)
         return x, y, w

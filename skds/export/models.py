@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import deepcopy
@@ -59,10 +60,15 @@ class Runner:
 
     def __init__(self, model: Value, structure: Nest) -> None:
         self.model, self.structure = model, structure
+        self._names: list[str] = []
 
     def __call__(self, batch: Batch) -> Nest:
         # It gets copies, since it may change them in place.
         return self.model(nested(lambda key: deepcopy(batch[key]), self.structure))
+
+    def named(self, outputs: Nest) -> Nest:
+        """Turn a list of outputs into a dict, if the model's author gave each a name."""
+        return dict(zip(self._names, outputs, strict=True)) if self._names else outputs
 
     def shaped_like_outputs(self, batch: Batch) -> Nest:
         """Return the outputs for a batch, or anything with their nesting and shapes."""
@@ -99,6 +105,7 @@ class _KerasRunner(Runner):
         # On JAX, predict_on_batch would take the rows for so many batches.
         is_stacked = keras().backend.backend() == "jax" and model.steps_per_execution > 1
         self._needs_predict = is_overridden or is_remote or is_stacked
+        self._names = [] if is_overridden else _output_names(model)
         mesh = getattr(keras().distribution.distribution(), "device_mesh", None)
         self._multiple = self._replicas * (1 if mesh is None else int(np.prod(mesh.shape)))
 
@@ -151,6 +158,20 @@ class _KerasRunner(Runner):
                 return outputs
         # The layers may take other widths than the inputs declare, and `call` does not check those.
         return self.model.call(inputs) if hasattr(self.model, "inputs") else self(batch)
+
+
+def _output_names(model: Value) -> list[str]:
+    """Name a list of outputs, unless Keras made a name up, which would differ from run to run."""
+    outputs = model.output if getattr(model, "output_names", None) else None
+    if not isinstance(outputs, list | tuple) or not all(map(_is_named, outputs)):
+        return []
+    names = [output._keras_history.operation.name for output in outputs]
+    return names if 1 < len(set(names)) == len(names) else []
+
+
+def _is_named(output: Value) -> bool:
+    layer = output._keras_history.operation if hasattr(output, "_keras_history") else None
+    return layer is not None and re.sub(r"_\d+$|_", "", layer.name) != type(layer).__name__.lower()
 
 
 def _as_tensor(values: Value) -> Value:

@@ -40,7 +40,15 @@ class Outputs:
         self._followed: dict[Key, list[Key]] | None = None
 
     def __call__(self, batch: Batch, rows: int) -> dict[Key, Block]:
-        named = _named(self._runner(batch), self._into)
+        try:
+            named = _named(self._runner.named(self._runner(batch)), self._into)
+        except Exception as error:
+            for key in keys_in(self._runner.structure):
+                if isinstance(batch[key], Ragged) or _are_uneven(batch[key]):
+                    error.add_note(
+                        f"{show(key)} is ragged. If the model needs one length, see pad=."
+                    )
+            raise
         blocks = {
             key: self._classes.ordered(key, value, _as_block(key, value, rows))
             for key, value in named
@@ -92,9 +100,13 @@ class Outputs:
                 )
                 return {
                     key: tuple(value.shape if hasattr(value, "shape") else np.shape(value))[1:]
-                    for key, value in _named(outputs, self._into)
+                    for key, value in _named(self._runner.named(outputs), self._into)
                 }
         return {}
+
+
+def _are_uneven(rows: Value) -> bool:
+    return isinstance(rows, list) and len({getattr(row, "shape", None) for row in rows}) > 1
 
 
 def _without_padding(key: Key, block: Block, inputs: list[Key], batch: Batch) -> Ragged:
@@ -123,7 +135,8 @@ def _named(outputs: Nest, key: Key) -> Iterator[tuple[Key, Value]]:
         yield key, outputs
         return
     for name, item in outputs.items() if isinstance(outputs, Mapping) else enumerate(outputs):
-        yield from _named(item, key | keyify(name))
+        if item is not None:  # as for an output that was not asked for
+            yield from _named(item, key | keyify(name))
 
 
 def _as_block(key: Key, value: Value, rows: int) -> Block:
@@ -132,12 +145,14 @@ def _as_block(key: Key, value: Value, rows: int) -> Block:
         value = (value.float() if is_unknown_to_numpy else value).numpy(force=True)
     elif hasattr(value, "row_splits"):
         value = Ragged(value.values.numpy(), value.row_splits.numpy())
+    if rows == 1 and getattr(value, "shape", None) == ():  # as squeeze() leaves a batch of one
+        value = np.reshape(value, 1)
     block = read(as_column(key, value)) if has_rows(value) else None
     if block is None or len(block) != rows:
         found = f"a {type(value).__name__}" if block is None else f"{len(block)} rows"
         raise ValueError(
             f"The model gave {found} as {show(key)} for a batch of {rows}. It must give one row "
-            "for each, in their order."
+            "for each, in their order, as an array or a Ragged. A list of those is several outputs."
         )
     return read(block, np.arange(rows))  # The model may use its array again.
 

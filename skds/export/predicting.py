@@ -19,6 +19,7 @@ from skds.export.datasets import feed_for
 from skds.export.layout import Layout, Selector
 from skds.export.models import Predictor, fixed_batch_size, input_names, is_keras_model, running
 from skds.export.outputs import ClassColumns, Outputs
+from skds.export.serving import refuse_prepared
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, keyify, listing, show
 from skds.meaning import Meaning
 from skds.ops.joins import joined_blocks
@@ -133,7 +134,10 @@ def predictions(
         group = group if order is None else SKDict(select(columns, order))
         with ExitStack() as stack:
             feed = stack.enter_context(closing(feed_for(group, options, layout, batch_class)))
-            runner = stack.enter_context(running(model, layout.nesting(feed.example()).structure))
+            structure = layout.nesting(feed.example()).structure
+            if is_keras_model(model):
+                refuse_prepared(model, structure, source.schema.recipe)
+            runner = stack.enter_context(running(model, structure))
             run = Outputs(runner, keyify(into), feed.collation.padded, by_class)
             if not feed.count:
                 return run(feed.example(), 0)

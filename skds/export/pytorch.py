@@ -36,6 +36,7 @@ class TorchBatches:
         self, loader: _Loader, cursor: Cursor, layout: Layout, convert: "TensorConverter"
     ) -> None:
         self._loader, self._layout, self._convert = loader, layout, convert
+        self.skds_feed = cursor.feed, layout  # for `profile`
         # Lightning loads no state at an epoch's end, but tells each loader's sampler the epoch.
         first = cursor.feed.options.initial_epoch
         self.sampler = SimpleNamespace(set_epoch=lambda epoch: cursor.seek_epoch(first + epoch))

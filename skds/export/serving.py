@@ -1,7 +1,10 @@
 """A fitted recipe as a Keras model, built of Keras's own layers and operations alone."""
 
+import hashlib
+import json
 import keyword
 import re
+import traceback
 import unicodedata
 import warnings
 from collections import Counter
@@ -12,7 +15,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from skds.arguments import PathLike
+from skds.arguments import Json, PathLike
 from skds.columns.base import offsets_of
 from skds.columns.ragged import ragged_of
 from skds.engine.pipeline import Batch
@@ -24,6 +27,7 @@ from skds.export.proof import Trial, refusal, results_of
 from skds.frameworks import keras
 from skds.keys import Key, listing, name_of, show, suggestion, tags_in
 from skds.skdict import Value
+from skds.steps import stored
 from skds.steps.base import Step
 from skds.steps.calendar import Calendar
 from skds.steps.chain import Chain, Input
@@ -155,7 +159,11 @@ def keras_model(
     forms = {n: _form(n, like, chain.steps, trial.needs_integers(n)) for n, like in likes.items()}
     inputs, columns = {}, {}
     faults = [] if trial.has_rows else ["it accepts none of the values to try. Fit it again"]
+    written: Value = stored.to_json(chain)["steps"]
     for name, form in forms.items():
+        pairs = zip(chain.steps, written, strict=True)
+        stamp = next((_stamp(text) for step, text in pairs if name in step.outputs), "")
+        form = form._replace(stamp=stamp)
         tensor = keras().Input(form.shape, dtype=form.dtype, name=exported[titles[name]])
         inputs[titles[name]], columns[name] = tensor, _column(likes[name], form, tensor)
         faults.append(trial.width_fault(name))
@@ -174,22 +182,37 @@ def keras_model(
     if changed := {title: name for title, name in exported.items() if title != name}:
         warn(f"In an exported signature, these inputs get other names: {changed}. See names=.")
     model.export = partial(_export, model)
+    for layer in model.layers:
+        if isinstance(layer, keras().layers.StringLookup | keras().layers.IntegerLookup):
+            layer.call = partial(_look_up, layer)
     return model
+
+
+def _stamp(step: Json) -> str:
+    """Digest the stored form of a step."""
+    plain = json.loads(json.dumps(step), parse_int=float)  # Loading may turn 0 into 0.0.
+    return hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _look_up(layer: Value, inputs: Value) -> Value:
+    """Call a look-up layer, unless that is to write an ONNX file, which would not load.
+
+    The layer is all that a model built around it shares, and only its callers tell the format.
+    """
+    if any(frame.f_code.co_name == "export_onnx" for frame, _ in traceback.walk_stack(None)):
+        raise ValueError(
+            "ONNX has no form for Keras's look-up layers, which this model needs for text, for "
+            'unknown="error" or for over 10,000 classes. Encode those columns outside the '
+            'model, pass unknown="extra" or "overall", or export a SavedModel.'
+        )
+    return type(layer).call(layer, inputs)
 
 
 def _export(
     model: "Model", filepath: PathLike, format: str = "tf_saved_model", *more: Value, **named: Value
 ) -> None:
-    """Export as Keras does, but never to an ONNX file that does not load."""
+    """Export as Keras does. In ONNX, an output cannot have the name of an input."""
     if format == "onnx":
-        lookups = keras().layers.StringLookup | keras().layers.IntegerLookup
-        if any(isinstance(layer, lookups) for layer in model.layers):
-            raise ValueError(
-                "ONNX has no form for Keras's look-up layers, which this model needs for text, for "
-                'unknown="error" or for over 10,000 classes. Encode those columns outside the '
-                'model, pass unknown="extra" or "overall", or export a SavedModel.'
-            )
-        # In ONNX, an output cannot have the name of an input.
         taken = {tensor.name for tensor in model.inputs}
         outputs = {f"{n}_out" if n in taken else n: tensor for n, tensor in model.output.items()}
         model = _functional(model.input, outputs)
@@ -228,6 +251,18 @@ def _leaves(structure: Nest) -> list[Key]:
     if isinstance(structure, tuple):
         return [key for item in structure for key in _leaves(item)]
     return [structure]
+
+
+def refuse_prepared(model: Value, structure: Nest, recipe: Mapping[str, Value] | None) -> None:
+    """Refuse to feed a recipe's layers with entries that the set's own `recipe` has prepared."""
+    steps = (recipe or {}).get("steps", ())
+    for key, form in _forms_in(model, structure).items():
+        named = (step for step in steps if frozenset(step["name"]["key"]) == key)
+        if form.stamp in (_stamp(step) for step in named):
+            raise ValueError(
+                f"The recipe has prepared {show(key)} already, and its layers in the model would "
+                "do so again. Predict on the raw set, or with the model behind those layers."
+            )
 
 
 def as_served(model: Value, structure: Nest) -> Callable[[Batch], Batch]:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import SHARES, each_kind
 
-from skds import DSS, Buckets, ByLength, Proportional, Quotas, Recipe
+from skds import DSS, Buckets, ByLength, Proportional, Quotas, Recipe, Stream
 
 
 def rare_positives():
@@ -142,3 +142,30 @@ def test_a_sampler_cannot_keep_the_order():
 def test_inputs_alone_need_an_order():
     with pytest.raises(TypeError, match="would not line up"):
         DSS(x=[0, 1]).dataset(2, x="x")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("given", "remedy"),
+    [
+        (dict(sample_weight="region"), "w='region'"),
+        (dict(sample_weight={"a": "region"}), "w={'a': 'region'}"),
+        (dict(weights=["region"]), r"w=\['region'\]"),
+        (dict(w="region", sample_weight=np.ones(100)), "name that as w="),
+        (dict(seed=0), "rng=0"),
+        (dict(validation_data="test"), "valid='test'"),
+    ],
+)
+def test_other_names_for_arguments_are_refused(given, remedy, stream):
+    with pytest.raises(TypeError, match=remedy):
+        rare_positives().kfeed("x", "y", stream=stream, **given)
+
+
+def test_an_array_of_weights_goes_with_arrays_alone():
+    data, weights = DSS(x=[1.0], y=[0], w=[2.0]), np.ones(1)
+    assert data.kfeed("x", "y", sample_weight=weights)["sample_weight"] is weights
+    assert data.kfeed("x", "y", "w", sample_weight=None)["sample_weight"] == [2]
+    with pytest.raises(TypeError, match="name that as w="):
+        data.kfeed("x", "y", sample_weight=weights, rng=0)
+    with pytest.raises(TypeError, match="w='w'"):
+        Stream([dict(x=1.0, y=0, w=2.0)], 1, passes=1).kfeed("x", "y", sample_weight="w")

@@ -192,6 +192,25 @@ def test_a_list_of_targets_needs_a_model_that_takes_it_in_order(stream):
             data.kfeed("x", y, stream=stream, model=ones_model(nest))
 
 
+@pytest.mark.parametrize("nest", [list, as_dict])
+def test_a_list_of_weights_must_not_have_two_orders_to_follow(nest):
+    data, model = DSS(x=[[0.0]], p=[[2.0]], q=[[11.0]], u=[2.0], v=[3.0]), ones_model(nest)
+    feed = data.kfeed("x", {"z": "p", "a": "q"}, ["u", "v"], model=model, verbose=0)
+    assert model.fit(**feed).history["loss"] == [32]
+    with pytest.raises(ValueError, match="Pass w={model name: key}"):
+        data.kfeed("x", {"a": "q", "z": "p"}, ["v", "u"], model=model)
+
+
+def test_outputs_in_a_list_give_entries_by_the_names_that_they_were_given():
+    data, inputs = DSS(x=[[3.0]], z=[0]), keras.Input((1,))
+    twice, unnamed = keras.layers.Rescaling(2, name="z"), keras.layers.Conv1D(1, 1)
+    model = keras.Model(inputs, [twice(inputs), keras.layers.Rescaling(-1, name="a")(inputs)])
+    assert data.predict(model, "x")["score"] == DSS(z=np.float32([6]), a=np.float32([-3]))
+    for other in (unnamed(inputs[..., None]), -inputs, twice(-inputs)):
+        scored = data.predict(keras.Model(inputs, [twice(inputs), other]), "x")
+        assert scored["score", 0] == [6]
+
+
 def test_a_stream_of_records_refuses_a_list_of_targets():
     with pytest.raises(TypeError, match="Pass a dict"):
         Stream([{"x": 0.0, "z": 0, "a": 0}], 1, passes=1).kfeed("x", ["z", "a"])

@@ -81,3 +81,27 @@ def test_batches_on_a_gpu_outlast_the_memory_that_they_came_through(workers):
     expected = numbered(1_000_000).loader(20_000, rng=0)
     found = [DSS({name: tensor.cpu().numpy() for name, tensor in b.items()}) for b in kept]
     assert found == [batch for _ in range(3) for batch in expected]
+
+
+class Squeezing(torch.nn.Module):
+    def forward(self, x):
+        return {"logit": (2 * x).squeeze(), "attentions": None}
+
+
+def test_a_module_may_squeeze_a_last_row_and_leave_outputs_empty():
+    scored = DSS(x=[[1.0], [2.0], [3.0]]).predict(Squeezing(), "x", batch_size=2)
+    assert scored["score"] == DSS(logit=np.float32([2, 4, 6]))
+
+
+@pytest.mark.parametrize("form", [list, Ragged.from_rows])
+def test_a_failure_on_ragged_rows_points_to_pad(form):
+    data = DSS(ids=form([np.arange(2), np.arange(3)]))
+    with pytest.raises(TypeError, match="{'ids'} is ragged.*pad="):
+        data.predict(torch.nn.Embedding(3, 2), "ids")
+
+
+def test_profile_takes_the_batches_that_a_module_trains_on():
+    loader = DSS(a=np.ones((8, 2)), x=np.ones((8, 3))).loader(4)
+    assert profile(loader.torch(x="a"), torch.nn.Linear(2, 1), steps=1).stages["model"] > 0
+    assert profile(loader.torch(), torch.nn.Linear(3, 1), steps=1).stages["model"] > 0
+    assert loader.global_step == 0

@@ -202,6 +202,48 @@ def test_predict_also_feeds_the_inputs_that_a_served_model_does_not_use():
 
 
 @pytest.mark.heavy
+def test_a_served_model_prepares_nothing_twice():
+    import keras
+
+    raw = DSS(train=dict(v=[1.0, 9.0], u=[2.0, 4.0]))
+    recipe = Recipe().log("v").standardize("v").fit(raw)
+    prepare = recipe.keras_model(["v"])
+    keras.Model(prepare.input, prepare.output["v"]).save("served.keras")
+    served, prepared = keras.saving.load_model("served.keras"), recipe(raw)
+    prepared.to_npy("prepared")
+    for data in (prepared, prepared["train"].shuffle(0), DSS.open("prepared")):
+        with pytest.raises(ValueError, match="prepared {'v'} already"):
+            data.predict(served, "v")
+    expected = np.log([2, 4]) / np.log(3) - 1
+    np.testing.assert_allclose(
+        prepared.predict(served, {"v": "u"})["train", "score"], expected, 1e-5
+    )
+    second = Recipe().standardize("v").fit(prepared).keras_model(["v"])
+    np.testing.assert_allclose(prepared.predict(second, "v")["train", "score", "v"], [-1, 1], 1e-5)
+
+
+@pytest.mark.heavy
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("values", [["a", "b"], [5, 7]])
+def test_no_model_around_a_look_up_writes_an_onnx_file(values):
+    import keras
+    import tensorflow as tf
+
+    prepare = fitted(Recipe().encode("v"), v=values).keras_model(["v"])
+    inputs = {"v": keras.Input((), dtype=prepare.input["v"].dtype, name="raw")}
+    around = keras.Model(prepare.input, prepare.output["v"] + 1)
+    nested = keras.Model(inputs, prepare(inputs)["v"] + 1)
+    raw = {"v": tf.constant(values, prepare.input["v"].dtype)}
+    for model in (prepare, around, nested):
+        model(raw)
+        with pytest.raises(ValueError, match="ONNX has no form"):
+            model.export("model.onnx", "onnx", verbose=False)
+    assert not Path("model.onnx").exists()
+    around.export("saved", verbose=False)
+    assert tf.saved_model.load("saved").serve(raw).numpy().tolist() == [1, 2]
+
+
+@pytest.mark.heavy
 def test_a_model_of_plain_dates_shifts_none():
     data = DSS(t=np.array(["2024-05-01", "1965-01-01"], "M8[D]"))
     model = Recipe().datetime("t", ["day"], "America/Los_Angeles").fit(data).keras_model(["t_day"])
@@ -272,8 +314,6 @@ def test_numeric_steps_run_in_onnx_runtime():
         np.testing.assert_allclose(values, recipe(DSS(raw))[name], atol=1e-6)
     fitted(Recipe().log("v"), v=[1.0]).keras_model(["v"]).export("log.onnx", "onnx", False)
     assert onnxruntime.InferenceSession("log.onnx").run(["v_out"], {"v": np.ones(1)}) == [0]
-    with pytest.raises(ValueError, match="ONNX has no form"):
-        fitted(Recipe().encode("v"), v=["a"]).keras_model(["v"]).export("text.onnx", "onnx")
 
 
 @pytest.mark.parametrize("route", ["recipe", pytest.param("model", marks=pytest.mark.heavy)])

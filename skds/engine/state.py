@@ -83,8 +83,8 @@ def restored(feed: Feed, state: Mapping[str, Value]) -> Position:
     for name, own in _settings(feed, schedule).items():
         if name == "seed" and settings[name] != own:  # Users never see the seed that rng gives.
             raise ValueError(
-                "The state is from other data or settings: it had another rng. Pass the same, or "
-                "leave rng out to take the state's."
+                "The state is from other data or settings: its seed is that of another rng. Pass "
+                "the same, or leave rng out to take the state's."
             )
         if settings.get(name) != own and not (is_order_gone and name == "order"):
             raise ValueError(

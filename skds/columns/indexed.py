@@ -6,12 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes
+from skds.columns.base import Block, Column, Rows, numbers_of, offsets_of, read, row_bytes, spans
 from skds.columns.kinds import items_of
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged, ragged_of
 from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
 from skds.keys import Key
+from skds.values import Array
 
 # Reads views once, into memory or a scratch file, where their rows are quick to reach in any order.
 Hold: TypeAlias = Callable[[Mapping[Key, Column]], Mapping[Key, Column]]
@@ -49,6 +50,44 @@ class Indexed(LazyColumn):
     @cached_property
     def _row_bytes(self) -> int:
         return self._most * (row_bytes(self._sources[0]) + 8)
+
+
+class IndexedRuns(Indexed):
+    """Row ``i`` holds the ``lengths[i]`` rows of the source that lie before ``stops[i]``."""
+
+    def __init__(self, source: Column, stops: Array, lengths: Array) -> None:
+        self._stops, self._lengths = stops, lengths
+        super().__init__(source, Computed(_places, stops, lengths), int(lengths.max(initial=1)))
+
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        source, stops, lengths = self._sources[0], self._stops[rows], self._lengths[rows]
+        is_flat = source.ndim == 1 and source.dtype.kind in "biufmM"
+        # Whole moves pay unless most runs are far shorter than the longest.
+        is_full = 2 * int(lengths.sum()) > len(lengths) * self._most
+        if is_flat and is_full and type(source) is np.ndarray and source.flags.c_contiguous:
+            return ReadPlan([], partial(_copied_runs, source, stops, lengths, self._most))
+        return super()._plan(rows, memo)
+
+
+def _places(stops: Array, lengths: Array) -> Ragged:
+    counts = lengths.astype(np.intp)
+    return ragged_of(spans(stops.astype(np.intp) - counts, counts), offsets_of(counts))
+
+
+def _copied_runs(values: Array, stops: Array, lengths: Array, most: int) -> Ragged:
+    """Copy the `most` values before each stop in one move, and keep those of the run."""
+    starts = stops.astype(np.intp) - most
+    copies = _moves(values, most)[np.maximum(starts, 0)].view(values.dtype).reshape(-1, most)
+    early = np.flatnonzero(starts < 0)
+    copies[early] = values[starts[early, None] + np.arange(most)]
+    is_kept = _moves(np.arange(2 * most) >= most, most)[lengths].view(bool)
+    return ragged_of(copies.ravel()[is_kept], offsets_of(lengths))
+
+
+def _moves(values: Array, width: int) -> Array:
+    """View the `width` values from each place on as one item."""
+    size = values.itemsize
+    return np.ndarray(len(values) - width + 1, f"V{width * size}", values.view("u1"), 0, (size,))
 
 
 def _flat(places: Block) -> Block:

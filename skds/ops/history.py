@@ -8,12 +8,11 @@ import numpy as np
 
 from skds import budgets
 from skds.arguments import whole_number
-from skds.columns.base import Column, is_ragged, offsets_of, read, row_bytes, run_slices, spans
+from skds.columns.base import Column, is_ragged, offsets_of, read, row_bytes, run_slices
 from skds.columns.checks import dense
-from skds.columns.indexed import Hold, Indexed
+from skds.columns.indexed import Hold, IndexedRuns
 from skds.columns.joining import joined
-from skds.columns.lazy import Computed, Selected
-from skds.columns.ragged import Ragged, ragged_of
+from skds.columns.lazy import Selected
 from skds.columns.reading import chunked_bytes
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify, listing, name_list, name_of, show
 from skds.lineage import Lineage, LookBack
@@ -32,35 +31,29 @@ class _Pasts(NamedTuple):
     """The rows in order of series and time, and for each row its run of those."""
 
     order: Array
-    places: Column
-    longest: int
-
-
-def _runs(stops: Array, lengths: Array) -> Ragged:
-    counts = lengths.astype(np.intp)
-    return ragged_of(spans(stops.astype(np.intp) - counts, counts), offsets_of(counts))
+    stops: Array
+    lengths: Array
 
 
 def _pasts(series: Array, times: Array, last: int, first: int) -> _Pasts:
     """Find the earlier rows of each row from `first` on."""
     count = len(times)
-    order = order_in_series(series, times)
-    stops = np.empty(count, np.min_scalar_type(count))
-    lengths = np.empty(count, np.min_scalar_type(min(last, count)))
-    start = stop = 0  # of the latest series, and of what lies before its latest time
+    order, is_tied = order_in_series(series, times)
+    is_first = np.zeros(count, bool)
+    is_first[offsets_of(np.bincount(series))[:-1]] = True
+    # A row's two numbers lie side by side, so that one move puts both in place.
+    runs = np.empty((count, 2), np.min_scalar_type(count))
+    pairs = runs.view(f"V{2 * runs.itemsize}")[:, 0]
+    # Where the latest series starts, and where the rows before its latest time stop.
+    start = stop = runs.dtype.type(0)
     for run in run_slices(count, budgets.INDEX_RUN_ROWS):
-        rows, numbers = order[run], np.arange(run.start, run.stop)
-        before = order[np.maximum(0, numbers[:1] - 1)]
-        codes, moments = (values[np.append(before, rows)] for values in (series, times))
-        is_new = codes[1:] != codes[:-1]
-        starts = np.maximum.accumulate(np.where(is_new, numbers, start))
-        ends = np.maximum.accumulate(
-            np.where(is_new | (moments[1:] != moments[:-1]), numbers, stop)
-        )
-        stops[rows], lengths[rows] = ends, np.minimum(ends - starts, min(last, count))
-        start, stop = starts[-1], ends[-1]
-    places = Computed(_runs, stops[first:], lengths[first:])
-    return _Pasts(order, places, int(lengths[first:].max(initial=1)) or 1)
+        numbers = np.arange(run.start, run.stop, dtype=runs.dtype)
+        starts = np.maximum.accumulate(np.where(is_first[run], numbers, start))
+        stops = np.maximum.accumulate(np.where(is_tied[run], stop, numbers))
+        lengths = np.minimum(stops - starts, runs.dtype.type(min(last, count)))
+        pairs[order[run]] = np.column_stack([stops, lengths]).view(pairs.dtype)[:, 0]
+        start, stop = starts[-1], stops[-1]
+    return _Pasts(order, *runs[first:].T)
 
 
 def _end_to_end(tables: Sequence[Table], name: KeyLike) -> tuple[Key, Column]:
@@ -125,7 +118,7 @@ def history(
         columns |= hold({key: c for key, c in columns.items() if row_bytes(c) <= _NARROW_BYTES})
         added: dict[Key, Column] = {}
         for name, key in zip(new, map(table.key, wanted), strict=True):
-            added[tags | name] = Indexed(columns[key], pasts.places, pasts.longest)
+            added[tags | name] = IndexedRuns(columns[key], pasts.stops, pasts.lengths)
             draft.note({tags | name: source.schema.meaning(key).gathered()})
         look = LookBack(tuple(table.key(name) - tags for name in keys), table.key(time) - tags)
         lineage = source.lineage(table)

@@ -204,7 +204,7 @@ def _series_order(
     arrivals = np.arange(count) + len(rows)
     own = slice(None) if is_own is None else is_own
     np.minimum.at(arrivals, codes[own], rows[own])
-    order = order_in_series(arrivals[codes], times)
+    order = order_in_series(arrivals[codes], times)[0]
     return order, np.append(0, np.cumsum(np.bincount(codes)[arrivals.argsort()]))
 
 

@@ -168,6 +168,15 @@ def test_a_history_has_the_last_rows_at_strictly_earlier_times(kind, times, shri
     assert seen_by(kind(data).history("id", **PAST)) == expected
 
 
+@pytest.mark.parametrize("times", ["<i8", ">i8", "<u8", "<f8", "<M8[ns]", ">M8[ns]"])
+@pytest.mark.parametrize("last", [2, 30])
+def test_a_history_tells_near_times_apart_among_far_ones(times, last):
+    data = clicks(200)
+    data["t"] = (data["t"] + (data["id"] % 3 - 1) * 2**62).astype(times)
+    expected = pasts(pd.DataFrame({n: data[n].tolist() for n in ("id", "user", "t")}), last)
+    assert seen_by(data.history("id", **PAST | {"last": last})) == expected
+
+
 def test_a_cached_copy_fits_one_history_and_one_table():
     for last, factor in ((1, 1), (2, 1), (2, 5)):
         side = DSS(id=np.arange(120), v=np.full(120, factor))

@@ -57,6 +57,21 @@ def test_extending_never_changes_a_code(rounds, as_text):
     assert fitted(recipe, v=[name(5)]) == fitted(plan, v=[name(5)])
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_shared_vocabulary_grows_as_a_dict_would(seed):
+    rng, recipe, known = np.random.default_rng(seed), None, {}
+    for most in (6, 12, 24):
+        item = rng.integers(most, size=5).tolist()
+        seen = [rng.integers(most, size=count).tolist() for count in rng.permutation(5)]
+        columns = dict(item=item, seen=Ragged.from_rows(seen))
+        recipe = fitted(Recipe().encode(["item", "seen"], shared=True), recipe, **columns)
+        for value in sorted(set(item).union(*seen)):
+            known.setdefault(value, len(known))
+        coded = recipe(DSS(columns))
+        assert coded["item"].tolist() == [known[value] for value in item]
+        assert coded["seen"].tolist() == [[known[value] for value in row] for row in seen]
+
+
 def test_a_large_vocabulary_agrees_with_pandas():
     words = np.random.default_rng(0).integers(30_000, size=40_000).astype(str).astype(object)
     recipe = fitted(Recipe().encode("v", "extra"), v=words)

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias
 
 from skds.arguments import Json
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, plain_tags, renamed, show
 
 ClassName: TypeAlias = str | int | float | None
-Defined: TypeAlias = Literal["", "beside", "field", "collection"]
 
 
 @dataclass(frozen=True)
@@ -33,16 +32,21 @@ class Meaning:
     added_from: Literal["", "folders", "position"] = ""  # if skds added the column
     # For the places that `explode` gives, how many items each source file's entries had.
     item_counts: tuple[str, ...] = ()
-    # How `define` made lists that need not hold a source file's items: beside the file's own, or
-    # in the place of one field or of a whole collection. The places of `explode` take it on.
-    defined: Defined = ""
+    # Whether these lists, or the places that `explode` gives, are those of the source files' items.
+    is_stored: bool = False
+    # Every name that some lists have had: the files' own for `entry`, those exploded for `item`.
+    collections: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self != NO_MEANING
 
     def renaming(self, names: ByKey[KeyLike]) -> "Meaning":
+        known = self.collections
+        pairs = (map(collection_of, pair) for pair in names.items() if isinstance(pair[1], str))
+        added = [new for old, new in pairs if old in known] if known else []
         return replace(
             self,
+            collections=tuple(dict.fromkeys([*known, *added])),
             mask=renamed(self.mask, names),
             feature_masks=tuple(renamed(mask, names) for mask in self.feature_masks),
             balances=renamed(self.balances, names),
@@ -50,7 +54,7 @@ class Meaning:
 
     def of_places(self) -> "Meaning":
         """Keep the facts that still hold when other values take these places."""
-        kept = "features", "is_window", "patches", "defined", "mask", "feature_masks"
+        kept = "features", "is_window", "patches", "is_stored", "mask", "feature_masks"
         return Meaning(**{name: getattr(self, name) for name in kept})
 
     def gathered(self) -> "Meaning":
@@ -73,6 +77,11 @@ class Meaning:
 
 
 NO_MEANING = Meaning()
+
+
+def collection_of(tag: object) -> str:
+    """Return the start that the columns of one collection share, as ``Jet`` of ``Jet_pt``."""
+    return str(tag).partition("_")[0]
 
 
 def joined_meaning(key: Key, pieces: Mapping[str, Meaning]) -> Meaning:
@@ -109,7 +118,7 @@ def joined_meaning(key: Key, pieces: Mapping[str, Meaning]) -> Meaning:
         classes=classes if all(meaning.classes for meaning in each) else (),
         features=features if all(meaning.features for meaning in each) else (),
         is_weight=any(meaning.is_weight for meaning in each),
-        defined=max((meaning.defined for meaning in each), key=get_args(Defined).index),
+        collections=tuple(sorted({name for meaning in each for name in meaning.collections})),
         hashed=max((meaning.hashed for meaning in each), key=len),
         item_counts=tuple(dict.fromkeys(note for meaning in each for note in meaning.item_counts)),
     )

@@ -40,7 +40,7 @@ from skds.migrations.file_order import mark_as_moved
 from skds.ops.conforming import conformed
 from skds.ops.drafts import Result
 from skds.ops.joins import refuse_misaligned
-from skds.ops.origins import ENTRY, FILE, FILES
+from skds.ops.origins import ENTRY, FILE, FILES, collections_of
 from skds.ops.tables import Tables, refuse_existing, row_count
 from skds.progress import progress
 from skds.schema import USUAL_PARTS, Schema, SourceFile, with_sources
@@ -133,7 +133,17 @@ class Opening:
             schema = replace(schema, sources=with_sources({}, self._files))
             schema = schema.listing_classes(self._origins[FILE], FILES, (n for n, _ in self._files))
             schema = schema.adding(chain(*self._origins.values()), added_from="position")
+            schema = self._noting_lists(schema, entries)
         return Contents(replace(schema, read_from=self._read_from), entries)
+
+    def _noting_lists(self, schema: Schema, entries: Mapping[Key, Column]) -> Schema:
+        """Note which lists the files hold, since the friends of their items must line up."""
+        lists = [key for key, column in entries.items() if column.ndim > 1]
+        tables = EVERYTHING.union(*self._origins[ENTRY])
+        names = sorted({name for key in lists for name in collections_of(schema, key - tables)})
+        return schema.adding(lists, is_stored=True).adding(
+            self._origins[ENTRY], collections=tuple(names)
+        )
 
     def _find_groups(
         self, places: Locations

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from skds.columns.base import Column
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, key_list, keyify, listing, show
-from skds.meaning import NO_MEANING, Meaning
+from skds.meaning import NO_MEANING
 from skds.ops.derived import refuse_other_than_function, rowwise_check
 from skds.ops.drafts import Result
 from skds.ops.records import Call, RowFunction, fields_in, first_column, is_group
-from skds.ops.tables import Tables, disjoint_groups, shape_of
+from skds.ops.tables import Tables, disjoint_groups
 
 # Makes the columns that a function gives under a key, as views or at once.
 Make = Callable[[Key, RowFunction, Sequence[Column]], Mapping[Key, Column]]
@@ -39,26 +39,13 @@ def define(
         _refuse_existing(protected, list(columns))
         made |= columns
         nested += [key - place for key in columns if name and key != place | name]
-    old = _replaced(source, name, list(calls)) if replaces else set()
-    replaced = old - made.keys()
-    lists = (key for key, column in made.items() if source.schema.sources and column.ndim > 1)
-    meanings = dict.fromkeys(made, NO_MEANING) | {k: _meaning(source, name, k, old) for k in lists}
-    schema = source.schema.changing([*made, *replaced]).noting(meanings)
+    replaced = _replaced(source, name, list(calls)) - made.keys() if replaces else set()
+    schema = source.schema.changing([*made, *replaced]).noting(dict.fromkeys(made, NO_MEANING))
     if nested:
         groups = (keyify(n) for n in names if is_group(source, n))
         nested += [tags for tags in groups if not source.group_of(tags)]
         schema = replace(schema.of_one_table(nested), outer=schema.outer | name)
     return Result(schema, {k: v for k, v in (entries | made).items() if k not in replaced})
-
-
-def _meaning(source: Tables, name: Key, key: Key, old: set[Key]) -> Meaning:
-    """Note whether new lists take the place of a source file's, whose items they may not hold."""
-    is_whole = bool(old) and is_group(source, name)
-    earlier = old if is_whole else {key} & source.data.keys()
-    kinds = {source.schema.meaning(k).defined for k in earlier if shape_of(source.data[k])[1:]}
-    if kinds <= {"beside"}:
-        return Meaning(defined="beside")
-    return Meaning(defined="collection" if is_whole or "collection" in kinds else "field")
 
 
 def _calls(

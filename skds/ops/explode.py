@@ -1,6 +1,6 @@
 """One row for each item of some ragged columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,15 +14,22 @@ from skds.columns.ragged import Ragged
 from skds.keys import Key, KeyLike, keyify, show
 from skds.meaning import Meaning
 from skds.ops.drafts import Draft, Result
-from skds.ops.origins import ITEM, item_counts
-from skds.ops.records import first_column
+from skds.ops.origins import ITEM, collections_of, item_counts
+from skds.ops.records import first_column, lone_group
 from skds.ops.tables import Table, Tables
+from skds.schema import Schema
 from skds.values import Array
 
+# Tells whether some lists of a table, which have these lengths, hold their source files' items.
+IsStored = Callable[[Schema, Table, Iterable[Key], Array], bool]
 
-def explode(source: Tables, names: Sequence[KeyLike]) -> Result:
+
+def explode(source: Tables, names: Sequence[KeyLike], is_stored: IsStored) -> Result:
     draft = Draft(source)
-    for table in source.around([first_column(source, name) for name in names]):
+    for whole in source.around([first_column(source, name) for name in names]):
+        # A group that holds the origins too is no collection, even if `names` has it.
+        lone = lone_group(source, whole.columns, () if source.schema.sources else names)
+        table = whole._replace(tags=whole.tags | lone)
         if (place := table.tags | ITEM) in table.columns:
             raise ValueError(
                 f"explode adds the column 'item', but {show(place)} exists already. rename() it."
@@ -33,14 +40,18 @@ def explode(source: Tables, names: Sequence[KeyLike]) -> Result:
             key: _items(key, column, offsets) if key in lists else PerItem(offsets, column)
             for key, column in table.columns.items()
         }
-        counts = item_counts(source.schema, table, lengths)
-        kinds = {source.schema.meaning(key).defined for key in lists}
-        # A field that is still the file's own vouches for the items of the others.
-        is_remade = "collection" in kinds or ("field" in kinds and "" not in kinds)
-        meaning = Meaning(added_from="position", item_counts=counts)
-        draft.note({place: replace(meaning, defined="collection" if is_remade else "")})
-        lineage = source.lineage(table).exploded(offsets)
-        draft.put(table, columns | {place: Places(offsets)}, lineage)
+        meaning = Meaning(added_from="position")
+        if counts := item_counts(source.schema, table, lengths):
+            each = (collections_of(source.schema, key - table.tags) for key in lists)
+            meaning = replace(
+                meaning,
+                item_counts=counts,
+                is_stored=is_stored(source.schema, table, lists, lengths),
+                collections=tuple(sorted(set[str]().union(*each))),
+            )
+        draft.note({place: meaning})
+        lineage = source.lineage(whole).exploded(offsets)
+        draft.put(whole, columns | {place: Places(offsets)}, lineage)
     schema, entries = draft.result()
     return Result(schema.of_one_table([ITEM]).changing(), entries)
 

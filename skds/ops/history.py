@@ -19,6 +19,7 @@ from skds.lineage import Lineage, LookBack
 from skds.ops.drafts import Draft, Result
 from skds.ops.labels import joint_codes
 from skds.ops.ordering import order_in_series
+from skds.ops.records import lone_group
 from skds.ops.tables import Table, Tables, refuse_existing
 from skds.ops.times import last_of_windows, times_in
 from skds.skdict import SKDict
@@ -94,7 +95,8 @@ def history(
     new, used = _new_names(wanted, into), [*wanted, *keys, time]
     source = Tables(data, names=used)
     tables = {table.tags: table for table in source.having(used, None)[0]}
-    refuse_existing(data, [tags | name for tags in tables for name in new])
+    homes = {tags: tags | lone_group(source, table.columns) for tags, table in tables.items()}
+    refuse_existing(data, [home | name for home in homes.values() for name in new])
     if parts := source.schema.tables.intersection(EVERYTHING.union(*new)):
         raise ValueError(f"{show(parts)} is the name of a part or group. Choose another into=.")
     times = {tags: times_in(*table.column(time)) for tags, table in tables.items()}
@@ -118,8 +120,8 @@ def history(
         columns |= hold({key: c for key, c in columns.items() if row_bytes(c) <= _NARROW_BYTES})
         added: dict[Key, Column] = {}
         for name, key in zip(new, map(table.key, wanted), strict=True):
-            added[tags | name] = IndexedRuns(columns[key], pasts.stops, pasts.lengths)
-            draft.note({tags | name: source.schema.meaning(key).gathered()})
+            added[homes[tags] | name] = IndexedRuns(columns[key], pasts.stops, pasts.lengths)
+            draft.note({homes[tags] | name: source.schema.meaning(key).gathered()})
         look = LookBack(tuple(table.key(name) - tags for name in keys), table.key(time) - tags)
         lineage = source.lineage(table)
         lineage = replace(lineage, looks_back=lineage.looks_back | {look})

@@ -23,6 +23,7 @@ from skds.lineage import LookBack
 from skds.meaning import ClassName, Meaning
 from skds.ops.drafts import Draft, Result
 from skds.ops.labels import factorize
+from skds.ops.records import lone_group
 from skds.ops.tables import Table, Tables, members, table_of
 from skds.schema import schema_of
 from skds.skdict import SKDict
@@ -266,7 +267,8 @@ def lookup(
     if odd := [column.key for column in theirs if column.values.ndim > 1]:
         raise ValueError(f"The table's {show(odd[0])} must hold one value a row.")
     columns = _chosen(side, table, names, keys)
-    added = [each.tags | under | key for each in tables for key in columns]
+    homes = {each.tags: each.tags | lone_group(source, each.columns) | under for each in tables}
+    added = [home | key for home in homes.values() for key in columns]
     if clashes := [key for key in added if key in data.keys()]:  # noqa: SIM118
         raise ValueError(
             f"{show(clashes[0])} exists already. Choose the table's columns with names=, or "
@@ -299,7 +301,7 @@ def lookup(
     for each, reach in zip(tables, reaches, strict=True):
         keyed = source.schema.meaning(each.key(pairs[0][0]))
         for key, column in columns.items():
-            old, new = known.meaning(key), each.tags | under | key
+            old, new = known.meaning(key), homes[each.tags] | key
             entries[new] = Indexed(column, reach.places, reach.most)
             mask = under | old.mask if old.mask else keyed.mask
             is_window = keyed.is_window if reach.places.ndim > 1 else old.is_window

@@ -8,7 +8,7 @@ import numpy as np
 
 from skds.columns.convert import in_memory
 from skds.keys import Key
-from skds.meaning import joined_meaning
+from skds.meaning import collection_of, joined_meaning
 from skds.ops.conforming import recoded
 from skds.ops.labels import rows_by_code
 from skds.ops.tables import Table
@@ -25,6 +25,11 @@ _SHARED_LISTS = FILES, "classes"
 def file_names(schema: Schema) -> list[str]:
     """Return the names of the files that the column ``file`` counts in."""
     return next((list(map(str, schema.meanings[k].classes)) for k in _listed(schema, FILES)), [])
+
+
+def collections_of(schema: Schema, name: Key) -> set[str]:
+    """Name the group of a table's column, or else the collection that its name starts with."""
+    return set(map(collection_of, name & schema.outer or name))
 
 
 def item_counts(schema: Schema, table: Table, lengths: Array) -> tuple[str, ...]:

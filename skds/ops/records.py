@@ -1,7 +1,7 @@
 """Groups of columns that stand for records, such as the jets of each event."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeAlias
@@ -12,7 +12,7 @@ from skds.arguments import library_of, optional_module
 from skds.columns.base import Block, Column, is_ragged
 from skds.columns.convert import as_column
 from skds.columns.ragged import Ragged, ragged_of
-from skds.keys import Key, KeyLike, Keys, keyify, name_of, show
+from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify, name_of, show
 from skds.ops.tables import Table, Tables
 from skds.schema import schema_of
 from skds.skdict import SKDict, Value, selected_keys
@@ -69,17 +69,27 @@ def tables_for(data: SKDict, names: Sequence[KeyLike], over: Keys = None) -> Tab
     return Tables(data, groups=over, names=columns)
 
 
+def lone_group(source: Tables, keys: Iterable[Key], names: Iterable[KeyLike] = ()) -> Key:
+    """Return the group that all of a table's `keys` lie in, unless it is among the `names`.
+
+    It holds the table's new columns, as it would with other groups beside it.
+    """
+    return source.schema.outer.intersection(*keys).difference(*map(keyify, names))
+
+
 def first_column(source: Tables, name: KeyLike) -> Key:
     """Name the column `name`, or else the field of that group which the most tables have."""
     fields = _names_under(source, tags := keyify(name))
-    return tags | Counter(fields).most_common(1)[0][0] if all(fields) else tags
+    field = Counter(fields).most_common(1)[0][0] if all(fields) else EVERYTHING
+    return tags | field - lone_group(source, source.data)
 
 
 def fields_in(source: Tables, place: Key, name: KeyLike) -> dict[Key, Column]:
     """Return the columns of the group `name` in the table at `place`, by their names within it."""
     table = source.group_of(place | (tags := keyify(name)))
-    keys = (key for key in source.groups.get(table, ()) if tags <= key)
-    return {key - table - tags: as_column(key, source.data[key]) for key in keys}
+    keys = source.groups.get(table, ())
+    around = table | tags | lone_group(source, keys)
+    return {key - around: as_column(key, source.data[key]) for key in keys if tags <= key}
 
 
 def call_in(source: Tables, table: Table, func: RowFunction, names: Sequence[KeyLike]) -> Call:

@@ -22,6 +22,7 @@ from skds.ops.joins import concatenate
 from skds.ops.labels import joint_codes, refuse_missing
 from skds.ops.ordering import order_in_series
 from skds.ops.patches import patches_of_a_row
+from skds.ops.records import lone_group
 from skds.ops.tables import Table, Tables, refuse_existing, tables_over
 from skds.ops.times import jumps, times_in
 from skds.skdict import SKDict, Value
@@ -102,7 +103,8 @@ def windows(data: SKDict, over: Keys, cut: WindowOptions) -> Result:
         places = {key: (key, np.arange(cut.length) * cut.dilation) for key in table.columns}
         places |= {key: (key, np.asarray(last)) for key in map(table.key, cut.static)}
         for name, (column, ahead) in targets.items():
-            key = table.key(name) if column is name else table.tags | keyify(name)
+            home = table.tags | lone_group(source, table.columns, [column])
+            key = table.key(name) if column is name else home | keyify(name)
             refuse_existing(table.columns, [key] if key != table.key(column) else [])
             places[key] = table.key(column), np.asarray(last + ahead)
         for key, (old, offsets) in places.items():

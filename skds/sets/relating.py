@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from skds import budgets
 from skds.columns.base import Column, row_bytes
 from skds.columns.convert import all_in_memory
+from skds.formats.friends.comparing import holds_stored_items
 from skds.io.scratch import spill_all
 from skds.keys import ByKey, Key, KeyLike, Keys, key_list
 from skds.ops.explode import explode
@@ -121,4 +122,4 @@ class Relating(RowSet):
         (array([50, 20, 70]), array([1, 1, 3]), array([0, 1, 0]))
         """
         source = tables_for(self, chosen := key_list(names))
-        return self._as_views(())._with(*explode(source, chosen))
+        return self._as_views(())._with(*explode(source, chosen, holds_stored_items))

@@ -113,7 +113,7 @@ class Pad(Step):
         return replace(self, length=accumulator.value, is_longest=True) if self.fitted_on else self
 
     def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
-        return {self.name: replace(known[self.name], mask=self.mask or EVERYTHING)}
+        return {self.name: replace(known[self.name], mask=self.mask or EVERYTHING, is_stored=False)}
 
     def values_of(self, block: Block, length: int) -> Array:
         rows = as_ragged(block)

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import awkward as ak
 import numpy as np
@@ -155,27 +156,111 @@ def test_friends_of_items_have_gaps_and_no_shifts(format, kind, events, jets):
     assert listed(DSS.open("friends")["score"]) == expected
 
 
+def records(data):
+    return ak.zip({field: data["Jet", field][:].to_awkward() for field in ("pt", "eta")})
+
+
+def as_lists(jets):
+    return {field: Ragged.from_rows(jets[field]) for field in jets.fields}
+
+
+def assigned(data, change):
+    data = data.copy()
+    for field, values in as_lists(change(records(data))).items():
+        data["Jet", field] = values
+    return data
+
+
+def mapped(data, change):
+    new = {id(data["Jet", f]): v for f, v in as_lists(change(records(data))).items()}
+    return data.map(lambda column: new.get(id(column), column))
+
+
+REPLACEMENTS = {
+    "whole": lambda d, f: d.define("Jet", f, "Jet", replace=True),
+    "fields": lambda d, f: d.define((), lambda j: {"Jet": f(j)}, "Jet", replace=True),
+    "renamed back": lambda d, f: d.define("New", f, "Jet").drop("Jet").rename({"New": "Jet"}),
+    "saved": lambda d, f: saved(d.define("Jet", f, "Jet", replace=True)),
+    "assigned": assigned,
+    "mapped": mapped,
+}
+
+
+def calibrated(jet):
+    return ak.with_field(jet, jet.pt * (2 + (jet.eta > 0)), "pt")
+
+
+def by_pt(jet):
+    return jet[ak.argsort(jet.pt)]
+
+
+@pytest.mark.parametrize("replaced", REPLACEMENTS.values(), ids=REPLACEMENTS)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda j: j[j.pt > 30],
+        by_pt,
+        lambda j: by_pt(calibrated(j)),
+        lambda j: ak.with_field(j, ak.sort(j.pt), "pt"),
+    ],
+)
+def test_friends_of_moved_items_are_refused(replaced, change, events):
+    rows = scored(replaced(events.load(), change).explode("Jet")).shuffle(rng=0)
+    with pytest.raises(ValueError, match="may not line up.*GoodJet"):
+        pickle.loads(pickle.dumps(rows.load())).to_friends("friends", ["score"])
+
+
+@pytest.mark.parametrize("replaced", REPLACEMENTS.values(), ids=REPLACEMENTS)
+@pytest.mark.parametrize(
+    "change", [calibrated, lambda j: ak.zip({"pt": 2 * j.pt, "eta": j.eta + 1})]
+)
+def test_friends_of_changed_values_line_up(replaced, change, events, jets):
+    data = replaced(events.shuffle(0).load(), change)
+    for name in "Jet", [("Jet", "pt")]:
+        scored(data.explode(name)).to_friends("friends", ["score"])
+        assert listed(DSS.open("friends")["score"]) == (change(jets).pt + 1).to_list()
+
+
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("choose", [lambda j: j[j.pt > 30], lambda j: j[ak.argsort(j.pt)]])
-def test_friends_of_a_replaced_collection_are_refused(kind, choose, events, jets):
-    whole = kind(events).define("Jet", choose, "Jet", replace=True)
-    fields = kind(events).define((), lambda j: {"Jet": choose(j)}, "Jet", replace=True)
-    for data in (whole, fields):
-        data = data.define(("Jet", "twice"), lambda pt: 2 * pt, ("Jet", "pt"))
-        rows = scored(pickle.loads(pickle.dumps(data.load())).explode("Jet")).shuffle(rng=0)
-        with pytest.raises(ValueError, match="may not line up.*GoodJet"):
-            rows.to_friends("friends", ["score"])
-    good = (
-        kind(events).define("Good", lambda j: j, "Jet").define("Good", choose, "Good", replace=True)
-    )
-    good.explode("Good").define("s", np.negative, ("Good", "pt")).to_friends("friends", ["s"])
-    assert listed(DSS.open("friends")["s"]) == (-choose(jets).pt).to_list()
+def test_other_items_need_other_names(kind, events, jets):
+    good = kind(events).define("Good", by_pt, "Jet").drop("Jet").explode("Good")
+    good = good.define("s", np.negative, ("Good", "pt"))
+    good.to_friends("friends", ["s"])
+    assert listed(DSS.open("friends")["s"]) == (-by_pt(jets).pt).to_list()
+    renamed = kind(events).rename({"Jet": "J"}).define("J", by_pt, "J", replace=True)
+    for rows, name in (
+        (good.rename({"s": "Jet_s"}), "Jet_s"),
+        (good.rename({"Good": "Jet"}), "s"),
+        (renamed.explode("J"), "event"),
+        (kind(events).pad("Jet", 2, keep="last").explode("Jet"), "event"),
+    ):
+        with pytest.raises(ValueError, match="may not line up"):
+            rows.to_friends("friends", [name])
+    same = kind(events).define("New", calibrated, "Jet").explode("New")
+    same.define("Jet_s", np.negative, ("New", "pt")).to_friends("friends", ["Jet_s"])
+    assert listed(DSS.open("friends")["Jet_s"]) == (-calibrated(jets).pt).to_list()
 
 
-def test_friends_of_a_corrected_field_line_up(events, jets):
-    data = events.define(("Jet", "pt"), lambda pt: 2 * pt, ("Jet", "pt"), replace=True)
-    scored(data.explode("Jet")).to_friends("friends", ["score"])
-    assert listed(DSS.open("friends")["score"]) == (2 * jets.pt + 1).to_list()
+def test_constant_and_sorted_fields_prove_no_order():
+    with uproot.recreate("sorted.root") as file:
+        jets = ak.zip({"pt": [[50.0, 40.0], [30.0]], "id": [[1, 1], [2]]})
+        file.mktree("Events", {"Jet": jets.type.content}).extend({"Jet": jets})
+    data = DSS.open({"mc": "sorted.root"}, origin=True).load()
+    data["mc", "Jet_id"] = Ragged.from_rows([[0, 1], [2]])
+    data["mc", "Jet_pt"] = Ragged.from_rows([[50.0, 40.0], [30.0]]).astype("float32")
+    data.explode(["Jet_pt", "Jet_id"]).to_friends("friends", ["Jet_id"])
+    assert DSS.open("friends")["Jet_id"].tolist() == [[0, 1], [2]]
+    data["mc", "Jet_id"] = Ragged.from_rows([[1, 1], [2]])
+    data["mc", "Jet_pt"] = Ragged.from_rows([[60.0, 45.0], [33.0]])
+    with pytest.raises(ValueError, match="may not line up"):
+        data.explode("Jet_pt").to_friends("friends", ["Jet_pt"])
+
+
+def test_friends_of_a_corrected_field_line_up_once_the_sources_are_gone(events, jets):
+    data = events.define(("Jet", "pt"), lambda pt: 2 * pt, ("Jet", "pt"), replace=True).load()
+    Path("a.parquet").unlink()
+    paths = scored(data.explode("Jet")).to_friends("friends", ["score"])
+    assert listed(DSS.open(paths.values())["score"]) == (2 * jets.pt + 1).to_list()
 
 
 def test_friends_keep_the_items_of_other_calls(events, jets):
@@ -186,11 +271,11 @@ def test_friends_keep_the_items_of_other_calls(events, jets):
         rest.to_friends("friends", ["score"])
     rest.to_friends("friends", ["score"], others="keep")
     assert listed(DSS.open("friends")["score"]) == (jets.pt + 1).to_list()
-    fewer = scored(
+    fewer = (
         events.define("Few", lambda j: j[:, :1], "Jet")
         .drop("Jet")
         .explode("Few")
-        .rename({"Few": "Jet"})
+        .define("score", np.negative, ("Few", "pt"))
     )
     with pytest.raises(ValueError, match="other items"):
         fewer.to_friends("friends", ["score"], others="keep")
@@ -211,6 +296,30 @@ def test_friends_refuse_items_that_have_no_place(events):
         scored(events.explode("Jet")).drop("item").to_friends("friends", ["score"])
     with pytest.raises(TypeError, match="lists of lists"):
         events.explode([("Jet", "pt")]).to_friends("friends", [("Jet", "eta")])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda d: d.explode("Jet"),
+        lambda d: d.define("Hard", lambda jet: jet[jet.pt > 30], "Jet"),
+        lambda d: d.filter(lambda jet: ak.any(jet.pt > 30, axis=1), "Jet"),
+        lambda d: d.history("event", by="file", time="entry", last=2),
+        lambda d: d.lookup(DSS(file=[0, 1], year=[2023, 2024]), "file"),
+        lambda d: d.only("event", "file").windows(2, horizon={"next": ("event", 1)}),
+    ],
+)
+def test_a_lone_group_gives_what_its_table_does(kind, step, events):
+    lone = step(kind(DSS.open({"mc": events.attrs["files"]}, collections=["Jet"], origin=True)))
+    assert lone.load() == DSS(mc=step(events).load())
+
+
+def test_the_friends_of_a_lone_group_lack_its_name(events, jets):
+    lone = DSS.open({"mc": events.attrs["files"]}, collections=["Jet"], origin=True)
+    lone.to_friends("friends", [("mc", "event")])
+    scored(lone.explode([("mc", "Jet", "pt")])).to_friends("friends", ["score"])
+    assert DSS.open("friends").load() == DSS(event=range(60), score=Ragged.from_rows(jets.pt + 1))
 
 
 def test_collections_are_groups(jets):

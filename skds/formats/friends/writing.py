@@ -34,7 +34,8 @@ from skds.formats.friends.merging import Merging, Others
 from skds.io.paths import naming_full_disk, refuse_in_use, replacing, workspace
 from skds.keys import Key, KeyLike, keyify, shared_keys, show, tags_in
 from skds.ops.labels import rows_by_code
-from skds.ops.origins import ENTRY, FILE, ITEM, counts_by_file, file_names
+from skds.ops.origins import ENTRY, FILE, ITEM, collections_of, counts_by_file, file_names
+from skds.ops.records import lone_group
 from skds.ops.tables import Tables
 from skds.progress import progress
 from skds.schema import SourceFile
@@ -79,11 +80,12 @@ def write_friends(
         raise ValueError(f'others must be "keep" or "fill", got {others!r}.')
     if not names:
         raise ValueError("Name at least one entry to write.")
-    records, (place, notes) = _records(source), _item_column(source)
+    records, (place, notes) = _records(source), _item_column(source, names)
     columns = _all_rows(source, [*names, *([place] if notes else [])])
     counts = counts_by_file(notes, {n: r.rows or 0 for n, r in records.items()}) if notes else {}
     rows = _rows_by_source(columns, file_names(source.schema), records, place, counts)
-    columns = {key: c for key, c in columns.items() if any(keyify(name) <= key for name in names)}
+    lone = lone_group(source, source.data)
+    columns = {key: c for key, c in columns.items() if any(keyify(n) - lone <= key for n in names)}
     # A file that was cut whole gets a friend if its group is in the set, by name or by its rows.
     tags = {"", *map(str, tags_in(source.data))}
     groups = {records[name].group for name, r in rows.items() if len(r.entries)}
@@ -127,27 +129,39 @@ def write_friends(
     return {name: str(folder / place) for name, place in places.items() if name in rows}
 
 
-def _item_column(source: Tables) -> tuple[Key, set[str]]:
+def _item_column(source: Tables, names: Sequence[KeyLike]) -> tuple[Key, set[str]]:
     """Find the name of the column that `explode` added, and its notes of the items' counts."""
     name: Key = ITEM
     notes = set[str]()
     for key, meaning in source.schema.meanings.items():
         if meaning.item_counts:
-            if notes and name != key - source.group_of(key):
+            table = source.group_of(key)
+            own = key - table - lone_group(source, source.groups[table])
+            if notes and name != own:
                 raise ValueError(
                     "The set was exploded twice, and a friend holds no lists of lists. Write it "
                     "after the first explode()."
                 )
-            if meaning.defined:
-                raise ValueError(
-                    "define() replaced the lists that were exploded, so the friend may not line up "
-                    "with the file's own. Select items with filter() after explode(), or define "
-                    'the collection under a new name, such as "GoodJet". To change only values, '
-                    "replace single fields, and explode them with one that is unchanged."
-                )
-            name = key - source.group_of(key)
+            if not meaning.is_stored:
+                _refuse_stored_names(source, key, names)
+            name = own
             notes.update(meaning.item_counts)
     return name, notes
+
+
+def _refuse_stored_names(source: Tables, place: Key, names: Sequence[KeyLike]) -> None:
+    """Refuse items that are not the files' own, if they or their columns are named as those are."""
+    schema, table = source.schema, source.group_of(place)
+    used = set(schema.meaning(place).collections)
+    used.update(*(collections_of(schema, keyify(name) - table) for name in names))
+    stored = (n for key, m in schema.meanings.items() if key >= ENTRY for n in m.collections)
+    if shared := sorted(used.intersection(stored)):
+        raise ValueError(
+            f"The friend may not line up with the files' own {shared[0]!r}: the items were "
+            "selected or sorted, or no field shows that they were not. Select items with filter() "
+            "after explode(), and keep one field unchanged. For lists of another length or order, "
+            'give the collection and the written columns a new name, such as "GoodJet".'
+        )
 
 
 def _all_rows(source: Tables, names: Sequence[KeyLike]) -> dict[Key, Column]:
@@ -155,9 +169,10 @@ def _all_rows(source: Tables, names: Sequence[KeyLike]) -> dict[Key, Column]:
     pieces: dict[str, dict[Key, Column]] = {}
     for table in source.having([FILE, ENTRY], None)[0]:
         own = pieces[table.title] = {name: table.column(name)[1] for name in (FILE, ENTRY)}
+        home = table.tags | lone_group(source, table.columns)
         for name in map(keyify, names):
             keys = [key for key in table.columns if name <= key] or [table.key(name)]
-            own |= {key - table.tags: table.columns[key] for key in keys}
+            own |= {key - home: table.columns[key] for key in keys}
     return {
         key: joined(key, {t: own[key] for t, own in pieces.items()}) for key in shared_keys(pieces)
     }

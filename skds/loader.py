@@ -51,7 +51,8 @@ class Loader(Generic[_Batch]):
         return self._feed.schedule.steps
 
     def __iter__(self) -> Iterator[_Batch]:
-        make = batch_maker(self._batch_class, self._feed._data)
+        is_changed = bool(self._feed.options.process or self._feed.options.transform)
+        make = batch_maker(self._batch_class, self._feed._data, is_changed)
         return self._cursor.iterate(lambda *start: map(make, self._feed.batches(*start)), make)
 
     @property

@@ -296,7 +296,7 @@ class Recipe:
         array([98.])
         """
         source = Tables(_as_set(data))
-        steps = _starting_from(self._chain.resolved(source), extend)
+        steps, ref = _starting_from(self._chain.resolved(source), extend), source.part(ref)
         meanings = training_meanings(source, raw_names(steps), keyify(ref))
         source = as_in_training(source, meanings)
         surveys = surveys_for(steps, raw_names(steps))

@@ -19,7 +19,15 @@ from skds.numbering import Numbering, SourceRows, new_start, shift_of
 from skds.skdict import Entries, SKDict, Value
 from skds.values import same_value
 
-USUAL_PARTS: Key = frozenset({"train", "valid", "validation", "val", "dev", "test"})
+# The usual part that each tag such as ``TEST``, ``training`` or ``valSet`` stands for.
+SPELLINGS: dict[Hashable, str] = {
+    spelling: word.removesuffix("ing")
+    for word in ("train", "training", "valid", "validation", "val", "dev", "test", "testing")
+    for end in ("", "set", "_set", "Set", "data", "_data", "Data")
+    for spelling in (word + end, word.title() + end, (word + end).title(), (word + end).upper())
+}
+USUAL_PARTS: Key = frozenset(SPELLINGS)
+TRAINING: Key = frozenset(tag for tag, part in SPELLINGS.items() if part == "train")
 FORMAT = 3
 # The attributes in a schema that many sets share. A set that is asked for them gets its own.
 SHARED_ATTRS: dict[str, Value] = {}
@@ -61,7 +69,7 @@ class Schema:
 
     @property
     def part_names(self) -> Key:
-        return USUAL_PARTS | self.declared
+        return USUAL_PARTS if self.declared <= USUAL_PARTS else USUAL_PARTS | self.declared
 
     def meaning(self, key: Key) -> Meaning:
         return self.meanings.get(key, NO_MEANING)

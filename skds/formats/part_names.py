@@ -1,7 +1,7 @@
 """The parts that files and folders are named for, as ``train-0`` and ``split=valid`` are."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import and_
@@ -16,6 +16,7 @@ _WORD = re.compile(
     rf"(?:(?<![^\W_])|{_HUMP})({'|'.join(_PARTS)})(?:ing)?(?:data)?(?:set)?(?:(?![^\W\d_])|{_HUMP})",
     re.IGNORECASE,
 )
+_GLUED = re.compile(rf"([a-z]*?)({'|'.join(sorted(_PARTS, key=len)[::-1])})([a-z]*)", re.IGNORECASE)
 _SPLIT = "split="
 
 
@@ -52,6 +53,7 @@ def in_usual_order(parts: Iterable[str]) -> list[str]:
 def without_part(name: str, part: str) -> str:
     """Return what else a name says, as ``cat`` of ``train_cat``."""
     rest = _WORD.sub(lambda word: "" if word[1].lower() == part else word[0], name)
+    rest = re.sub(part, "", name, count=1, flags=re.IGNORECASE) if rest == name else rest
     return rest.strip("-_. ")
 
 
@@ -61,7 +63,8 @@ def naming_of(paths: Sequence[Sequence[str]]) -> Naming | None:
     A word that all paths have there, or that stands beside no other part, is no part.
     """
     first = shared_start(paths)
-    words = [[_words(s) if i >= first else [] for i, s in enumerate(path)] for path in paths]
+    glued = _glued_words({step for path in paths for step in path[first:]})
+    words = [[_words(s, glued) if i >= first else [] for i, s in enumerate(path)] for path in paths]
     levels = [[level] * len(paths) for level in range(first, max(map(len, paths), default=0))]
     # Where the files lie at different depths, each one's outermost such name decides.
     outermost = [next((i for i in range(first, len(w)) if w[i]), len(w)) for w in words]
@@ -73,11 +76,28 @@ def naming_of(paths: Sequence[Sequence[str]]) -> Naming | None:
     )
 
 
-def _words(step: str) -> list[str]:
+def _glued_words(steps: Iterable[str]) -> dict[str, list[str]]:
+    """Find the parts in names such as ``xtrain`` and ``xtest``, which ``contest`` only resembles.
+
+    Such a word counts if the same letters stand around ``train`` and around another part.
+    """
+    parts, found = defaultdict(set), []
+    for step in steps:
+        for before, part, after in _GLUED.findall(step.lower()) if "=" not in step else ():
+            parts[before, after].add(part)
+            found.append((step, part, parts[before, after]))
+    glued = defaultdict(list)
+    for step, part, others in found:
+        if len(others) > 1 and "train" in others:
+            glued[step].append(part)
+    return glued
+
+
+def _words(step: str, glued: dict[str, list[str]]) -> list[str]:
     _, equals, value = step.rpartition("=")
     words = [_WORD.fullmatch(value)] if equals else _WORD.finditer(step)
     return [word[1].lower() for word in words if word] or (
-        [value] if step.startswith(_SPLIT) and "." not in value else []
+        [value] if step.startswith(_SPLIT) and "." not in value else glued.get(step, [])
     )
 
 

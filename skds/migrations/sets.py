@@ -3,7 +3,6 @@
 from typing import Any
 
 from skds.migrations.schemas import upgraded_schema
-from skds.schema import USUAL_PARTS
 
 # Formats 1 and 2 named no kind for these two, and told them apart by their number of arrays.
 _UNNAMED_KINDS = {1: {"kind": "dense"}, 2: {"kind": "ragged", "items": {"kind": "dense"}}}
@@ -18,7 +17,8 @@ def upgraded_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
     ]
     schema = dict(upgraded_schema(manifest.get("schema", {})))
     # This field, which is all that 0.1 wrote, also lists the tags that were only spelt like parts.
-    others = [tag for tag in manifest["parts"] if tag not in USUAL_PARTS]
+    usual = "train", "valid", "validation", "val", "dev", "test"
+    others = [tag for tag in manifest["parts"] if tag not in usual]
     schema["parts"] = [*schema.get("parts", []), *others]
     return manifest | {"entries": entries, "schema": schema}
 

@@ -12,7 +12,7 @@ from skds.columns.convert import as_column, has_rows, is_sparse
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Computed
 from skds.columns.series import zone_of
-from skds.keys import Key, listing, show
+from skds.keys import EVERYTHING, Key, listing, show
 from skds.lineage import Lineage, joined_lineage, joined_sources
 from skds.meaning import Meaning, joined_meaning
 from skds.numbering import Numbering
@@ -58,6 +58,7 @@ def conformed(
         meanings[key] = joined_meaning(key, each) if each else Meaning()
         _refuse_unnamed(key, each)
         _refuse_raw_numbers(key, each)
+        _refuse_other_statistics(key, each, pieces)
         for name, meaning in each.items():
             entries[name][key] = recoded(key, entries[name][key], meaning, meanings[key])
     schema = schema.noting(meanings)
@@ -97,6 +98,25 @@ def _refuse_raw_numbers(key: Key, pieces: Mapping[str, Meaning]) -> None:
                 f"{listing(plain, 4)}. Apply the recipe there too. If those are codes already, "
                 f"delete the entry from {name} and assign its values anew."
             )
+
+
+def _refuse_other_statistics(key: Key, meanings: Mapping[str, Meaning], pieces: Pieces) -> None:
+    """Refuse pieces that were standardised apart, unless they are folds, as for their scores."""
+    scalings = {meaning.scalings: name for name, meaning in meanings.items()}
+    if len(scalings) < 2:
+        return
+    each = [
+        pieces[name].schema.lineage(EVERYTHING, [key], row_count(pieces[name].entries[key]) or 0)
+        for name in meanings
+    ]
+    is_one_table = all(rows.rows < rows.source_rows == each[0].source_rows for rows in each)
+    if not is_one_table and not all(rows.is_fold for rows in each):
+        raise ValueError(
+            f"{show(key)} was standardised with other statistics in "
+            f"{listing(scalings.values(), 4)}, so equal numbers stand for different values. Apply "
+            "one fitted recipe to all, or leave the entry out with drop(). For statistics of each "
+            "group, join first and use standardize(by=)."
+        )
 
 
 def _joined_lineages(

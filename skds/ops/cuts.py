@@ -15,7 +15,7 @@ from skds.keys import KeyLike, Keys, keyify, listing, name_of, show
 from skds.ops.derived import kept_by, refuse_other_than_function, rowwise_check
 from skds.ops.drafts import Draft, Result, column_names
 from skds.ops.records import Call, RowFunction, call_in, first_column, is_group, tables_for
-from skds.ops.tables import ONE_TABLE_REMEDY, Table, Tables
+from skds.ops.tables import ONE_TABLE_REMEDY, Table, Tables, tables_over
 from skds.ops.weights import refuse_misnamed_weights
 from skds.progress import progress
 from skds.skdict import SKDict, selected_keys
@@ -39,9 +39,16 @@ def _columns(source: Tables, names: Sequence[KeyLike]) -> list[KeyLike]:
     return [first_column(source, n) if is_group(source, n, by_default=True) else n for n in names]
 
 
-def _tables(source: Tables, names: Sequence[KeyLike], over: Keys) -> list[Table]:
-    """Return the tables to cut, all of which must have the columns."""
-    tables, others = source.having(names, over)
+def _tables(
+    data: SKDict, given: Sequence[KeyLike], over: Keys
+) -> tuple[Tables, list[Table], list[KeyLike]]:
+    """Return the tables to cut, and the columns that decide, which all of them must have."""
+    source, chosen = tables_for(data, given, over), None
+    names = _columns(source, given)
+    if over is not None:
+        source, each = tables_over(data, over, names)
+        chosen = [table for tables in each for table in tables]
+    tables, others = source.having(names, chosen)
     if others:
         lacking = dict.fromkeys(keyify(n) for n in names for t in others if t.find(n) is None)
         may_be_one = {table.rows for table in others} <= {table.rows for table in tables}
@@ -50,7 +57,7 @@ def _tables(source: Tables, names: Sequence[KeyLike], over: Keys) -> list[Table]
             "Name the groups to cut with over=, or give the column a value there, as with "
             f"defaults= of DSS.open. {ONE_TABLE_REMEDY * may_be_one}".strip()
         )
-    return tables
+    return source, tables, names
 
 
 def _keep(
@@ -69,9 +76,8 @@ def filtered(
     check: bool,
 ) -> Result:
     refuse_other_than_function(func)
-    source = tables_for(data, names, over)
-    deciding = _columns(source, names)
-    tables, draft = _tables(source, deciding, over), Draft(source)
+    source, tables, deciding = _tables(data, names, over)
+    draft = Draft(source)
     check_rowwise = rowwise_check("filter", check)
     with progress("Filtering", sum(table.rows for table in tables)) as advance:
         for table in tables:
@@ -104,9 +110,8 @@ def cut(
     for func, *_ in cuts.values():
         refuse_other_than_function(func)
     names = list(dict.fromkeys(keyify(name) for _, *own in cuts.values() for name in own))
-    source = tables_for(data, names, over)
-    deciding = _columns(source, names)
-    tables, draft, lines = _tables(source, deciding, over), Draft(source), []
+    source, tables, deciding = _tables(data, names, over)
+    draft, lines = Draft(source), []
     if weight is not None:
         selected_keys(data, weight)  # which names a misspelt one
         refuse_misnamed_weights(source, weight, [t.tags for t in tables if t.find(weight) is None])

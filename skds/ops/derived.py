@@ -21,9 +21,9 @@ from skds.meaning import NO_MEANING
 from skds.ops.drafts import Draft, Result
 from skds.ops.records import RowFunction, as_fields
 from skds.ops.rowwise import RowwiseCheck
-from skds.ops.tables import Table, Tables
+from skds.ops.tables import Table, Tables, tables_over
 from skds.progress import progress
-from skds.schema import SchemaDict, schema_of, with_schema
+from skds.schema import TRAINING, SchemaDict, schema_of, with_schema
 from skds.skdict import SKDict, Value
 from skds.values import OBJECT, Array, converted
 
@@ -171,12 +171,12 @@ def map_chunks(
 
 
 def _tables_to_map(source: Tables, over: Keys) -> list[Table]:
-    tables = [table for group in source.over(over) for table in group]
+    tables = [table for group in tables_over(source.data, over)[1] for table in group]
     is_doubtful = (
         over is None
         and len(tables) > 1
         and source.may_be_one(tables)
-        and all(len(t.columns) == 1 and "train" not in t.tags for t in tables)
+        and all(len(t.columns) == 1 and not t.tags & TRAINING for t in tables)
         and source.schema.outer.isdisjoint(source.part_tags)
         and all(table.tags & source.part_tags for table in tables)
     )

@@ -120,10 +120,8 @@ class _Inference:
     def parts_in(self, forms: Forms) -> Key:
         """Find the tags that are spelt like parts, but for those that stand for a column's name."""
         names, parts = self._schema.part_names, set()
-        for tag in names - self._schema.columns - self.roles.tables:
-            key = next((key for key in forms if tag in key), None)
-            if key is None:
-                continue
+        for tag in names & EVERYTHING.union(*forms) - self._schema.columns - self.roles.tables:
+            key = next(key for key in forms if tag in key)
             rest = key - {tag}
             # What other keys have in the tag's place, and whether they are as long.
             others = [

@@ -125,7 +125,8 @@ def _histograms(columns: dict[Key, list[Column]], size: int) -> dict[Value, Arra
 def reweight(source: Tables, rule: Reweighting, into: KeyLike) -> Result:
     edges = rule.edges()
     columns = _aligned(source, rule, edges)
-    counted = {key: own for key, own in columns.items() if keyify(rule.ref) <= key and len(own[0])}
+    ref = keyify(source.part(rule.ref))
+    counted = {key: own for key, own in columns.items() if ref <= key and len(own[0])}
     if not counted:
         raise KeyError(f"There are no rows under ref={rule.ref!r}. For all rows, pass ref=().")
     sums = _histograms(counted, 1 + math.prod(len(own) + 1 for own in edges))

@@ -7,13 +7,14 @@ table's length and values only, so that every kind of set gets the same verdict.
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block, Column, Shape, nominal_row_bytes, read
+from skds.columns.base import Block, Column, Shape, no_rows, nominal_row_bytes, read
 from skds.columns.kinds import items_of
-from skds.columns.reading import read_together
+from skds.columns.reading import chunk_slices, read_together
 from skds.columns.sparse import SparseRows
 from skds.values import Array, is_float, is_missing, is_real, plain_type, same_value
 
@@ -22,7 +23,6 @@ Results: TypeAlias = Mapping[Any, Block]
 # Rows are drawn in stretches, since neighbours lie in one stored chunk.
 _SAMPLE = 4, 8
 _SEARCH = 16, 256  # for a row that differs, in a column whose sampled rows are all alike
-_GAP_SEARCH = 4, 512  # in the stored chunks that the sample needs anyway
 _SAMPLE_BYTES = 8 << 20  # This is no budget, since the verdict depends on it.
 _CROWD = 16  # copies of one row, beside which another row is an outlier
 # Kernels round differently for each batch size, and some of a GPU's keep only three digits.
@@ -45,17 +45,39 @@ class RowwiseCheck:
             return
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             try:
-                sample = read_together(columns, _sampled_rows(columns))
-                whole = self._call(*sample)
+                sample = read_together(columns, rows := _sampled_rows(columns))
             except Exception:  # The real pass reports a failure that is not the sample's doing.
                 return
-            outliers = list(map(_most_unlike, sample))
-            gaps = [row for block in sample for row in _first_gap(block)]
-            for rows in _trials(len(sample[0]), set(filter(None, outliers)), gaps):
-                if difference := self._difference(sample, whole, rows):
-                    raise self._refusal(sample, whole, difference)
-        if all(outliers):
-            self._passed_shapes.add(shapes)
+            is_telling = self._try_on(sample)
+            if self._minds_gaps(sample):  # Only then are gaps worth a search through all rows.
+                self._try_on(read_together(columns, np.union1d(rows, _rows_with_gaps(columns))))
+            elif is_telling:
+                self._passed_shapes.add(shapes)
+
+    def _try_on(self, sample: Sequence[Block]) -> bool:
+        """Refuse the function if a sample shows it up. Tell whether every column had the means."""
+        try:
+            whole = self._call(*sample)
+        except Exception:  # as above
+            return False
+        outliers = list(map(_most_unlike, sample))
+        gaps = [row for block in sample for row in _first_gap(block)]
+        for rows in _trials(len(sample[0]), set(filter(None, outliers)), gaps):
+            if difference := self._difference(sample, whole, rows):
+                raise self._refusal(sample, whole, difference)
+        return all(outliers)
+
+    def _minds_gaps(self, sample: Sequence[Block]) -> bool:
+        """Tell whether the results for made-up gaps depend on the other rows."""
+        places = [i for i, b in enumerate(sample) if _may_have_gaps(b) and not len(_first_gap(b))]
+        rows, holed = 1 + np.arange(len(places)) % (len(sample[0]) - 1), list(sample)
+        try:
+            for place, row in zip(places, rows, strict=True):
+                holed[place] = block = np.array(sample[place])
+                block[row] = np.nan if block.dtype.kind == "f" else None
+            return bool(places and self._difference(holed, self._call(*holed), rows[::-1]))
+        except Exception:  # A right function may fail on a gap.
+            return False
 
     def _difference(self, sample: Sequence[Block], whole: Results, rows: Array) -> str:
         """Describe how the results for these rows alone differ from those in the whole sample."""
@@ -104,15 +126,20 @@ def _sampled_rows(columns: Sequence[Column]) -> Array:
         if not _first_unlike(block):
             searched = _stretches([column], *_SEARCH)
             rows = np.union1d(rows, searched[_first_unlike(read(column, searched))])
-        # A function that fills gaps from other rows shows that only on a gap.
-        if _may_have_gaps(block) and not len(_first_gap(block)):
-            searched = _stretches([column], *_GAP_SEARCH)
-            rows = np.union1d(rows, searched[_first_gap(read(column, searched))])
     return rows
 
 
+def _rows_with_gaps(columns: Sequence[Column]) -> Array:
+    """Find the first row with a missing value in each column, however far on it lies."""
+    rows = [np.arange(0)]
+    for column in filter(lambda column: _may_have_gaps(no_rows(column)), columns):
+        gaps = (run.start + _first_gap(read(column, run)) for run in chunk_slices(column))
+        rows += islice(filter(len, gaps), 1)
+    return np.concatenate(rows)
+
+
 def _may_have_gaps(block: Block) -> bool:
-    return type(block) is np.ndarray and block.ndim <= 2 and block.dtype.kind in "fmMOT"
+    return type(block) is np.ndarray and block.dtype.kind in "fmMOT"
 
 
 def _first_gap(block: Block) -> Array:
@@ -140,7 +167,7 @@ def _trials(count: int, outliers: set[int], gaps: list[int]) -> Iterator[Array]:
     """Yield the rows of a sample in other company: halved, reversed, alone and outnumbered."""
     rows = np.arange(count)
     yield from (rows[count // 2 :], rows[: count // 2][::-1], rows[:1])
-    yield from (rows[[gap]] for gap in gaps[:2])
+    yield from [rows[gaps[:1]], rows[gaps[::-1]]][: len(gaps)]
     for outlier in sorted(outliers)[:2]:
         yield rows[[outlier]]
         yield np.repeat([0, outlier], [min(count, _CROWD), 1])

@@ -21,6 +21,7 @@ from skds.ops.labels import rows_by_code
 from skds.ops.tables import Table, refuse_existing, tables_over
 from skds.ops.times import Moment, Periods
 from skds.randomness import RngLike, as_rng
+from skds.schema import TRAINING
 from skds.skdict import SKDict
 from skds.values import Array
 
@@ -114,7 +115,7 @@ class _Division:
             return rows
         span, later = max(overlap.span for overlap in overlaps.values()), np.arange(0)
         kept = [dict(parts) for parts in rows]
-        for name in sorted(rows[0], key=lambda name: name != "train")[::-1]:
+        for name in sorted(rows[0], key=lambda name: name not in TRAINING)[::-1]:
             each = [as_array(overlap.at(rows[place][name])) for place, overlap in overlaps.items()]
             is_shared = overlapping(firsts := np.concatenate(each), later, span)
             marks = np.split(is_shared, np.cumsum(list(map(len, each)))[:-1])
@@ -182,7 +183,7 @@ def split(
 ) -> Result:
     division = _Division(data, over, options, list(shares))
     if options.time is not None:
-        shares = dict(sorted(shares.items(), key=lambda item: item[0] != "train"))
+        shares = dict(sorted(shares.items(), key=lambda item: item[0] not in TRAINING))
         periods = division.periods()
         periods.share(checked_shares(shares))
         rows = periods.rows({name: range(i, i + 1) for i, name in enumerate(shares)})

@@ -25,7 +25,7 @@ from skds.keys import (
 )
 from skds.lineage import Lineage
 from skds.ops.inference import Form, Roles, infer_roles
-from skds.schema import Schema, numbering_of, schema_of
+from skds.schema import SPELLINGS, Schema, numbering_of, schema_of
 from skds.skdict import SKDict, Value, from_flat, is_leaf, selected_keys
 
 ONE_TABLE_REMEDY = (
@@ -211,6 +211,12 @@ class Tables:
         """The tags of all that are, or may be, tables of their own."""
         return self.schema.tables.union(self._roles.uneven, self._roles.doubtful)
 
+    def part(self, name: KeyLike) -> KeyLike:
+        """Return a usual part as this set spells it, such as ``Training`` for ``train``."""
+        if not isinstance(name, str) or name in self.data:
+            return name
+        return next((t for t in sorted_tags(self.part_tags) if SPELLINGS.get(t) == name), name)
+
     def part_of(self, key: Key) -> Key:
         return key & self.part_tags
 
@@ -291,12 +297,12 @@ class Tables:
         """Tell whether tables are equally long, and no split has set them apart."""
         return len({(table.rows, table.tags & self.schema.declared) for table in tables}) == 1
 
-    def having(self, names: Sequence[KeyLike], groups: Keys) -> tuple[list[Table], list[Table]]:
-        """Divide the tables of `groups` into those that have the columns `names` and the others."""
+    def having(
+        self, names: Sequence[KeyLike], tables: list[Table] | None
+    ) -> tuple[list[Table], list[Table]]:
+        """Divide some tables, or all, into those that have the columns `names` and the others."""
         self._refuse_unknown(names)
-        if groups is not None:
-            tables = [table for each in self.over(groups, names) for table in each]
-        else:
+        if tables is None:
             counted = (key for key, value in self.data.items() if row_count(value) is not None)
             tables = self._tables(_by_tags(counted, self._group_tags))
         having = [table for table in tables if all(table.find(name) for name in names)]

@@ -1,5 +1,6 @@
 """The step that takes logarithms."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,6 +10,7 @@ from skds.columns.base import Block, Column
 from skds.columns.checks import numeric
 from skds.frameworks import keras
 from skds.keys import Key, show
+from skds.meaning import Meaning
 from skds.skdict import Value
 from skds.steps.base import Formula, Undo, float_for
 from skds.steps.features import FeatureStep
@@ -31,6 +33,10 @@ class Log(FeatureStep):
 
     def fitted(self, accumulator: Value, *empties: Block) -> Self:
         return self
+
+    def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:
+        old = known[self.name]
+        return {self.name: replace(old.of_places(), scalings=old.scalings)}
 
     def _logged(self, items: Array) -> Array:
         shifted = items.astype(np.float64) + self.offset

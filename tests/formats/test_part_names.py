@@ -30,6 +30,9 @@ def ids(data):
         ("testdata traindata", [("train", 1), ("test", 0)]),
         ("testImages trainImages", [("train", 1), ("test", 0)]),
         ("MnistTest MnistTrain", [("train", 1), ("test", 0)]),
+        ("xtest-0 xtrain-1 xval-0", [("train", 1), ("val", 2), ("test", 0)]),
+        ("TESTX/a TRAINX/a", [("train", 1), ("test", 0)]),
+        ("constrain contest interval retrain", [(0, 1, 2, 3)]),
         ("CONTEST TRAINER VALVE", [(0, 1, 2)]),
         ("training/a testing/a", [("train", 0), ("test", 1)]),
         ("split=train/a split=valid/a split=ood/a", [("train", 0), ("valid", 1), ("ood", 2)]),
@@ -95,6 +98,12 @@ def test_lone_arrays_of_parts():
     np.save("pt_test.npy", [3])
     data = DSS.open("*.npy", origin=True).only("pt", "entry").load()
     assert data == DSS(train=dict(pt=[1, 2], entry=[0, 1]), test=dict(pt=[3], entry=[0]))
+
+
+def test_arrays_whose_names_run_into_their_parts():
+    for number, name in enumerate(["pttrain", "pttest"]):
+        np.save(f"{name}.npy", [number])
+    assert DSS.open("*.npy").load() == DSS(train=dict(pt=[0]), test=dict(pt=[1]))
 
 
 def pictures(names, **options):

@@ -61,7 +61,7 @@ def test_functions_that_look_at_other_rows_are_refused(kind, values):
 
 
 @each_kind
-@pytest.mark.parametrize("gap", [3, 100, 2900])
+@pytest.mark.parametrize("gap", [3, 700, 2900])
 def test_filling_rare_gaps_from_other_rows_is_refused(kind, gap):
     x = np.random.default_rng(0).normal(size=3000)
     x[gap] = np.nan

@@ -103,12 +103,49 @@ def test_standardised_columns_join_no_raw_ones(kind, tmp_path):
     assert joined["x"][:][:, 0].tolist() == [-1, 1, 8, 28]
 
 
-def test_columns_that_were_standardised_apart_join_as_folds_do():
+def test_columns_that_were_standardised_apart_do_not_meet():
     sets = [standardised(DSS(a=[0.0, top], b=[0.0, 0.0])) for top in (1.0, 9.0)]
     with pytest.raises(ValueError, match="other statistics"):
         DSS(train=sets[0], valid=sets[1]).kfeed("x", "x")
-    joined = DSS.concatenate(DSS.concatenate(*sets), sets[0])
-    assert joined["x"][:][:, 0].tolist() == [-1, 1] * 3
+    logged = Recipe().log("x", offset=2)
+    for pair in (sets, [logged.fit(data, ())(data) for data in sets]):
+        with pytest.raises(ValueError, match="other statistics"):
+            DSS.concatenate(*pair)
+
+
+@pytest.mark.parametrize("way", ["folds", "saved", "windows", "by hand"])
+def test_folds_that_were_standardised_apart_join(way, tmp_path):
+    data, held = DSS(id=np.arange(12), x=np.arange(12.0) ** 2), []
+    folds = list(data.folds(3, shuffle=False))
+    if way == "by hand":
+        folds = [DSS({p: data.take(f[p, "id"]) for p in ("train", "valid")}) for f in folds]
+    for number, fold in enumerate(folds):
+        held.append(Recipe().standardize("x").fit(fold)(fold)["valid"])
+        held[-1].to_npy(tmp_path / str(number))
+    if way == "saved":
+        held = [DSS.open(tmp_path / str(number)) for number in range(3)]
+    held = [each.windows(1) for each in held] if way == "windows" else held
+    joined = DSS.concatenate(DSS.concatenate(*held[:2]), held[2])
+    assert np.ravel(joined["id"][:]).tolist() == list(range(12))
+
+
+def test_batches_mean_what_their_set_does():
+    data = standardised(DSS(a=[0.0, 2.0], b=[0.0, 0.0]))
+    joined = DSS.concatenate(data, *data.loader(1, shuffle=False))
+    assert joined["x"][:, 0].tolist() == [-1, 1, -1, 1]
+    with pytest.raises(ValueError, match="was standardised in"):
+        DSS.concatenate(next(iter(data.loader(1))), DSS(x=np.zeros((1, 2))))
+
+
+@each_kind
+def test_columns_of_one_table_stay_one_table_in_over(kind):
+    data = kind(DSS(x=np.arange(6), y=-np.arange(6), z=np.arange(6))).take(np.s_[:])
+    for kept in (
+        data.filter(lambda x: x > 3, "x", over=["x", "y"]),
+        data.cuts({"high": (lambda x: x > 3, "x")}, over=["x", "y"])[0],
+        data.map_chunks(lambda chunk: chunk.take(chunk["x"] > 3), over=["x", "y"]),
+    ):
+        assert kept.only("x", "y").load() == DSS(x=[4, 5], y=[-4, -5])
 
 
 def test_equally_long_parts_are_no_one_table(tmp_path):

@@ -210,12 +210,13 @@ def refuse_misnamed_weights(source: Tables, weight: KeyLike, lacking: Sequence[K
     """
     tags, data = keyify("w" if weight is None else weight), source.data
     weighted = {name for key in data if tags <= key for name in source.names_beside(key)}
+    is_usual = name_of(tags).lower().startswith("w")  # as ww or wgt, which may be slips for w
     for group in lacking:
         names = {key - group - source.group_of(key): key for key in selected_keys(data, group)}
         for name, key in names.items():
             is_close = bool(suggestion(tags, name, _CLOSE_SPELLING))
             is_weight = source.schema.meaning(key).is_weight or _WEIGHT.search(name_of(name))
-            if name not in weighted and (is_close or (is_weight and (weighted or weight is None))):
+            if name not in weighted and (is_close or (is_weight and (weighted or is_usual))):
                 raise KeyError(
                     f"There is no column {show(group | tags)}, but there is {show(key)}. If that "
                     "holds the weights, name it with weight= or rename() it. To start from ones, "

@@ -163,3 +163,9 @@ def test_equally_long_parts_are_no_one_table(tmp_path):
     assert DSS(dict(split)).to_pandas().shape == (4, 4)
     assert split.only("a").to_pandas().shape == (4, 2)
     assert DSS(train=[1, 2], valid=[3, 4]).to_pandas().shape == (2, 2)
+
+
+@pytest.mark.parametrize("weight", ["ww", "wt", "weight"])
+def test_a_slip_for_the_usual_weights_is_refused(weight):
+    with pytest.raises(KeyError, match="but there is {'w'}"):
+        DSS(y=[0, 1], w=[2.0, 3.0]).balanced(by="y", weight=weight)

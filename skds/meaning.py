@@ -9,6 +9,8 @@ from skds.keys import EVERYTHING, ByKey, Key, KeyLike, listing, plain_tags, rena
 
 ClassName: TypeAlias = str | int | float | None
 
+SEVERAL = "several"  # stands in `Meaning.scalings` where the statistics differ from row to row
+
 
 @dataclass(frozen=True)
 class Meaning:
@@ -59,7 +61,8 @@ class Meaning:
 
     def gathered(self) -> "Meaning":
         """Keep the facts that still hold when the values are gathered into other rows."""
-        return Meaning(classes=self.classes, features=self.features, unit=self.unit, zone=self.zone)
+        kept = "classes", "features", "unit", "scalings", "zone"
+        return Meaning(**{name: getattr(self, name) for name in kept})
 
     def to_json(self) -> dict[str, Json]:
         facts = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -111,7 +114,7 @@ def joined_meaning(key: Key, pieces: Mapping[str, Meaning]) -> Meaning:
         for field in fields(Meaning)
         if all(getattr(meaning, field.name) == getattr(each[0], field.name) for meaning in each)
     }
-    agreed.setdefault("scalings", ("several",))  # as when each fold has a recipe of its own
+    agreed.setdefault("scalings", (SEVERAL,))  # as when each fold has a recipe of its own
     classes, features = _all_classes(key, pieces), _same_features(key, pieces)
     return replace(
         Meaning(**agreed),

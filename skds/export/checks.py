@@ -12,7 +12,7 @@ from skds.export.layout import Layout, present_keys
 from skds.export.models import running
 from skds.keys import Key, listing, name_of, show
 from skds.lineage import as_array, overlapping
-from skds.meaning import Meaning
+from skds.meaning import SEVERAL, Meaning
 from skds.ops.labels import classes_of
 from skds.ops.tables import Tables, table_of
 from skds.schema import schema_of
@@ -98,6 +98,16 @@ def _corrections(data: SKDict, layout: Layout, sampler: object) -> Iterator[_Cor
         yield _Correction("the sampler", list(label_columns(data, sampler.by)))
     if layout.class_weight:
         yield _Correction("class_weight", present_keys(data, layout.y))
+
+
+def refuse_mixed_statistics(train: SKDict, layout: Layout) -> None:
+    """Refuse to train on entries that were joined of pieces with statistics of their own."""
+    for key in present_keys(train, [layout.x, layout.y]):
+        if SEVERAL in schema_of(train).meaning(key).scalings:
+            raise ValueError(
+                f"{show(key)} was joined of pieces that were standardised apart. Join first and "
+                "fit one Recipe, with standardize(by=) for statistics of each group."
+            )
 
 
 def refuse_other_meanings(train: SKDict, valid: SKDict, layout: Layout) -> None:

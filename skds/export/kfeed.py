@@ -74,9 +74,10 @@ def training_groups(
     data: SKDict, layout: Layout, train: KeyLike, valid: KeyLike
 ) -> dict[str, SKDict]:
     """The ``"train"`` group, and the ``"valid"`` one if there is any."""
-    parts = Tables(data).part_tags
+    source = Tables(data)
+    parts, train = source.part_tags, source.part(train)
 
-    def is_part(name: str) -> bool:
+    def is_part(name: KeyLike) -> bool:
         return name in parts or (
             name in data and not is_leaf(data, keyify(name)) and layout.finds(data[name])
         )
@@ -84,7 +85,8 @@ def training_groups(
     is_unsplit = train == "train" and not parts and not is_part("train")
     names = {"train": () if train is None or is_unsplit else train}
     if valid == "valid":
-        found = next((name for name in _VALIDATION_NAMES if name != train and is_part(name)), None)
+        usual = map(source.part, _VALIDATION_NAMES)
+        found = next((name for name in usual if name != train and is_part(name)), None)
         names |= {} if found is None else {"valid": found}
     elif valid is not None and valid in data:
         names["valid"] = valid

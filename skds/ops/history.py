@@ -22,6 +22,7 @@ from skds.ops.ordering import order_in_series
 from skds.ops.records import lone_group
 from skds.ops.tables import Table, Tables, refuse_existing
 from skds.ops.times import last_of_windows, times_in
+from skds.schema import TRAINING
 from skds.skdict import SKDict
 from skds.values import Array
 
@@ -72,7 +73,7 @@ def _looked_back_at(table: Table, parts: Key, periods: Mapping[Key, Array]) -> l
         for tags, span in periods.items()
         if tags != table.tags
         and tags - parts == table.tags - parts
-        and table.tags & parts & {"train"} <= tags
+        and table.tags & parts & TRAINING <= tags
         and span[1] <= periods[table.tags][0]
     ]
     return sorted(earlier, key=lambda tags: tuple(periods[tags]))
@@ -176,7 +177,7 @@ def _is_in_order(
         series, count = joint_codes({name: values(name) for name in names})
     ranks = np.unique(read(values(look.time)), return_inverse=True)[1] if has_times else None
     latest = np.full(count, -1)
-    for part in sorted(rows[0], key=lambda name: name != "train"):
+    for part in sorted(rows[0], key=lambda name: name not in TRAINING):
         chosen = np.concatenate([first + r[part] for first, r in zip(firsts, rows, strict=False)])
         if (latest[series[chosen]] > (-1 if ranks is None else ranks[chosen])).any():
             return False

@@ -25,6 +25,7 @@ from skds.ops.patches import patches_of_a_row
 from skds.ops.records import lone_group
 from skds.ops.tables import Table, Tables, refuse_existing, tables_over
 from skds.ops.times import jumps, times_in
+from skds.schema import TRAINING
 from skds.skdict import SKDict, Value
 from skds.values import Array
 
@@ -127,7 +128,7 @@ def _at_offsets(key: Key, column: Column, offsets: Array) -> Column:
 
 def _parts_before(table: Table, tables: list[Table], parts: Key, cut: WindowOptions) -> list[Table]:
     """Find a group's earlier parts, by their times or else in the set's order."""
-    if "train" in table.tags & parts:  # Nothing that was held out may reach it.
+    if table.tags & parts & TRAINING:  # Nothing that was held out may reach it.
         return []
     family = [other for other in tables if other.tags - parts == table.tags - parts and other.rows]
     if cut.time is not None:

@@ -326,6 +326,7 @@ class Feeding(RowSet):
         if w is ...:
             checks.refuse_unused_weights(groups["train"], sampler)
         checks.refuse_double_weighting(groups["train"], weighted, sampler)
+        checks.refuse_mixed_statistics(groups["train"], layout)
         if "valid" in groups:
             checks.refuse_other_meanings(groups["train"], groups["valid"], layout)
         if stream is None:

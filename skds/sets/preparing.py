@@ -141,7 +141,8 @@ class Preparing(RowSet):
         source, ref = Tables(self, groups=groups, parts=parts), either_name(iref, ref, None)
         if ref is None:
             is_bare = weight is None and by is None
-            ref = "train" if "train" in source.part_tags and not is_bare else np.sum
+            train = source.part("train")
+            ref = train if train in source.part_tags and not is_bare else np.sum
         balance = Balance(kref, ref, target or {}, mean, negative)
         if by is None:
             return self._with(*balance_groups(source, groups, weight, balance, into))

@@ -127,6 +127,34 @@ def test_folds_that_were_standardised_apart_join(way, tmp_path):
     held = [each.windows(1) for each in held] if way == "windows" else held
     joined = DSS.concatenate(DSS.concatenate(*held[:2]), held[2])
     assert np.ravel(joined["id"][:]).tolist() == list(range(12))
+    with pytest.raises(ValueError, match="standardised apart"):
+        joined.kfeed("x", "id")
+
+
+def test_gathered_columns_stay_standardised():
+    raw = DSS(id=[0, 1], t=[0, 1], user=[0, 0], x=[1.0, 3.0])
+    for gather in (
+        lambda data: DSS(id=[1]).lookup(data, "id"),
+        lambda data: data.history("x", by="user", time="t", last=1).drop("x"),
+    ):
+        with pytest.raises(ValueError, match="was standardised in"):
+            DSS.concatenate(gather(raw), gather(Recipe().standardize("x").fit(raw, ())(raw)))
+
+
+@pytest.mark.parametrize(
+    "names", ["Train Valid TEST", "training validation testing", "train_set valSet TestData"]
+)
+def test_parts_may_be_spelt_in_other_ways(names):
+    train, valid, test = names.split()
+    rows = {test: [0, 0, 0, 1], train: [0, 1, 1, 1], valid: [0, 0, 1, 0]}
+    data = DSS({name: dict(y=np.array(y), x=np.array(y) * 1.0) for name, y in rows.items()})
+    feed = data.kfeed("x", "y")
+    assert (feed["y"].tolist(), feed["validation_data"][1].tolist()) == (rows[train], rows[valid])
+    assert Recipe().standardize("x").fit(data)(data)[train, "x"].mean() == pytest.approx(0)
+    weights = data.balanced(by="y")[train, "w"]
+    assert weights[0] == pytest.approx(weights[1:].sum())
+    with pytest.raises(KeyError, match="train"):
+        data.drop(train).kfeed("x", "y")
 
 
 def test_batches_mean_what_their_set_does():

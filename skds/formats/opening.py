@@ -82,6 +82,8 @@ class Opening:
     options: Mapping[str, object] | None
     defaults: ByKey[object]
     partitions: Mapping[str, DTypeLike]
+    # Which files were opened, in which version. Calls that agree in it give one source's rows.
+    versions: list[object] = field(default_factory=list)
     _folder_names: set[str] = field(default_factory=set)
     _files: list[tuple[str, SourceFile]] = field(default_factory=list)
     _read_from: dict[str, float] = field(default_factory=dict)
@@ -213,6 +215,7 @@ class Opening:
                     mark_as_moved(stored.values())
                 advance(1)
         self._note_files(files, opened)
+        self.versions += [(tags, str(f.file), f.inner, f.file.stamp) for f in files]
         if all(found.friend_of for found in files):
             _add_gaps(opened)
         return opened, _partition_columns(partitions, opened)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
-from functools import cached_property
-from itertools import combinations
+from functools import cached_property, partial
+from itertools import combinations, starmap
 from typing import NamedTuple
 
 from skds.columns.base import Column
@@ -23,7 +23,7 @@ from skds.keys import (
     tags_in,
     tags_of,
 )
-from skds.lineage import Lineage
+from skds.lineage import Lineage, related
 from skds.ops.inference import Form, Roles, infer_roles
 from skds.schema import SPELLINGS, Schema, numbering_of, schema_of
 from skds.skdict import SKDict, Value, from_flat, is_leaf, selected_keys
@@ -253,7 +253,13 @@ class Tables:
         return counts
 
     def lineage(self, table: Table) -> Lineage:
-        return self._given.lineage(table.tags, table.columns, table.rows, numbering_of(self.data))
+        known = partial(self._given.lineage, rows=table.rows, numbering=numbering_of(self.data))
+        whole = known(table.tags, table.columns)
+        groups = _by_tags(table.columns, self._group_tags) if self._roles.doubtful else {}
+        # Groups that move alike must not pass for sources of their own if they are copies.
+        if len(groups) > 1 and related(list(starmap(known, groups.items())))[0].overlap:
+            return replace(whole, overlap=whole.source_overlap())
+        return whole
 
     def _table(self, tags: Key, keys: Iterable[Key]) -> Table:
         columns = {key: as_column(key, self.data[key]) for key in keys}

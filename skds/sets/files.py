@@ -32,6 +32,7 @@ from skds.io.paths import as_path
 from skds.io.stores import Store, local_path
 from skds.io.verifying import verify_mapped
 from skds.keys import ByKey, Keys, key_list, keyify
+from skds.numbering import Numbering, shift_of
 from skds.ops.decoding import decoded
 from skds.ops.tables import Table, Tables, sole_table
 from skds.schema import Schema, schema_of
@@ -135,7 +136,9 @@ class Files(RowSet):
             defaults or {},
             partitions or {},
         )
-        return cls()._as_views(())._with(*with_collections(opening(source), groups))
+        data = cls()._as_views(())._with(*with_collections(opening(source), groups))
+        data._numbering = Numbering(shift_of([(opening.versions, patterns)]), {}, set())
+        return data
 
     def to_npy(
         self,

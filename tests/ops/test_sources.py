@@ -36,6 +36,7 @@ JOINS = {
     "concatenate": DSS.concatenate,
     "fuse": lambda a, b: DSS(a=a, b=b).fuse("a", "b"),
     "pickled": lambda a, b: pickle.loads(pickle.dumps(DSS.concatenate(a, b).load())),
+    "moved first": lambda a, b: DSS(a=a, b=b).take(np.s_[1:]).fuse("a", "b"),
     "groups": lambda a, b: DSS(a=a, b=b.take(np.s_[1:])),
     "patches": lambda a, b: DSS.concatenate(a.patches("img", (2,)), b.patches("img", (2,))),
 }
@@ -47,7 +48,7 @@ def test_a_row_that_two_sets_hold_stays_in_one_part(relative, join):
     data = table()
     parts = JOINS[join](data, RELATIVES[relative](data)).split(SHARES, rng=0)
     assert not ids(parts, "train") & ids(parts, "valid")
-    assert ids(parts, "train") | ids(parts, "valid") >= set(range(60))
+    assert ids(parts, "train") | ids(parts, "valid") >= set(range(1, 60))
 
 
 @pytest.mark.parametrize("kind", KINDS.values())
@@ -55,6 +56,16 @@ def test_windows_of_one_series_in_two_sets_are_known_to_overlap(kind):
     data = kind(table())
     with pytest.raises(ValueError, match="would share rows"):
         DSS.concatenate(data.windows(2, 2), data.take(np.s_[1:]).windows(2, 2)).split(SHARES)
+
+
+def test_a_file_is_one_source_until_it_changes():
+    table().to_npy("a")
+    first = DSS.open("a").load()
+    parts = DSS.concatenate(first, DSS.open("a")).split(SHARES, rng=0)
+    assert not ids(parts, "train") & ids(parts, "valid")
+    table(100).to_npy("a")
+    joined = DSS.concatenate(first, DSS.open("a"))
+    assert joined.split(SHARES, rng=0) == DSS(dict(joined)).split(SHARES, rng=0)
 
 
 def test_leaks_finds_a_changed_copy_of_a_row():

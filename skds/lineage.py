@@ -169,13 +169,19 @@ class Lineage:
         """Give one of several groups, whose rows were moved alike, a source of its own."""
         if not tags or self.source is None:
             return self
-        return replace(self, source=self.source.shifted(shift_of(tags)))
+        return self.having(source=self.source.shifted(shift_of(tags)))
 
     def _moved(self, rows: Index, **facts: Any) -> "Lineage":
         """Keep these rows of the sources, and change some other facts."""
         overlap = self.overlap and self.overlap.selected(rows)
         source = self.source.selected(rows) if self.source and not overlap else None
-        return replace(self, rows=len(rows), overlap=overlap, source=source, **facts)
+        return self.having(rows=len(rows), overlap=overlap, source=source, **facts)
+
+    def having(self, **facts: Any) -> "Lineage":
+        """Do as `dataclasses.replace`, which would slow down a split of many small tables."""
+        new = object.__new__(Lineage)
+        vars(new).update(vars(self), **facts)
+        return new
 
     def is_like(self, other: "Lineage") -> bool:
         """Tell whether the same is known of the rows of two tables."""

@@ -21,7 +21,7 @@ def new_start() -> int:
 
 def shift_of(tags: Iterable[object]) -> int:
     """Tell how far the numbers of a group lie from those of the set around it."""
-    return sum(hash(str(tag)) for tag in tags)
+    return sum(map(hash, map(str, tags)))
 
 
 def as_array(index: Index) -> Array:
@@ -133,7 +133,7 @@ class Numbering(NamedTuple):
         if not group:
             return Numbering(self.start, dict(self.others), set(self.assigned))
         shift = shift_of(group)
-        others = {k: self.start_of(k | group) + shift for k in (keys if self.others else ())}
+        others = {k: self.start_of(k | group) + shift for k in keys} if self.others else {}
         return Numbering(self.start + shift, others, set())
 
     def renaming(self, keys: Iterable[Key], names: ByKey[KeyLike], groups: Key) -> "Numbering":

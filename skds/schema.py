@@ -123,7 +123,7 @@ class Schema:
         if numbering is None or lineage.source or lineage.overlap:
             return lineage
         start = numbering.start_of(next(iter(keys), name)) + shift_of([*name, f"{rows} rows"])
-        return replace(lineage, source=SourceRows.of(start, rows))
+        return lineage.having(source=SourceRows.of(start, rows))
 
     def protected_entries(self, entries: Mapping[Key, Value]) -> Mapping[Key, Value]:
         """Return the entries that a new column may not replace: all but those of folders."""
@@ -371,28 +371,29 @@ class SchemaDict(SKDict):
         return self._schema
 
     def _recast(self, kind: type[_Kind], entries: Entries, selected: Key = EVERYTHING) -> _Kind:
-        schema, numbering = self._known(), numbering_of(self)
+        if not issubclass(kind, SchemaDict):
+            return super()._recast(kind, entries, selected)
+        schema, numbering = self._known(), self._numbering or numbering_of(self)
         new = super()._recast(kind, entries if selected else (), selected)
-        if isinstance(new, SchemaDict):
-            new._numbering = numbering.within(new, selected)
-        if not selected:
-            SKDict.update(new, entries)  # A subclass checks only what users give it.
-        if isinstance(new, SchemaDict) and (known := new._known()) is not None:
+        new._numbering = numbering.within(new, selected)
+        if not selected:  # Only now, since sets among the entries add to the numbering.
+            SKDict.update(new, entries)
+        if (known := new._known()) is not None:
             # Sets among the entries have added what they know under their new keys.
             new._schema = known.derived(new, selected if known is schema else EVERYTHING)
         return new
 
     def _merge(self, source: ByKey[Value], under: Key) -> None:
-        known = source._known() if isinstance(source, SchemaDict) else None
+        known = None
+        if isinstance(source, SchemaDict):
+            known, theirs, shift = source._known(), numbering_of(source), shift_of(under)
+            added = [key for key in source if not dict.__contains__(self, key | under)]
+            numbering_of(self).others.update((k | under, theirs.start_of(k) - shift) for k in added)
         if known and unit_in((mine := schema_of(self)).attrs) != unit_in(known.attrs):
             self._schema, known = (
                 mine.with_units_in_entries(self),
                 known.with_units_in_entries(source),
             )
-        if isinstance(source, SchemaDict):
-            theirs, others, shift = numbering_of(source), numbering_of(self).others, shift_of(under)
-            added = [key for key in source if not dict.__contains__(self, key | under)]
-            others.update((key | under, theirs.start_of(key) - shift) for key in added)
         super()._merge(source, under)
         if known is not None:
             self._schema = schema_of(self).merged(known, under)

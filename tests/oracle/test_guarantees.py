@@ -172,7 +172,8 @@ def test_no_history_holds_a_row_of_a_later_part(rng):
     # The history takes the name that every move keeps.
     data = data.drop("img", "seen_mask").rename({"seen": "img"})
     for _ in range(rng.integers(4)):
-        data = pick(rng, [*MOVES, MULTIPLIERS["doubles"]])(data, rng)
+        with allowing_refusals("hold the history"):  # One of the moves is a split.
+            data = pick(rng, [*MOVES, MULTIPLIERS["doubles"]])(data, rng)
     right = [{"time": "t"}, {"group": "user"}] if "user" in data else []
     for split in [*SPLITS, *(lambda data, rng, o=o: [data.split(SHARES, **o)] for o in right)]:
         with allowing_refusals(f"{'hold the history|' * (split in SPLITS)}{OF_FEW_ROWS}"):

@@ -10,7 +10,9 @@ import xarray as xr
 from skds import DSS, DSSDisk, DSSLazy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
-FILES = pytest.mark.parametrize("suffix", ["nc", "2.zarr", "3.zarr"])
+# On Windows, xarray fails to guess the engine of a folder.
+ENGINES = {"nc": "h5netcdf", "2.zarr": "zarr", "3.zarr": "zarr"}
+FILES = pytest.mark.parametrize("suffix", ENGINES)
 
 
 def cube(start=0):
@@ -39,7 +41,7 @@ def test_rows_along_another_dimension_are_refused(suffix):
     with pytest.raises(TypeError, match="'time'.*'heat' along 'lat'.*from_xarray"):
         DSS.open(path).load()
     assert DSS.open(path, columns=["time"])["time"][:].tolist() == [0, 1, 2, 3]
-    with xr.open_dataset(path) as dataset:
+    with xr.open_dataset(path, engine=ENGINES[suffix]) as dataset:
         np.testing.assert_array_equal(DSS.from_xarray(dataset)["heat"][:], cube()["heat"])
 
 
@@ -51,7 +53,7 @@ def test_files_with_their_dimensions_in_two_orders_are_refused(suffix):
         DSS.open([a, b])
     expected = np.concatenate([cube()["heat"], cube(4)["heat"]])
     np.testing.assert_array_equal(DSS.open([a, c])["heat"][:], expected)
-    with xr.open_mfdataset([a, b]) as dataset:
+    with xr.open_mfdataset([a, b], engine=ENGINES[suffix]) as dataset:
         np.testing.assert_array_equal(DSS.from_xarray(dataset)["heat"][:], expected)
 
 

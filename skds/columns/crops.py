@@ -9,10 +9,11 @@ import numpy as np
 from skds import budgets
 from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes
 from skds.columns.buffers import aligned_empty
-from skds.columns.lazy import Joined, Selected, Windows
+from skds.columns.lazy import Joined, Selected
 from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, chunked_bytes
 from skds.columns.stored import Stored
 from skds.columns.watched import Watched
+from skds.columns.windows import Windows
 from skds.values import Array
 
 # Crops that cover each value more often than this are drawn from all rows, not from held chunks.

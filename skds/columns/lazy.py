@@ -18,7 +18,6 @@ from skds.columns.base import (
     places_of,
     read,
     row_bytes,
-    spans,
 )
 from skds.columns.kinds import kind_of
 from skds.columns.reading import ChunkRuns, LazyColumn, ReadMemo, ReadPlan, chunked_bytes
@@ -288,48 +287,3 @@ class Runs(LazyColumn):
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         places = self._offsets.searchsorted(numbers_of(rows, len(self)), "right") - 1
         return ReadPlan([], partial(read, self._values, places))
-
-
-class Windows(LazyColumn):
-    """Row ``i`` holds the source's rows ``i + offsets``."""
-
-    def __init__(self, source: Column, offsets: Array) -> None:
-        self._offsets = offsets
-        super().__init__(max(0, len(source) - int(offsets.max())), [source])
-
-    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        starts = numbers_of(rows, len(self))
-        name = "windows", len(self), self._offsets.tobytes()
-        places = memo.once(name, rows, lambda: np.add.outer(starts, self._offsets).ravel())
-        shape = (len(starts), *self._offsets.shape)
-        return ReadPlan(
-            [(self._sources[0], places)], lambda flat: flat.reshape(shape + flat.shape[1:])
-        )
-
-    def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        reach, offsets = int(self._offsets.max()), self._offsets
-        needed, places = memo.once(
-            ("reach", reach), rows, _reached, numbers_of(rows, len(self)), reach
-        )
-        return ReadPlan(
-            [(self._sources[0], needed)], lambda b: Selected(Windows(b, offsets), places)
-        )
-
-    def _typical_inputs(self) -> Sequence[tuple[Column, int]]:
-        return [(self._sources[0], self._offsets.size)]
-
-    @cached_property
-    def _is_held_as_view(self) -> bool:
-        return self._offsets.size > 1 or getattr(self._sources[0], "_is_held_as_view", False)
-
-    @cached_property
-    def _row_bytes(self) -> int:
-        return self._offsets.size * (row_bytes(self._sources[0]) + 8)
-
-
-def _reached(starts: Array, reach: int) -> tuple[Array, Array]:
-    """List the rows that windows lie in, and find where each window starts among those."""
-    firsts, order = in_order(starts)
-    lengths = np.minimum(np.diff(firsts, append=firsts[-1] + reach + 1), reach + 1)
-    places = offsets_of(lengths)[:-1]
-    return spans(firsts, lengths), places if order is None else places[places_of(order)]

@@ -40,6 +40,7 @@ GONE = {
 MOVED = {
     "Scaler": "migrations.retired.Scaler",
     "columns.lazy.Shortcut": "columns.lazy.Computed",
+    "columns.lazy.Windows": "columns.windows.Windows",
     "columns.matrices._Matrix": "migrations.retired.Attributes",
     "ops.reweighting._cells": "migrations.retired.inner_bins",
     "schema.Schema": "migrations.retired.Attributes",

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from skds.arguments import whole_number
 from skds.columns.base import Column, is_ragged, read, spans
 from skds.columns.checks import dense
-from skds.columns.lazy import Selected, Windows, select
+from skds.columns.lazy import Selected, select
 from skds.columns.reading import chunks
+from skds.columns.windows import Windows
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify, listing, show
 from skds.lineage import Index, Lineage, joined_lineage
 from skds.ops.drafts import Draft, Result
@@ -113,17 +114,17 @@ def windows(data: SKDict, over: Keys, cut: WindowOptions) -> Result:
             is_window = meaning.is_window or offsets.ndim > 0
             draft.note({key: replace(meaning, is_window=is_window, patches=0)})
         columns = {
-            key: Selected(_at_offsets(old, runs.table.columns[old], offsets), starts)
+            key: Selected(_at_offsets(old, runs.table.columns[old], offsets, span), starts)
             for key, (old, offsets) in places.items()
         }
         draft.put(table, columns, runs.lineage.windowed(starts, span))
     return draft.result(keeps_others=False)
 
 
-def _at_offsets(key: Key, column: Column, offsets: Array) -> Column:
+def _at_offsets(key: Key, column: Column, offsets: Array, span: int) -> Column:
     if is_ragged(column) and not offsets.ndim:  # Only several ragged rows have no form as one.
         return Selected(column, range(int(offsets), len(column)))
-    return Windows(dense(key, column), offsets)
+    return Windows(dense(key, column), offsets, span)
 
 
 def _parts_before(table: Table, tables: list[Table], parts: Key, cut: WindowOptions) -> list[Table]:

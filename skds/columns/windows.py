@@ -1,0 +1,89 @@
+"""The view whose rows are windows of another column's rows."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+
+from skds.columns.base import (
+    Block,
+    Column,
+    Rows,
+    in_order,
+    numbers_of,
+    offsets_of,
+    places_of,
+    read,
+    row_bytes,
+    spans,
+)
+from skds.columns.lazy import Selected
+from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
+from skds.values import Array
+
+
+class Windows(LazyColumn):
+    """Row ``i`` holds the source's rows ``i + offsets``."""
+
+    _span = 0
+
+    def __init__(self, source: Column, offsets: Array, span: int = 0) -> None:
+        """Columns of one table that are given the same `span` of rows share their reads."""
+        self._offsets, self._span = offsets, span
+        super().__init__(max(0, len(source) - max(span - 1, int(offsets.max()))), [source])
+
+    @cached_property
+    def _is_run(self) -> bool:
+        """Whether a window is several neighbouring rows, which one copy can move."""
+        return self._offsets.size > 1 and bool((np.diff(self._offsets) == 1).all())
+
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        (source,), starts, offsets = self._sources, numbers_of(rows, len(self)), self._offsets
+        if self._is_run and len(starts) and _is_plain(source):
+            first, length = int(starts.min()), len(offsets)
+            covered = slice(first + offsets[0], starts.max() + offsets[0] + length)
+            return ReadPlan([(source, covered)], partial(_runs_at, starts - first, length))
+        name = "windows", len(self), offsets.tobytes()
+        places = memo.once(name, rows, lambda: np.add.outer(starts, offsets).ravel())
+        shape = (len(starts), *offsets.shape)
+        return ReadPlan([(source, places)], lambda flat: flat.reshape(shape + flat.shape[1:]))
+
+    def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        (source,), offsets = self._sources, self._offsets
+        span, starts = len(source) - len(self) + 1, numbers_of(rows, len(self))
+        needed, places = memo.once(("span", span), rows, _covered, starts, span)
+        return ReadPlan([(source, needed)], lambda held: Selected(Windows(held, offsets), places))
+
+    def _typical_inputs(self) -> Sequence[tuple[Column, int]]:
+        return [(self._sources[0], self._offsets.size)]
+
+    @cached_property
+    def _is_held_as_view(self) -> bool:
+        return self._offsets.size > 1 or getattr(self._sources[0], "_is_held_as_view", False)
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        return self._offsets.size * (row_bytes(self._sources[0]) + 8)
+
+
+def _is_plain(column: Column) -> bool:
+    """Tell whether the rows of a column are bytes that lie end to end."""
+    if not isinstance(column, np.ndarray) or isinstance(column, np.ma.MaskedArray):
+        return False
+    return column.flags.c_contiguous and bool(column.nbytes) and not column.dtype.hasobject
+
+
+def _runs_at(starts: Array, length: int, rows: Block) -> Array:
+    """Gather runs of rows, each as one item of an array whose items overlap."""
+    width = rows[:1].nbytes
+    content = rows.reshape(-1).view(np.uint8)
+    runs = np.ndarray(len(rows) - length + 1, f"V{length * width}", content, strides=(width,))
+    return read(runs, starts).view(rows.dtype).reshape(len(starts), length, *rows.shape[1:])
+
+
+def _covered(starts: Array, span: int) -> tuple[Array, Array]:
+    """List the rows that windows lie in, and find where each window starts among those."""
+    firsts, order = in_order(starts)
+    lengths = np.minimum(np.diff(firsts, append=firsts[-1] + span), span)
+    places = offsets_of(lengths)[:-1]
+    return spans(firsts, lengths), places if order is None else places[places_of(order)]

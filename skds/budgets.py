@@ -17,6 +17,7 @@ LONG_RUN_ITEMS = 256  # rows with this many items are copied as slices, with no 
 
 # Blocks of batches.
 FIRST_BLOCK_BYTES = 256 * KB  # small, so that the first batch comes soon
+ARRAY_BYTES = 8 * KB  # that can be gathered in the time that it takes to begin on an array
 BLOCK_BYTES = 16 * MB
 TENSOR_BLOCK_BYTES = 16 * MB  # of the batches that go into TensorFlow in one call
 TENSOR_BLOCK_BATCHES = 512

@@ -24,6 +24,8 @@ else:
 
 T = TypeVar("T")
 
+_labels = attrgetter("st_mode", "st_uid", "st_gid", "st_nlink")
+
 _WATCH_SECONDS = 0.2
 _TRIES, _RETRY_SECONDS = 100, 0.01
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EBADF)
@@ -71,9 +73,9 @@ def is_unwritten(before: os.stat_result, now: os.stat_result) -> bool:
         return now.st_ino == before.st_ino
     else:  # noqa: RET505
         # No program can set ctime. But a new mode, owner or link moves it too, and is harmless.
-        labels = attrgetter("st_mode", "st_uid", "st_gid", "st_nlink")
-        is_relabelled = now.st_ino == before.st_ino and labels(now) != labels(before)
-        return now.st_ctime_ns == before.st_ctime_ns or is_relabelled
+        return now.st_ctime_ns == before.st_ctime_ns or (
+            now.st_ino == before.st_ino and _labels(now) != _labels(before)
+        )
 
 
 def retry_if_locked(action: Callable[[], T]) -> T:

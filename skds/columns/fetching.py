@@ -2,19 +2,22 @@
 
 import os
 import threading
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import Block
+from skds.columns.base import Block, Rows
 from skds.errors import misread, warn
 from skds.threads import cores
 from skds.values import Array
+
+if TYPE_CHECKING:
+    from skds.columns.source import Source
 
 _FEWEST_HELD = 2  # however large they are, since one read may straddle two chunks
 _REMOTE_THREADS = 24
@@ -23,27 +26,11 @@ Names: TypeAlias = tuple[Hashable, ...]
 SINGLE_ROWS_REMEDY = "load() the set, or save it with to_npy() and map that with DSSDisk.from_npy()"
 
 
-class ChunkSource(Protocol):
-    """What fetching needs of a `Source`."""
-
-    is_remote: bool
-
-    def row_bytes(self, name: Hashable) -> int: ...
-
-    def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]: ...
-
-
-class ApartSource(ChunkSource, Protocol):
-    """A source that decodes chunks more quickly in one call, even if they are no neighbours."""
-
-    def read_apart(self, names: Sequence[Hashable], runs: Sequence[range]) -> list[Block]: ...
-
-
 @dataclass(eq=False)
 class Fetch:
     """The reading of some chunks in one call. Unless it was started ahead, it happens on demand."""
 
-    source: ChunkSource
+    source: "Source"
     names: Names
     width: int
     runs: list[range] = field(default_factory=list)  # of neighbouring chunks, in stored order
@@ -56,30 +43,31 @@ class Fetch:
             start = self.runs.pop().start
         self.runs.append(range(start, stop))
 
-    def places(self, rows: Array) -> Array:
-        """Find some sorted rows of the source in the fetched blocks."""
+    def places(self, rows: Array) -> Rows:
+        """Find some sorted rows of the source in the fetched blocks. Neighbours give a slice."""
         starts, stops = np.array([(run.start, run.stop) for run in self.runs]).T
         counts = rows.searchsorted(stops) - rows.searchsorted(starts)
         if counts.sum() != len(rows):
             raise misread(f"The rows {rows[0]} to {rows[-1]} lie outside their fetched chunks")
         shifts = stops - np.cumsum(stops - starts)
-        return rows - (shifts[0] if len(shifts) == 1 else shifts.repeat(counts))
+        places = rows - (shifts[0] if len(shifts) == 1 else shifts.repeat(counts))
+        first, last = places[[0, -1]].tolist()
+        is_run = last - first == len(places) - 1 and (places[1:] != places[:-1]).all()
+        return slice(first, last + 1) if is_run else places
 
     def decode(self) -> list[Block]:
-        if len(self.runs) > 1:
-            return cast(ApartSource, self.source).read_apart(self.names, self.runs)
-        return self.source.read(self.names, self.runs[0].start, self.runs[0].stop)
+        return self.source.read_apart(self.names, self.runs)
 
     def blocks(self) -> list[Block]:
         return self.decode() if self.future is None else self.future.result()
 
 
-def threads_for(source: ChunkSource) -> int:
+def threads_for(source: "Source") -> int:
     return _REMOTE_THREADS if source.is_remote else cores()
 
 
 def fetches_of(
-    source: ChunkSource,
+    source: "Source",
     names: Names,
     chunks: Iterable[tuple[int, int]],
     known: Mapping[int, Fetch],
@@ -91,7 +79,7 @@ def fetches_of(
     """
     fetches, latest = {}, None
     width = sum(map(source.row_bytes, names))
-    single_use = single_use if hasattr(source, "read_apart") else ()
+    single_use = single_use if source.reads_apart else ()
     for start, stop in chunks:
         if start in known:
             fetches[start] = known[start]
@@ -110,7 +98,7 @@ def fetches_of(
 
 
 # Gives the fetches of some sorted chunks for one read. It decides when those are decoded.
-Fetcher: TypeAlias = Callable[[ChunkSource, Names, Iterable[tuple[int, int]]], dict[int, Fetch]]
+Fetcher: TypeAlias = Callable[["Source", Names, Iterable[tuple[int, int]]], dict[int, Fetch]]
 
 
 class ChunkPrefetcher:
@@ -131,7 +119,7 @@ class ChunkPrefetcher:
         return self._fetches
 
     def _fetches(
-        self, source: ChunkSource, names: Names, chunks: Iterable[tuple[int, int]]
+        self, source: "Source", names: Names, chunks: Iterable[tuple[int, int]]
     ) -> dict[int, Fetch]:
         """Find the fetches of some chunks, and start as many as memory allows."""
         key = id(source), names
@@ -189,7 +177,7 @@ class SharedChunks:
     def _fetches(
         self,
         of_read: dict[Hashable, dict[int, Fetch]],
-        source: ChunkSource,
+        source: "Source",
         names: Names,
         chunks: Iterable[tuple[int, int]],
     ) -> dict[int, Fetch]:

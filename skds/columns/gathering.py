@@ -39,6 +39,8 @@ def gathered(pieces: Sequence[Piece], empties: Sequence[Block], order: Array | N
 
 
 def _copy(block: Array, rows: Rows, out: Array) -> None:
+    if out.dtype.names and not out.dtype.hasobject:  # numpy would copy field by field.
+        block, out = block.view(f"V{out.itemsize}"), out.view(f"V{out.itemsize}")
     if isinstance(rows, slice) or not block.flags.c_contiguous:  # take would first copy it whole.
         out[:] = block[rows]
     else:

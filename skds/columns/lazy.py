@@ -69,7 +69,8 @@ class Selected(LazyColumn):
         super().__init__(len(index), [source])
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        return ReadPlan([(self.source, _picked_once(self.index, rows, memo))], _as_it_is)
+        needs = [(self.source, _picked_once(self.index, rows, memo))]
+        return ReadPlan(needs, _as_it_is, borrows=id(self) not in memo.owned)
 
     def _chunk_runs(self, of_source: ChunkRuns) -> ChunkRuns:
         (borders, numbers), index = of_source, self.index
@@ -159,7 +160,7 @@ class Joined(LazyColumn):
         return {name: value for name, value in super().__getstate__().items() if name != "_routing"}
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        return self._routed_plan(rows, memo, _arranged)
+        return self._routed_plan(rows, memo, _arranged)._replace(borrows=True)
 
     def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         return self._routed_plan(rows, memo, _arranged_as_view)
@@ -216,18 +217,29 @@ def _routed(offsets: Array, rows: Rows) -> tuple[list[tuple[int, Rows]], Array |
 class Computed(LazyColumn):
     """A function of aligned columns in which each output row depends on its input row alone."""
 
-    def __init__(self, func: Callable[..., Block], *sources: Column, empty: Block = None) -> None:
-        """`empty` stands for the result on no rows, for a function that needs some."""
-        self._func = func
+    _borrows = False
+
+    def __init__(
+        self,
+        func: Callable[..., Block],
+        *sources: Column,
+        empty: Block = None,
+        borrows: bool = False,
+    ) -> None:
+        """`empty` stands for the result on no rows, for a function that needs some.
+
+        A function that `borrows` makes a new block, and so its inputs need not be copies.
+        """
+        self._func, self._borrows = func, borrows
         if empty is not None:
             self._empty = empty
         super().__init__(len(sources[0]), sources)
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        return ReadPlan([(source, rows) for source in self._sources], self._func)
+        return ReadPlan([(source, rows) for source in self._sources], self._func, self._borrows)
 
     def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        needs, func = self._plan(rows, memo)
+        needs, func, _ = self._plan(rows, memo)
         return ReadPlan(needs, partial(Computed, func, empty=self._empty))
 
     @cached_property

@@ -62,6 +62,7 @@ class ReadPlan(NamedTuple):
 
     needs: Sequence[Need]
     combine: Callable[..., Block]
+    borrows: bool = False  # whether `combine` neither changes its inputs nor hands them on
 
 
 class ChunkRuns(NamedTuple):
@@ -76,6 +77,7 @@ class ReadMemo:
 
     def __init__(self) -> None:
         self._found: dict[Hashable, tuple[Any, Rows]] = {}
+        self.owned: set[int] = set()  # the ids of views whose blocks someone may keep or change
         self.starters: list[Callable[[Fetcher], None]] = []  # of what can be fetched ahead
 
     def once(self, name: Hashable, rows: Rows, compute: Callable[..., T], *given: object) -> T:
@@ -140,7 +142,7 @@ class LazyColumn(VirtualColumn, NDArrayOperatorsMixin):
 
     @cached_property
     def _empty(self) -> Block:
-        needs, combine = self._plan(slice(0, 0), ReadMemo())
+        needs, combine, _ = self._plan(slice(0, 0), ReadMemo())
         return combine(*(read(source, rows) for source, rows in needs))
 
     @property
@@ -273,9 +275,11 @@ def _steps(
     asked: dict[int, dict[Hashable, Rows]] = {}
     waiting: list[tuple[int, int, LazyColumn]] = []
 
-    def ask(needs: Sequence[Need]) -> None:
+    def ask(needs: Sequence[Need], borrows: bool = False) -> None:
         for column, wanted in needs:
             if type(column) in _LAZY_TYPES:
+                if not borrows:
+                    memo.owned.add(id(column))
                 if id(column) not in asked:
                     view = cast(LazyColumn, column)
                     heapq.heappush(waiting, (-view._height, len(asked), view))
@@ -291,7 +295,7 @@ def _steps(
         else:
             plan = ReadPlan([], partial(read, view._empty, np.arange(0)))
         steps.append(_ViewRead(view, requests, wanted, plan))
-        ask(plan.needs)
+        ask(plan.needs, plan.borrows)
     return steps
 
 

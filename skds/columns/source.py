@@ -20,6 +20,7 @@ class Source(ABC):
     is_remote = False
     is_folder = False
     can_crop = False
+    reads_apart = False  # whether `read_apart` takes several runs, and is quicker for it
     # What tells these data from others without a read, and is the same for a copy of them.
     fingerprint: object = None
     units = ""  # what the stored numbers count, where a convention says so
@@ -35,6 +36,19 @@ class Source(ABC):
     @abstractmethod
     def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
         """A run of rows of each of these columns. It starts and ends at borders, if any."""
+
+    def read_apart(self, names: Sequence[Hashable], runs: Sequence[range]) -> list[Block]:
+        """Read runs of whole chunks, end to end."""
+        (run,) = runs
+        return self.read(names, run.start, run.stop)
+
+    def records_of(self, names: Collection[Hashable]) -> Hashable | None:
+        """Name the records whose fields these columns are, if those are quicker to move whole."""
+        return None
+
+    def field(self, records: Block, name: Hashable) -> Block:
+        """View one column within a block of the records that `records_of` named."""
+        raise NotImplementedError
 
     def row_bytes(self, name: Hashable) -> int:
         return row_bytes(self.empty(name))

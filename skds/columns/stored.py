@@ -20,7 +20,7 @@ from skds.columns.base import (
     read,
 )
 from skds.columns.fetching import Fetch, Fetcher, fetches_of, threads_for
-from skds.columns.gathering import gathered
+from skds.columns.gathering import Piece, gathered
 from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
 from skds.columns.source import Source, regular_borders
 from skds.errors import misread
@@ -29,18 +29,20 @@ from skds.values import Array, DType
 
 
 class Stored(LazyColumn):
-    """One column of a source."""
+    """One column of a source. A set may have a million of these, so it caches nothing."""
+
+    _height, _is_even, _is_held_as_view = 1, True, False
 
     def __init__(self, source: Source, name: Hashable) -> None:
         self.source, self.name = source, name
         self._empty = source.empty(name)
         super().__init__(len(source), [])
 
-    @cached_property
+    @property
     def _row_bytes(self) -> int:
         return self.source.row_bytes(self.name)
 
-    @cached_property
+    @property
     def _chunked_bytes(self) -> int:
         return 0 if self.source.borders is None else self._row_bytes
 
@@ -52,7 +54,7 @@ class Stored(LazyColumn):
 
         # All plans are made before any is carried out, so the first to read reads for all.
         request, name = memo.once(("source", id(self.source)), rows, begin), self.name
-        request.names[name] = None
+        request.names[name] = request.names.get(name, True) and id(self) not in memo.owned
         return ReadPlan([], lambda: request.block(name))
 
 
@@ -74,10 +76,16 @@ class _Request:
         self._source, self._rows, self._sorting = source, rows, sorting
         is_run = isinstance(rows, slice) and rows.step in (None, 1)
         self._run = range(len(source))[cast(slice, rows)] if is_run else None
-        self.names: dict[Hashable, None] = {}  # in order, and each once
+        self.names: dict[Hashable, bool] = {}  # each with whether its block is only borrowed
         self._pieces: list[tuple[Fetch, Rows]] | None = None
         self._order: Array | None = None
         self._blocks: dict[Hashable, Block] | None = None
+
+    @cached_property
+    def _fetched(self) -> dict[Hashable, bool]:
+        """Name what is fetched. Fields that are only borrowed may stay within their records."""
+        records = self._source.records_of(self.names) if all(self.names.values()) else None
+        return self.names if records is None else {records: True}
 
     def start(self, fetcher: Fetcher) -> None:
         """Find the chunks, and have `fetcher` begin to fetch them."""
@@ -91,22 +99,16 @@ class _Request:
         cuts = np.searchsorted(numbers, borders)
         touched = np.flatnonzero(np.diff(cuts))
         chunks = zip(borders[touched].tolist(), borders[touched + 1].tolist(), strict=True)
-        fetches = fetcher(source, tuple(self.names), chunks)
+        fetches = fetcher(source, tuple(self._fetched), chunks)
         # Rows go to the fetch of their own chunk, since the ranges of two fetches may overlap.
         self._pieces, first = [], 0
         ends = zip(fetches.values(), cuts[touched + 1].tolist(), strict=True)
         for fetch, of_fetch in groupby(ends, itemgetter(0)):
             last = max(end for _, end in of_fetch)
-            self._pieces.append((fetch, self._places(numbers[first:last], fetch)))
+            self._pieces.append((fetch, fetch.places(numbers[first:last])))
             first = last
         if first != len(numbers):
             raise misread(f"The pieces of a read hold {first} of its {len(numbers)} rows")
-
-    def _places(self, numbers: Array, fetch: Fetch) -> Rows:
-        if self._run is None:
-            return fetch.places(numbers)
-        first, last = fetch.places(numbers[[0, -1]]).tolist()
-        return slice(first, last + 1)
 
     def block(self, name: Hashable) -> Block:
         if self._blocks is None:
@@ -126,16 +128,30 @@ class _Request:
         if self._pieces is None:
             self.start(partial(fetches_of, known={}))
         pieces, self._pieces = self._pieces or [], None
+        empties = list(map(self._source.empty, self._fetched))
+        if len(pieces) == 1 and self._order is None and isinstance(pieces[0][1], slice):
+            blocks = list(map(_lent_or_copied, self._fetched.values(), _taken(pieces[0]), empties))
+        else:
+            blocks = gathered(self._decoded(pieces), empties, self._order)
+        if self._fetched is self.names:
+            return blocks
+        return [self._source.field(blocks[0], name) for name in names]
+
+    def _decoded(self, pieces: list[tuple[Fetch, Rows]]) -> list[Piece]:
+        """Decode the chunks that were not fetched ahead, and keep only their wanted rows."""
         waiting = [fetch.size for fetch, _ in pieces if fetch.future is None]
-        empties = list(map(self._source.empty, names))
         if not waiting:
-            return gathered(
-                [(fetch.blocks(), rows) for fetch, rows in pieces], empties, self._order
-            )
+            return [(fetch.blocks(), rows) for fetch, rows in pieces]
         room = budgets.HELD_CHUNK_BYTES // 2 // max(1, *waiting)
         count = min(threads_for(self._source), len(waiting), room)
         taken = on_threads(_taken, pieces, count, 2 * count) if count > 1 else map(_taken, pieces)
-        return gathered([(blocks, slice(None)) for blocks in taken], empties, self._order)
+        return [(blocks, slice(None)) for blocks in taken]
+
+
+def _lent_or_copied(is_borrowed: bool, block: Block, empty: Block) -> Block:
+    if is_borrowed and type(block) is np.ndarray and block.dtype == empty.dtype:
+        return block
+    return gathered([([block], slice(None))], [empty], None)[0]
 
 
 def _taken(piece: tuple[Fetch, Rows]) -> list[Block]:

@@ -1,7 +1,7 @@
 """The stage "plan": which rows the next batches have."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import starmap
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from skds import budgets
 from skds.columns.base import Column, Rows
 from skds.columns.chunking import PLACE_BITS
 from skds.columns.preparing import ChunkPlan
-from skds.columns.reading import reading_bytes
+from skds.columns.reading import reading_bytes, roots
 from skds.randomness import Rng
 from skds.values import Array
 
@@ -45,10 +45,13 @@ class BatchPlan(NamedTuple):
         return (*self.purpose, self.step + batch, self.first_place)
 
 
-def block_batches(columns: Iterable[Column], batch_size: int) -> tuple[int, int]:
+def block_batches(columns: Collection[Column], batch_size: int) -> tuple[int, int]:
     """How many batches the first block has, and how many the largest."""
     size = batch_size * (8 + reading_bytes(list(columns)))
-    return max(1, budgets.FIRST_BLOCK_BYTES // size), max(1, budgets.BLOCK_BYTES // size)
+    # Each array that is read has a cost of its own, so that a smaller block would come no sooner.
+    arrays = len({id(root) for column in columns for root in roots(column)})
+    first = min(max(budgets.FIRST_BLOCK_BYTES, arrays * budgets.ARRAY_BYTES), budgets.BLOCK_BYTES)
+    return max(1, first // size), max(1, budgets.BLOCK_BYTES // size)
 
 
 def growing_runs(start: int, stop: int, first: int, largest: int) -> Iterator[tuple[int, int]]:
@@ -59,7 +62,7 @@ def growing_runs(start: int, stop: int, first: int, largest: int) -> Iterator[tu
         start, first = end, min(4 * first, largest)
 
 
-def plans_of(columns: Iterable[Column], rows: Array | range, size: int) -> Iterator[BatchPlan]:
+def plans_of(columns: Collection[Column], rows: Array | range, size: int) -> Iterator[BatchPlan]:
     """Plans for these rows in batches of `size`, and for any short batch that is left."""
     full = len(rows) // size
     whole = BatchPlan(rows[: full * size], full)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from operator import getitem
 
@@ -45,12 +45,22 @@ class ArraySource(FileSource):
     def _nothing(self) -> Block:
         return np.empty((0, *self.shape[1:]), self.dtype)
 
-    def _field(self, block: Block, path: Hashable) -> Block:
-        return reduce(getitem, path[len(self.path) :], block)  # type: ignore[index]
+    def field(self, records: Block, name: Hashable) -> Block:
+        return reduce(getitem, name[len(self.path) :], records)  # type: ignore[index]
 
     def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
         block = self._rows(start, stop)
-        return [self._field(block, path) for path in paths]
+        return [self.field(block, path) for path in paths]
+
+    def records_of(self, names: Collection[Hashable]) -> Hashable | None:
+        is_plain = self.dtype.names is not None and not self.dtype.hasobject
+        return self.path if is_plain and 2 * sum(map(self.row_bytes, names)) > self.width else None
+
+    def empty(self, name: Hashable) -> Block:
+        return self._empties[name] if name in self._empties else self._nothing()
+
+    def row_bytes(self, name: Hashable) -> int:
+        return self._widths.get(name, self.width)
 
     def whole(self, stored_bytes: int = 0) -> Column:
         return self.offer(self.path, self._nothing, stored_bytes)
@@ -60,7 +70,7 @@ class ArraySource(FileSource):
 
     def columns(self, stored_bytes: int = 0) -> Iterator[tuple[FieldPath, Column]]:
         for path in self.paths():
-            empty = partial(lambda path: self._field(self._nothing(), path), path)
+            empty = partial(lambda path: self.field(self._nothing(), path), path)
             yield path, self.offer(path, empty, stored_bytes)
 
 
@@ -114,7 +124,7 @@ class Raw(ArraySource):
         if self.is_remote:
             return super().take(names, rows)
         block = self._gathered(rows)
-        return [self._field(block, name) for name in names]
+        return [self.field(block, name) for name in names]
 
 
 class Encoded(ArraySource):

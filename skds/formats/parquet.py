@@ -57,6 +57,7 @@ def _parse(footer: bytes) -> "pyarrow.parquet.FileMetaData":
 
 
 class _RowGroups(TableSource):
+    reads_apart = True
     _column_count = 0
 
     def __init__(self, file: File) -> None:

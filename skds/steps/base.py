@@ -50,6 +50,7 @@ class Step(ABC):
     shown_values: ClassVar[tuple[str, ...]] = ()
     quiet_defaults: ClassVar[tuple[str, ...]] = ()  # options that it shows only if they were set
     fills_gaps: ClassVar[bool] = False
+    copies: ClassVar[bool] = False  # whether its results never share memory with its inputs
     learns: ClassVar[bool] = True  # whether what it reads in fitting decides its results
 
     def __init_subclass__(cls) -> None:

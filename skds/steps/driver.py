@@ -68,7 +68,8 @@ def apply_step(work: WorkingCopy, step: Step, places: GroupFinder = Tables.place
 
 def apply_at(work: WorkingCopy, step: Step, place: Key, columns: Mapping[Key, Column]) -> None:
     made = {
-        f.output: Computed(f.func, *(columns[name] for name in f.inputs)) for f in step.formulas
+        f.output: Computed(f.func, *(columns[name] for name in f.inputs), borrows=step.copies)
+        for f in step.formulas
     }
     for name in set(step.consumed):
         del work.data[place | name]

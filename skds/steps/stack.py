@@ -56,6 +56,7 @@ class Stack(Step):
     widths: tuple[int, ...] = ()  # how many features each column gave
     is_exact: bool = True  # whether integers must not be rounded
     verb = "stack"
+    copies = True
     shown_options = ("names", "axis", "keep")
 
     @staticmethod

@@ -54,6 +54,7 @@ class Standardize(FeatureStep):
     unknown: Literal["error", "overall"] = "error"
     axis: Axis = -1
     verb = "standardize"
+    copies = True
     shown_options = ("weight", "masks", "robust", "by", "unknown", "axis")
     quiet_defaults = ("unknown", "axis")
     shown_values = ("series", "center", "spread")

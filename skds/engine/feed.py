@@ -1,30 +1,28 @@
 """A set's batches for any epoch and step. It keeps no position; its users do."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import cached_property, partial
-from itertools import chain
 
 import numpy as np
 
-from skds import budgets
-from skds.columns.base import Column, is_even, row_bytes
-from skds.columns.chunking import Chunking, stored_columns
-from skds.columns.convert import all_in_memory, as_column
-from skds.columns.lazy import Computed, Progression, select
+from skds.columns.base import Column, is_even
+from skds.columns.chunking import Chunking
+from skds.columns.convert import as_column
+from skds.columns.lazy import Computed, Progression
 from skds.columns.reading import chunked_bytes
-from skds.columns.sizes import stored_bytes
-from skds.engine.cache import cached, cached_rows
+from skds.engine.cache import cached
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
 from skds.engine.fingerprints.samples import rows_digest, sampled_digest
 from skds.engine.options import Options
-from skds.engine.pipeline import Batch, BatchBlock, Pipeline, cut, read_blocks, read_chunk_first
+from skds.engine.orders.bursts import likely_targets
+from skds.engine.pipeline import Batch, Pipeline, cut, pinned_copies, read_blocks, read_chunk_first
 from skds.engine.plans import BatchPlan
 from skds.engine.pool import Pool
-from skds.engine.processing import Functions, Process, Task
+from skds.engine.processing import Functions, Process, Task, functions_by_entry
 from skds.engine.schedule import Schedule
+from skds.engine.tasks import processed_batches
 from skds.engine.transforms import transforms_for
-from skds.io.scratch import spill_all
-from skds.keys import ByKey, Key, keyify
+from skds.keys import Key, keyify
 from skds.ops.tables import common_length, refuse_existing
 from skds.randomness import Purpose, draw_seed
 from skds.schema import schema_of
@@ -52,20 +50,22 @@ class Feed:
         self.sources = {key: as_column(key, data[key]) for key in keys}
         self.count = common_length(self.sources)
 
-        self._targets = _likely_targets(self.sources, targets)
+        self._targets = likely_targets(self.sources, targets)
         columns = dict(self.sources)
         if options.index is not None:
             refuse_existing(data, [keyify(options.index)])
             columns[keyify(options.index)] = Progression(self.count, 0, step=1)
-        self._columns = {key: own for key, own in columns.items() if key in wanted or not wanted}
-        process = {k: f for k, f in _by_entry(data, options.process).items() if k in self._columns}
+        self._columns = {key: c for key, c in columns.items() if key in wanted or not wanted}
+        process = {
+            k: f for k, f in functions_by_entry(data, options.process).items() if k in self._columns
+        }
         process = self._use_cache(process)
         transforms = transforms_for(options.transform, options.training)
         widths = widths_by_key(data, options.pad)
         if not transforms:  # which might add the entry
             for key in widths:
                 selected_keys(data, key)  # This names a misspelt one.
-        widths = {key: own for key, own in widths.items() if key in self._columns or not wanted}
+        widths = {key: w for key, w in widths.items() if key in self._columns or not wanted}
 
         # A worker imports the class that it is sent, and only transforms need a whole set.
         kind = batch_class if transforms else SKDict
@@ -93,7 +93,7 @@ class Feed:
         return {key: func for key, func in process.items() if key not in whole}
 
     def _cast_while_reading(self, floats: DType) -> None:
-        """That casts whole blocks, on the reading threads."""
+        """Cast floats as a view, which works on whole blocks and on the reading threads."""
         for key, column in self._columns.items():
             if is_float(column.dtype):
                 self._columns[key] = Computed(partial(with_floats, key=key, dtype=floats), column)
@@ -102,7 +102,7 @@ class Feed:
         read = partial(read_blocks, self._columns)
         if chunking is not None and any(map(chunked_bytes, self._columns.values())):
             read = partial(read_chunk_first, self._columns, chunking, self._pinned)
-        process = partial(_processed, self._columns, self._cache, pool)
+        process = partial(processed_batches, self._columns, self._cache, pool)
         collate = self.collation if self.collation.has_work else None
         return Pipeline(read, process if self._is_processed else cut, collate)
 
@@ -113,10 +113,7 @@ class Feed:
         self.schedule, ordering = schedule, schedule.ordering
         self._functions.seed = schedule.seed
         if ordering.chunking is not None and len(ordering.pinned) and not self._pinned:
-            slow = {key: column for key, column in self._columns.items() if chunked_bytes(column)}
-            fits = len(ordering.pinned) * sum(map(row_bytes, slow.values())) <= budgets.PINNED_BYTES
-            copy = all_in_memory if fits else _in_scratch_files
-            self._pinned = copy(select(slow, ordering.pinned))
+            self._pinned = pinned_copies(self._columns, ordering.pinned)
         self.pipeline = self._pipeline(self._pool, ordering.chunking)
 
     @cached_property
@@ -137,12 +134,12 @@ class Feed:
         return self.pipeline.batches(self.schedule.plans(epoch, step))
 
     def _batch(self, plan: BatchPlan) -> Batch:
-        """One batch, for which no workers are started."""
+        """Make one batch without starting any workers."""
         (batch,) = self._pipeline(Pool(self._functions, workers=0, threads=0), None).batches([plan])
         return batch
 
     def example(self) -> Batch:
-        """A batch that shows the keys, dtypes and shapes."""
+        """Return a batch that shows the keys, dtypes and shapes."""
         return dict(self._example)
 
     @cached_property
@@ -163,50 +160,3 @@ class Feed:
 
     def close(self) -> None:
         self._pool.close()
-
-
-def _likely_targets(
-    columns: Mapping[Key, Column], given: Collection[Key] | None
-) -> dict[Key, Column]:
-    if given is not None:
-        return {key: columns[key] for key in given if key in columns}
-    if (labels := columns.get(keyify("y"))) is None:
-        return {}
-    is_remote = any(column.source.is_remote for column in stored_columns([labels]))
-    is_cheap = not is_remote and len(labels) * stored_bytes([labels]) <= budgets.LABEL_BYTES
-    return {keyify("y"): labels} if is_cheap else {}
-
-
-def _in_scratch_files(columns: Mapping[Key, Column]) -> dict[Key, Column]:
-    """Python objects other than text cannot be written, and so stay in memory."""
-    try:
-        return spill_all(columns, None)
-    except TypeError:
-        return all_in_memory(columns)
-
-
-def _processed(
-    columns: Mapping[Key, Column],
-    cache: Mapping[Key, Column],
-    pool: Pool[Task, Batch],
-    blocks: Iterable[BatchBlock],
-) -> Iterator[Batch]:
-    """The stage "process": each batch becomes a task for the pool."""
-
-    def tasks(block: BatchBlock) -> Iterator[Task]:
-        if is_placeholder := not len(block.plan.rows):
-            (block,) = read_blocks(columns, [block.plan._replace(rows=np.zeros(1, np.intp))])
-        plan = block.plan
-        each = zip(np.reshape(plan.rows, (plan.batches, -1)), block.batches(), strict=True)
-        for i, (rows, values) in enumerate(each):
-            yield Task(rows, plan.random_key(i), values, cached_rows(cache, rows), is_placeholder)
-
-    return pool.map(chain.from_iterable(map(tasks, blocks)))
-
-
-def _by_entry(data: SKDict, process: ByKey[Process] | None) -> dict[Key, Process]:
-    if process is None:
-        return {}
-    if not isinstance(process, Mapping) or not all(map(callable, process.values())):
-        raise TypeError(f"process must map keys to functions of one value, got {process!r}.")
-    return {key: func for name, func in process.items() for key in selected_keys(data, name)}

@@ -12,12 +12,12 @@ from skds.engine.images import DecodeImage
 from skds.engine.pipeline import Batch
 from skds.engine.transforms import CropByRow, Transform
 from skds.engine.worker import is_pooled
-from skds.keys import Key, listing, show
+from skds.keys import ByKey, Key, listing, show
 from skds.ops.tables import shape_of
 from skds.pickling import public
 from skds.randomness import stream
 from skds.schema import SchemaDict, schema_of, with_schema
-from skds.skdict import SKDict, Value, from_flat
+from skds.skdict import SKDict, Value, from_flat, selected_keys
 from skds.threads import cores, on_threads
 from skds.values import Array
 
@@ -36,6 +36,14 @@ class ProcessingError(RuntimeError):
     ...     print(error)
     process failed on row 1 of {'x'}: ValueError: invalid literal for int() ...
     """
+
+
+def functions_by_entry(data: SKDict, process: ByKey[Process] | None) -> dict[Key, Process]:
+    if process is None:
+        return {}
+    if not isinstance(process, Mapping) or not all(map(callable, process.values())):
+        raise TypeError(f"process must map keys to functions of one value, got {process!r}.")
+    return {key: func for name, func in process.items() for key in selected_keys(data, name)}
 
 
 def process_rows(key: Key, func: Process, values: Iterable[Block], rows: Array) -> list[object]:

@@ -1,19 +1,35 @@
 """Finding the targets whose classes lie in so few chunks that they would come in bursts."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Column, is_ragged, no_rows, read
+from skds.columns.chunking import stored_columns
+from skds.columns.sizes import stored_bytes
 from skds.engine.orders.base import RowsToOrder
 from skds.engine.orders.lanes import LaneLayout, Pieces
-from skds.keys import Key
+from skds.keys import Key, keyify
 from skds.ops.labels import classes_in
 from skds.values import Array, is_float, is_real, may_be_text
 
 _BURSTY = 0.25  # of the batches, which lack a class that the exact shuffle would give them
 _MOST_CLASSES = 1024
 _TRIED_ROWS = 4096
+
+
+def likely_targets(
+    columns: Mapping[Key, Column], given: Collection[Key] | None
+) -> dict[Key, Column]:
+    """Pick the targets that were named, or else ``y`` if it is cheap to read."""
+    if given is not None:
+        return {key: columns[key] for key in given if key in columns}
+    if (labels := columns.get(keyify("y"))) is None:
+        return {}
+    is_remote = any(column.source.is_remote for column in stored_columns([labels]))
+    is_cheap = not is_remote and len(labels) * stored_bytes([labels]) <= budgets.LABEL_BYTES
+    return {keyify("y"): labels} if is_cheap else {}
 
 
 def bursty_codes(

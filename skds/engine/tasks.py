@@ -1,0 +1,32 @@
+"""Cutting blocks into the tasks that the user's functions run on."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+
+import numpy as np
+
+from skds.columns.base import Column
+from skds.engine.cache import cached_rows
+from skds.engine.pipeline import Batch, BatchBlock, read_blocks
+from skds.engine.pool import Pool
+from skds.engine.processing import Task
+from skds.keys import Key
+
+
+def processed_batches(
+    columns: Mapping[Key, Column],
+    cache: Mapping[Key, Column],
+    pool: Pool[Task, Batch],
+    blocks: Iterable[BatchBlock],
+) -> Iterator[Batch]:
+    """Carry out the stage "process", in which each batch is a task for the pool."""
+
+    def tasks(block: BatchBlock) -> Iterator[Task]:
+        if is_placeholder := not len(block.plan.rows):
+            (block,) = read_blocks(columns, [block.plan._replace(rows=np.zeros(1, np.intp))])
+        plan = block.plan
+        each = zip(np.reshape(plan.rows, (plan.batches, -1)), block.batches(), strict=True)
+        for i, (rows, values) in enumerate(each):
+            yield Task(rows, plan.random_key(i), values, cached_rows(cache, rows), is_placeholder)
+
+    return pool.map(chain.from_iterable(map(tasks, blocks)))

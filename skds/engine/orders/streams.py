@@ -27,7 +27,8 @@ from skds.engine.orders.base import (
     warn_of_single_rows,
 )
 from skds.engine.orders.lanes import LaneLayout, Pieces, Timetable, shares
-from skds.keys import T
+from skds.io.scratch import spill
+from skds.keys import T, keyify
 from skds.ops.labels import rows_by_code
 from skds.randomness import Purpose, stream
 from skds.skdict import Value
@@ -88,6 +89,8 @@ class Streams(Ordering):
         is_exact: bool = False,
     ) -> None:
         super().__init__(table)
+        if isinstance(codes, np.ndarray) and codes.nbytes > budgets.LABEL_BYTES and not is_exact:
+            codes = spill(keyify("codes"), codes, None)  # Only those of a few chunks are in use.
         self._codes, self._is_exact, self._has_one_pace = codes, is_exact, draws is None
         layout = LaneLayout.without_chunks(table) if is_exact else LaneLayout.of(table)
         self.layout, self._chunking = layout, layout.chunking

@@ -67,7 +67,7 @@ class ChunkPool:
         """`pinned` are rows that are always at hand, as a chunk after the last."""
         self._columns, self._chunking = columns, chunking
         self._empties = list(map(no_rows, columns))
-        self._row_bytes = held_bytes(columns)
+        self._row_bytes = held_bytes(columns, chunking.stored_rows)
         stored = stored_bytes(columns) * chunking.stored_rows // chunking.chunks
         prepared = self._row_bytes * int(chunking.borders[-1]) // chunking.chunks
         chunk_bytes = max(1, stored, prepared)

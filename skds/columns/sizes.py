@@ -1,5 +1,6 @@
 """How many bytes a row of some aligned columns takes, where what they share counts once."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 from skds.columns.base import Column, no_rows, row_bytes
@@ -12,11 +13,15 @@ def stored_bytes(columns: Iterable[Column]) -> int:
     return sum(chunked_bytes(view) for view in leaves if not view._sources)
 
 
-def held_bytes(columns: Sequence[Column]) -> int:
-    """Count the bytes of a prepared row. For a column that is held as a view, its sources do."""
+def held_bytes(columns: Sequence[Column], stored_rows: int) -> int:
+    """Count the bytes of a prepared row.
+
+    For a column that is held as a view, its sources count. Its rows may share those, as patches do.
+    """
     views = [column for column in columns if getattr(column, "_is_held_as_view", False)]
     blocks = (column for column in columns if not getattr(column, "_is_held_as_view", False))
-    return stored_bytes(views) + sum(map(_result_bytes, blocks))
+    share = min(1, stored_rows / len(columns[0]))
+    return math.ceil(share * stored_bytes(views)) + sum(map(_result_bytes, blocks))
 
 
 def _result_bytes(column: Column) -> int:

@@ -59,11 +59,14 @@ class Windows(LazyColumn):
 
     @cached_property
     def _is_held_as_view(self) -> bool:
-        return self._offsets.size > 1 or getattr(self._sources[0], "_is_held_as_view", False)
+        return max(self._offsets.size, self._span) > 1 or getattr(
+            self._sources[0], "_is_held_as_view", False
+        )
 
     @cached_property
     def _row_bytes(self) -> int:
-        return self._offsets.size * (row_bytes(self._sources[0]) + 8)
+        index = 0 if self._is_run and _is_plain(self._sources[0]) else 8
+        return self._offsets.size * (row_bytes(self._sources[0]) + index)
 
 
 def _is_plain(column: Column) -> bool:

@@ -137,6 +137,8 @@ class WindowedOrder(InOrder, ABC):
 class ChunkOrder(WindowedOrder):
     """An order of addresses, which name each row's chunk, that knows when a chunk is done with."""
 
+    _latest_ends: tuple[int, Array] | None = None
+
     @abstractmethod
     def open_after(self, window: int) -> Array:
         """Find the chunks that are begun but not finished at the end of a window."""
@@ -144,8 +146,17 @@ class ChunkOrder(WindowedOrder):
     def unfinished(self, position: int) -> Array:
         """Find the chunks that may be needed both before and after a position."""
         window, place = divmod(position - 1, self._window_rows)
-        rest = self._window(window)[place + 1 :] >> PLACE_BITS
-        return np.append(np.flatnonzero(np.bincount(rest)), self.open_after(window))
+        if self._latest_ends is None or self._latest_ends[0] != window:
+            self._latest_ends = window, self._ends_in(window)
+        return np.flatnonzero(self._latest_ends[1] > place)
+
+    def _ends_in(self, window: int) -> Array:
+        """Find the last place in a window that needs each chunk. An open chunk ends past it."""
+        chunks, still_open = self._window(window) >> PLACE_BITS, self.open_after(window)
+        ends = np.zeros(1 + max(chunks.max(), still_open.max(initial=0)), np.intp)
+        ends[chunks] = np.arange(len(chunks))  # The last of several assignments holds.
+        ends[still_open] = len(chunks)
+        return ends
 
 
 def slice_across(piece: Callable[[int], Order], size: int, start: int, stop: int) -> Array:

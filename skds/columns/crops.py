@@ -31,7 +31,7 @@ class Repeated(LazyColumn):
         return ReadPlan([(self._sources[0], numbers_of(rows, len(self)) // self._repeats)], read)
 
     def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        owners, which = np.unique(numbers_of(rows, len(self)) // self._repeats, return_inverse=True)
+        owners, which = _owners(self, rows, memo)
         return ReadPlan([(self._sources[0], owners)], partial(Selected, index=which))
 
     _is_held_as_view = True
@@ -68,18 +68,18 @@ class Crops(LazyColumn):
         return partial(_corners, self._grid, self._stride, room)
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        owners, places = np.divmod(numbers_of(rows, len(self)), self._repeats)
-        crop = partial(_cropped, self._empty, self.corners(places))
+        numbers = numbers_of(rows, len(self))
+        crop = partial(_cropped, self._empty, self.corners(numbers))
         if self._is_direct:
-            return ReadPlan([], partial(crop, owners, self._sources[0]))
-        distinct, which = np.unique(owners, return_inverse=True)
-        return ReadPlan([(self._sources[0], distinct)], partial(crop, which))
+            return ReadPlan([], partial(crop, numbers // self._repeats, self._sources[0]))
+        owners, which = _owners(self, rows, memo)
+        return ReadPlan([(self._sources[0], owners)], partial(crop, which))
 
     def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         numbers = numbers_of(rows, len(self))
         if self._is_direct:
             return ReadPlan([], partial(Selected, self, numbers))
-        owners, which = np.unique(numbers // self._repeats, return_inverse=True)
+        owners, which = _owners(self, rows, memo)
         index = which * self._repeats + numbers % self._repeats
         return ReadPlan([(self._sources[0], owners)], lambda b: Selected(self._of(b), index))
 
@@ -95,6 +95,18 @@ class Crops(LazyColumn):
         return [] if self._is_direct else [(self._sources[0], 1)]
 
     _is_held_as_view = True
+
+
+def _owners(view: LazyColumn, rows: Rows, memo: ReadMemo) -> tuple[Array, Array]:
+    """List the source rows that some rows come from, and find each one's among those.
+
+    All columns of a table get the same list, so that they share a source's block.
+    """
+
+    def find() -> tuple[Array, Array]:
+        return np.unique(numbers_of(rows, len(view)) // view._repeats, return_inverse=True)
+
+    return memo.once(("repeated", len(view), view._repeats), rows, find)
 
 
 def _corners(grid: tuple[int, ...], stride: Array, room: Array, numbers: Array) -> Array:

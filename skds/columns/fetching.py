@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -159,15 +160,16 @@ class ChunkPrefetcher:
 
 
 class SharedChunks:
-    """Decodes chunks in the thread that reads them, and keeps those that are asked for twice.
+    """Decodes chunks in the thread that reads them, and keeps those that many reads will need.
 
-    Most are needed once. But a light column may have far longer chunks than the others, and
-    windows reach into the chunks beside their own.
+    Most are needed once, or once more by windows that reach in from the chunk before. But a light
+    column may have far longer chunks than the `usual_rows`, and long windows span many chunks.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, usual_rows: int) -> None:
+        self._usual_rows = usual_rows
         self._lock = threading.Lock()
-        self._seen: set[Hashable] = set()
+        self._reads = Counter[Hashable]()
         self._kept: dict[Hashable, Fetch] = {}  # from the least to the most recently used
         self._bytes = 0
 
@@ -184,8 +186,8 @@ class SharedChunks:
         runs, known = dict(chunks), of_read.setdefault((id(source), names), {})
         with self._lock:
             known |= {s: f for s in runs if (f := self._used((id(source), names, s))) is not None}
-            unseen = {start for start in runs if (id(source), names, start) not in self._seen}
-            fetches = fetches_of(source, names, runs.items(), known, unseen)
+            passing = {s for s in runs if not self._is_popular((id(source), names, s), runs[s] - s)}
+            fetches = fetches_of(source, names, runs.items(), known, passing)
             fresh = [f for f in dict.fromkeys(fetches.values()) if f.future is None]
             # A read that is too large to hold decodes its chunks one by one, as it takes its rows.
             if sum(fetch.size for fetch in fresh[1:]) > budgets.SHARED_CHUNK_BYTES:
@@ -193,7 +195,9 @@ class SharedChunks:
             for fetch in fresh:
                 fetch.future = Future()
             for start in runs.keys() - known.keys():
-                self._note((id(source), names, start), fetches[start])
+                self._reads[id(source), names, start] += 1
+                if start not in passing:
+                    self._keep((id(source), names, start), fetches[start])
         known |= fetches
         for fetch in fresh:
             future = cast(Future[list[Block]], fetch.future)
@@ -203,15 +207,16 @@ class SharedChunks:
                 future.set_exception(error)
         return fetches
 
+    def _is_popular(self, key: Hashable, rows: int) -> bool:
+        return self._reads[key] >= (1 if rows > 2 * self._usual_rows else 2)
+
     def _used(self, key: Hashable) -> Fetch | None:
         if (fetch := self._kept.pop(key, None)) is not None:
             self._kept[key] = fetch
         return fetch
 
-    def _note(self, key: Hashable, fetch: Fetch) -> None:
-        if key in self._seen:
-            self._kept[key] = fetch
-            self._bytes += fetch.size
-        self._seen.add(key)
+    def _keep(self, key: Hashable, fetch: Fetch) -> None:
+        self._kept[key] = fetch
+        self._bytes += fetch.size
         while self._bytes > budgets.SHARED_CHUNK_BYTES and len(self._kept) > 1:
             self._bytes -= self._kept.pop(next(iter(self._kept))).size

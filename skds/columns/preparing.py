@@ -78,7 +78,10 @@ class ChunkPool:
         self._lot_chunks = 1 if is_remote else max(1, budgets.LOT_BYTES // chunk_bytes)
         fitting = max(1, budgets.HELD_CHUNK_BYTES // (2 * chunk_bytes * self._lot_chunks))
         self._threads = ThreadPoolExecutor(min(threads, fitting), "skds")
-        self._shared, self._owner = SharedChunks(), os.getpid()
+        self._shared, self._owner = (
+            SharedChunks(chunking.stored_rows // chunking.chunks),
+            os.getpid(),
+        )
         self._held: dict[int, tuple[_Lot, int]] = {}  # each chunk's lot, and its first row there
         self._pinned = _Lot(Future(), 0)
         self._pinned.columns.set_result(pinned)

@@ -57,7 +57,7 @@ class Fetch:
         return slice(first, last + 1) if is_run else places
 
     def decode(self) -> list[Block]:
-        return self.source.read_apart(self.names, self.runs)
+        return self.source.read(self.names, self.runs)
 
     def blocks(self) -> list[Block]:
         return self.decode() if self.future is None else self.future.result()

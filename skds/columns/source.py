@@ -20,7 +20,7 @@ class Source(ABC):
     is_remote = False
     is_folder = False
     can_crop = False
-    reads_apart = False  # whether `read_apart` takes several runs, and is quicker for it
+    reads_apart = False  # whether `read` takes more than one run, and is quicker for it
     # What tells these data from others without a read, and is the same for a copy of them.
     fingerprint: object = None
     units = ""  # what the stored numbers count, where a convention says so
@@ -34,13 +34,8 @@ class Source(ABC):
         """A block with no rows, which shows the column's kind, dtype and row shape."""
 
     @abstractmethod
-    def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
-        """A run of rows of each of these columns. It starts and ends at borders, if any."""
-
-    def read_apart(self, names: Sequence[Hashable], runs: Sequence[range]) -> list[Block]:
-        """Read runs of whole chunks, end to end."""
-        (run,) = runs
-        return self.read(names, run.start, run.stop)
+    def read(self, names: Sequence[Hashable], runs: Sequence[range]) -> list[Block]:
+        """Read runs of rows of these columns, end to end. They start and end at any borders."""
 
     def records_of(self, names: Collection[Hashable]) -> Hashable | None:
         """Name the records whose fields these columns are, if those are quicker to move whole."""
@@ -78,7 +73,7 @@ class Source(ABC):
         ends = [0, *(np.flatnonzero(is_apart) + 1).tolist(), len(rows)]
         pieces = []
         for run in (rows[start:stop] for start, stop in pairwise(ends)):
-            blocks = self.read(names, int(run[0]), int(run[-1]) + 1)
+            blocks = self.read(names, [range(run[0], run[-1] + 1)])
             pieces.append([read(block, run - run[0]) for block in blocks])
         blocks = self.joined(names, pieces)
         return blocks if order is None else [read(block, places_of(order)) for block in blocks]
@@ -89,6 +84,12 @@ class Source(ABC):
             kind_of(empty).join(repr(name), own, empty.dtype)
             for name, empty, *own in zip(names, map(self.empty, names), *pieces, strict=True)
         ]
+
+
+def ends_of(runs: Sequence[range]) -> tuple[int, int]:
+    """Return the start and the stop of the one run that most sources are asked for."""
+    (run,) = runs
+    return run.start, run.stop
 
 
 def regular_borders(count: int, size: int) -> Array:

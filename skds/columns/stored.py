@@ -22,7 +22,7 @@ from skds.columns.base import (
 from skds.columns.fetching import Fetch, Fetcher, fetches_of, threads_for
 from skds.columns.gathering import Piece, gathered
 from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
-from skds.columns.source import Source, regular_borders
+from skds.columns.source import Source, ends_of, regular_borders
 from skds.errors import misread
 from skds.threads import on_threads
 from skds.values import Array, DType
@@ -121,7 +121,7 @@ class _Request:
 
     def _unchunked(self, names: list[Hashable]) -> list[Block]:
         if self._run is not None:
-            return self._source.read(names, self._run.start, self._run.stop)
+            return self._source.read(names, [self._run])
         return self._source.take(names, numbers_of(self._rows, len(self._source)))
 
     def _chunked(self, names: list[Hashable]) -> list[Block]:
@@ -205,7 +205,8 @@ class Sliced(Source):
     def opened_bytes(self) -> int:
         return self.row_bytes(None)
 
-    def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
+    def read(self, names: Sequence[Hashable], runs: Sequence[range]) -> list[Block]:
+        start, stop = ends_of(runs)
         block = np.asanyarray(self._array[start:stop])
         if np.ma.is_masked(block) or len(block) != stop - start:
             raise ValueError(

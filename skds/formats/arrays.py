@@ -12,7 +12,7 @@ from skds import budgets
 from skds.columns.base import Block, Column, no_rows, read, row_bytes
 from skds.columns.kinds import decoded
 from skds.columns.kinds.base import Form
-from skds.columns.source import regular_borders
+from skds.columns.source import ends_of, regular_borders
 from skds.formats.base import FieldPath, FileSource
 from skds.io.files import File
 from skds.schema import is_json
@@ -48,8 +48,8 @@ class ArraySource(FileSource):
     def field(self, records: Block, name: Hashable) -> Block:
         return reduce(getitem, name[len(self.path) :], records)  # type: ignore[index]
 
-    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
-        block = self._rows(start, stop)
+    def _decoded(self, paths: Sequence[FieldPath], runs: Sequence[range]) -> list[Block]:
+        block = self._rows(*ends_of(runs))
         return [self.field(block, path) for path in paths]
 
     def records_of(self, names: Collection[Hashable]) -> Hashable | None:

@@ -91,8 +91,9 @@ class TableSource(FileSource):
     def _chunks_in(self, start: int, stop: int) -> range:
         return range(self._ends.searchsorted(start, "right") - 1, self._ends.searchsorted(stop))
 
-    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
-        return self._blocks(self._table(paths, self._chunks_in(start, stop)), paths)
+    def _decoded(self, paths: Sequence[FieldPath], runs: Sequence[range]) -> list[Block]:
+        chunks = [chunk for run in runs for chunk in self._chunks_in(run.start, run.stop)]
+        return self._blocks(self._table(paths, chunks), paths)
 
     def _blocks(self, table: "pyarrow.Table", paths: Sequence[FieldPath]) -> list[Block]:
         blocks = []

@@ -114,15 +114,15 @@ class FileSource(Source):
         )
 
     @abstractmethod
-    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]: ...
+    def _decoded(self, paths: Sequence[FieldPath], runs: Sequence[range]) -> list[Block]: ...
 
-    def read(self, names: Sequence[Hashable], start: int, stop: int) -> list[Block]:
+    def read(self, names: Sequence[Hashable], runs: Sequence[range]) -> list[Block]:
         paths = [name for name in names if isinstance(name, tuple)]
         with self.file.decoding():
-            blocks = self._decoded(paths, start, stop)
+            blocks, count = self._decoded(paths, runs), sum(map(len, runs))
             for path, block in zip(paths, blocks, strict=True):
-                if len(block) != stop - start:
-                    raise ValueError(f"{path} gave {len(block)} rows in place of {stop - start}")
+                if len(block) != count:
+                    raise ValueError(f"{path} gave {len(block)} rows in place of {count}")
             return blocks
 
 

@@ -155,7 +155,7 @@ class _Decoded(ArraySource):
         return version and (version, repr(self._marks))
 
     def _rows(self, start: int, stop: int) -> Array:
-        return self._values(*self._encoded.read([self.path], start, stop))
+        return self._values(*self._encoded.read([self.path], [range(start, stop)]))
 
     def crop(self, window: tuple[slice, ...]) -> Array:
         return self._values(self._encoded.crop(window))

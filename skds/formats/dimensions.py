@@ -59,7 +59,7 @@ class _Transposed(ArraySource):
         return version and (version, self._axes)
 
     def _rows(self, start: int, stop: int) -> Block:
-        return self._source.read([self.path], start, stop)[0].transpose(self._axes).copy()
+        return self._source.read([self.path], [range(start, stop)])[0].transpose(self._axes).copy()
 
     def crop(self, window: tuple[slice, ...]) -> Array:
         cuts = dict(zip(self._axes, window, strict=False))

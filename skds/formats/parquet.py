@@ -145,20 +145,11 @@ class _RowGroups(TableSource):
         block = super()._block(table, path)
         return map_items(_signed, block) if path in self.far_times else block
 
-    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
-        blocks = super()._decoded(paths, start, stop)
-        if stop == len(self):  # A pass in order is done with this file's metadata.
+    def _decoded(self, paths: Sequence[FieldPath], runs: Sequence[range]) -> list[Block]:
+        blocks = super()._decoded(paths, runs)
+        if runs[-1].stop == len(self):  # A pass in order is done with this file's metadata.
             self.file.drop_handles()
         return blocks
-
-    def read_apart(self, paths: Sequence[FieldPath], runs: Sequence[range]) -> list[Block]:
-        """Decode several runs of rows in one call, which small row groups repay."""
-        chunks = [chunk for run in runs for chunk in self._chunks_in(run.start, run.stop)]
-        with self.file.decoding():
-            table, count = self._table(paths, chunks), sum(map(len, runs))
-            if len(table) != count:
-                raise ValueError(f"its row groups gave {len(table)} rows in place of {count}")
-            return self._blocks(table, paths)
 
     def _reaches_far(self, path: FieldPath) -> bool:
         first, last = _NANOSECOND_TIMES

@@ -18,6 +18,7 @@ from skds.columns.items import from_awkward_items
 from skds.columns.kinds import map_items
 from skds.columns.ragged import Ragged, ragged_of
 from skds.columns.reading import chunk_slices
+from skds.columns.source import ends_of
 from skds.formats.base import ColumnFilter, Contents, FieldPath, FileSource, by_key, contents
 from skds.io.files import File, Span
 from skds.io.reader import Reader
@@ -174,7 +175,8 @@ class _Clusters(FileSource):
                 empty = partial(_block, reduce(getitem, fields, nothing))
                 yield field_path, self.offer(field_path, empty, size)
 
-    def _decoded(self, paths: Sequence[FieldPath], start: int, stop: int) -> list[Block]:
+    def _decoded(self, paths: Sequence[FieldPath], runs: Sequence[range]) -> list[Block]:
+        start, stop = ends_of(runs)
         _, reader, lock = _handle_of(self.file)
         tree, names = self._tree(), {self._branches[path][0] for path in paths}
         spans = [s for name in names for s in self._spans(tree, name, start, stop)]

@@ -18,9 +18,9 @@ def decoded(monkeypatch):
     """How many rows of each column have been decoded."""
     counts, read = Counter(), FileSource.read
 
-    def counting(self, names, start, stop):
-        counts.update({name[0]: stop - start for name in names})
-        return read(self, names, start, stop)
+    def counting(self, names, runs):
+        counts.update({name[0]: sum(map(len, runs)) for name in names})
+        return read(self, names, runs)
 
     monkeypatch.setattr(FileSource, "read", counting)
     monkeypatch.setattr(budgets, "LANE_WINDOW_BYTES", 40_000)

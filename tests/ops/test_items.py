@@ -129,9 +129,9 @@ def test_windows_pack_the_items_of_shuffled_rows(events):
 def test_an_epoch_reads_each_chunk_once(events, monkeypatch):
     rows, read, counts = events.explode("Jet"), FileSource.read, []
 
-    def counted(source, names, start, stop):
-        counts.append(stop - start)
-        return read(source, names, start, stop)
+    def counted(source, names, runs):
+        counts.extend(map(len, runs))
+        return read(source, names, runs)
 
     monkeypatch.setattr(FileSource, "read", counted)
     monkeypatch.setattr("skds.budgets.LOT_BYTES", 1)

@@ -10,7 +10,7 @@ from itertools import islice, repeat, takewhile
 from skds.arguments import whole_number
 from skds.columns.lazy import Computed
 from skds.columns.mapped import is_mapped
-from skds.columns.reading import views_in
+from skds.columns.planning import views_in
 from skds.columns.sizes import stored_bytes
 from skds.columns.stored import Stored
 from skds.display.grid import Grid, Line

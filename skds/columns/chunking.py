@@ -9,9 +9,10 @@ import numpy as np
 from skds import budgets
 from skds.columns.base import Column, Rows, offsets_of, spans
 from skds.columns.lazy import Fused, Joined, Runs
-from skds.columns.reading import ChunkRuns, LazyColumn, chunked_bytes, typical_inputs
+from skds.columns.sizes import chunked_bytes, typical_inputs
 from skds.columns.source import regular_borders
 from skds.columns.stored import Stored
+from skds.columns.view import ChunkRuns, LazyColumn
 from skds.keys import Key
 from skds.values import Array
 

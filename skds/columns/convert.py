@@ -23,10 +23,11 @@ from skds.columns.kinds import items_of, kind_of
 from skds.columns.lazy import Selected
 from skds.columns.mapped import is_mapped
 from skds.columns.ragged import Ragged
-from skds.columns.reading import LazyColumn, chunk_slices, chunks, read_runs, read_together
+from skds.columns.reading import chunk_slices, chunks, read_runs, read_together
 from skds.columns.series import from_frame, from_series
 from skds.columns.sparse import SparseRows
 from skds.columns.stored import sliced_column
+from skds.columns.view import LazyColumn
 from skds.columns.watched import check_entries
 from skds.columns.xarray import from_variable, is_loaded
 from skds.keys import EVERYTHING, Key, show

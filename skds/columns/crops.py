@@ -10,8 +10,10 @@ from skds import budgets
 from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes
 from skds.columns.buffers import aligned_empty
 from skds.columns.lazy import Joined, Selected
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, chunked_bytes
+from skds.columns.planning import ReadMemo, ReadPlan
+from skds.columns.sizes import chunked_bytes
 from skds.columns.stored import Stored
+from skds.columns.view import LazyColumn
 from skds.columns.watched import Watched
 from skds.columns.windows import Windows
 from skds.values import Array

@@ -8,8 +8,9 @@ import numpy as np
 
 from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes, spans
 from skds.columns.lazy import Selected
+from skds.columns.planning import ReadMemo, ReadPlan
 from skds.columns.ragged import as_ragged
-from skds.columns.reading import ChunkRuns, LazyColumn, ReadMemo, ReadPlan
+from skds.columns.view import ChunkRuns, LazyColumn
 from skds.values import Array
 
 _INDEX_BYTES = 16  # Reading an item takes a few 8-byte positions.

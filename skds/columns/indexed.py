@@ -9,8 +9,9 @@ import numpy as np
 from skds.columns.base import Block, Column, Rows, numbers_of, offsets_of, read, row_bytes, spans
 from skds.columns.kinds import items_of
 from skds.columns.lazy import Computed
+from skds.columns.planning import ReadMemo, ReadPlan
 from skds.columns.ragged import Ragged, ragged_of
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
+from skds.columns.view import LazyColumn
 from skds.keys import Key
 from skds.values import Array
 

@@ -13,7 +13,8 @@ import numpy as np
 from skds.columns.base import Column
 from skds.columns.chunking import chunking_of
 from skds.columns.fetching import ChunkPrefetcher
-from skds.columns.reading import PlannedRead, chunk_slices, read_runs
+from skds.columns.planning import PlannedRead
+from skds.columns.reading import chunk_slices, read_runs
 from skds.progress import Advance
 from skds.sending import pickled_for_worker
 from skds.threads import cores, on_executor

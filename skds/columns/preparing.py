@@ -20,9 +20,11 @@ from skds.columns.chunking import PLACE_BITS, Chunking, stored_columns
 from skds.columns.fetching import SharedChunks, threads_for
 from skds.columns.gathering import gathered
 from skds.columns.lazy import Selected
-from skds.columns.reading import LazyColumn, PlannedRead, ReadMemo, ReadPlan, read_together
+from skds.columns.planning import PlannedRead, ReadMemo, ReadPlan
+from skds.columns.reading import read_together
 from skds.columns.sizes import held_bytes, stored_bytes
 from skds.columns.spilling import OnDisk
+from skds.columns.view import LazyColumn
 from skds.values import Array
 
 

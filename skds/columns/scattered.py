@@ -15,7 +15,7 @@ from skds import budgets
 from skds.columns.base import Column, count_of, offsets_of, row_bytes, run_slices, spans
 from skds.columns.lazy import Selected
 from skds.columns.mapped import is_mapped
-from skds.columns.reading import roots
+from skds.columns.planning import roots
 from skds.values import Array
 
 _FEWEST_STRETCHES = 4

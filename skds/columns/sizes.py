@@ -1,15 +1,58 @@
-"""How many bytes a row of some aligned columns takes, where what they share counts once."""
+"""How many bytes the rows of aligned columns take, where what they share counts once."""
 
 import math
 from collections.abc import Iterable, Sequence
 
-from skds.columns.base import Column, no_rows, row_bytes
-from skds.columns.reading import LazyColumn, chunked_bytes, typical_inputs
+from skds.columns.base import (
+    Column,
+    Rows,
+    bytes_of,
+    count_of,
+    is_even,
+    no_rows,
+    row_bytes,
+)
+from skds.columns.planning import PlannedRead, ReadMemo, is_view, view_reads
+
+
+def chunked_bytes(column: Column) -> int:
+    return column._chunked_bytes if is_view(column) else 0
+
+
+def typical_inputs(columns: Iterable[Column]) -> list[tuple[Column, float]]:
+    """List each column that a typical row of these is made of, with how many of its rows."""
+    inputs, waiting = dict[int, tuple[Column, float]](), [(column, 1.0) for column in columns]
+    while waiting:
+        column, rows = waiting.pop()
+        if rows > inputs.get(id(column), (None, 0))[1]:
+            inputs[id(column)] = column, rows
+            if is_view(column):
+                waiting += [(source, rows * each) for source, each in column._typical_inputs()]
+    return list(inputs.values())
+
+
+def reading_bytes(columns: Sequence[Column]) -> int:
+    """Estimate the memory that reading a row takes. What the columns share counts once."""
+    sizes = [(view, round(rows * row_bytes(view))) for view, rows in typical_inputs(columns)]
+    sources = sum(size for view, size in sizes if not getattr(view, "_sources", ()))
+    return max(1, sources, sum(map(row_bytes, columns)), *(size for _, size in sizes))
+
+
+def bytes_together(columns: Sequence[Column], rows: Rows) -> int:
+    """Estimate the memory that the reading of `rows` takes, by the sizes of those very rows."""
+    uneven = [column for column in columns if not is_even(column)]
+    steps = view_reads(uneven, rows, ReadMemo(), PlannedRead._plan_of)
+    needs = [*((c, rows) for c in uneven), *(need for step in steps for need in step.plan.needs)]
+    return (
+        sum(count_of(rows, len(c)) * row_bytes(c) for c in columns if is_even(c))
+        + sum(bytes_of(*need) for need in needs if not is_view(need[0]))
+        + sum(step.view._own_bytes(step.rows) for step in steps)
+    )
 
 
 def stored_bytes(columns: Iterable[Column]) -> int:
     """Count the bytes of a row that must be decoded from chunks."""
-    leaves = (view for view, _ in typical_inputs(columns) if isinstance(view, LazyColumn))
+    leaves = (view for view, _ in typical_inputs(columns) if is_view(view))
     return sum(chunked_bytes(view) for view in leaves if not view._sources)
 
 

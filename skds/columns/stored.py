@@ -21,8 +21,9 @@ from skds.columns.base import (
 )
 from skds.columns.fetching import Fetch, Fetcher, fetches_of, threads_for
 from skds.columns.gathering import Piece, gathered
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
+from skds.columns.planning import ReadMemo, ReadPlan
 from skds.columns.source import Source, ends_of, regular_borders
+from skds.columns.view import LazyColumn
 from skds.errors import misread
 from skds.threads import on_threads
 from skds.values import Array, DType

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from skds.columns.base import Block, Column, Rows, user_form
 from skds.columns.mapped import MappedFile, SavedMapping, is_mapped, mapped_files
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan, views_in
+from skds.columns.planning import ReadMemo, ReadPlan, views_in
+from skds.columns.view import LazyColumn
 from skds.errors import changed_file
 
 

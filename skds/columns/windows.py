@@ -18,7 +18,8 @@ from skds.columns.base import (
     spans,
 )
 from skds.columns.lazy import Selected
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
+from skds.columns.planning import ReadMemo, ReadPlan
+from skds.columns.view import LazyColumn
 from skds.values import Array
 
 

@@ -13,7 +13,8 @@ from skds.arguments import optional_module
 from skds.columns.base import Block, Column, is_ragged
 from skds.columns.convert import as_column, has_rows, is_sparse
 from skds.columns.kinds import items_of
-from skds.columns.reading import chunks, roots
+from skds.columns.planning import roots
+from skds.columns.reading import chunks
 from skds.columns.stored import Refused
 from skds.display.distributions import Distribution, Labels, Numbers
 from skds.display.grouping import group_name

@@ -12,7 +12,8 @@ from skds.columns.base import Block, Column, no_rows, row_bytes
 from skds.columns.checks import weight_column
 from skds.columns.convert import as_column, has_rows, is_sparse
 from skds.columns.kinds import items_of
-from skds.columns.reading import chunks, roots
+from skds.columns.planning import roots
+from skds.columns.reading import chunks
 from skds.columns.stored import Refused
 from skds.display.grid import Grid, Line
 from skds.display.grouping import group_name, grouped

@@ -10,8 +10,9 @@ import numpy as np
 from skds import budgets
 from skds.columns.base import Column, Rows
 from skds.columns.chunking import PLACE_BITS
+from skds.columns.planning import roots
 from skds.columns.preparing import ChunkPlan
-from skds.columns.reading import reading_bytes, roots
+from skds.columns.sizes import reading_bytes
 from skds.randomness import Rng
 from skds.values import Array
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from skds.columns.mapped import mapped_files
-from skds.columns.reading import LazyColumn, roots
+from skds.columns.planning import roots
 from skds.columns.stored import Stored
+from skds.columns.view import LazyColumn
 from skds.formats.base import ColumnFilter, Contents, FileSource
 from skds.io.files import File
 from skds.io.paths import is_url

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from skds.columns.base import Column
-from skds.columns.reading import roots
+from skds.columns.planning import roots
 from skds.columns.stored import Stored
 
 _DASK_FILE = re.compile(r".*/part\.[0-9]+\.parquet")

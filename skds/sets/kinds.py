@@ -16,7 +16,7 @@ from skds.columns.convert import (
     is_view,
 )
 from skds.columns.mapped import adopt, is_mapped
-from skds.columns.reading import LazyColumn
+from skds.columns.view import LazyColumn
 from skds.columns.watched import check_entries
 from skds.engine.copies import saved_copy
 from skds.io.paths import as_path

@@ -8,7 +8,8 @@ import numpy as np
 from skds.arguments import optional_module
 from skds.columns.base import Block, Column, Rows
 from skds.columns.kinds.base import Form, Kind
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
+from skds.columns.planning import ReadMemo, ReadPlan
+from skds.columns.view import LazyColumn
 from skds.values import Array, DType, converted, is_extension
 
 

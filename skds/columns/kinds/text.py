@@ -11,8 +11,9 @@ from skds import budgets
 from skds.columns.base import Block, Column, Rows, buffers_of, count_of, offsets_of, read, spans
 from skds.columns.kinds.base import Form
 from skds.columns.kinds.dense import Dense
-from skds.columns.reading import LazyColumn, ReadMemo, ReadPlan
+from skds.columns.planning import ReadMemo, ReadPlan
 from skds.columns.runs import checked_offsets, item_count, located
+from skds.columns.view import LazyColumn
 from skds.values import OBJECT, Array, DType, is_missing, object_array
 
 # What each stored item is. The numbers are part of the format.

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from skds.columns.base import Block, Column, VirtualColumn
-from skds.columns.reading import chunks, views_in
+from skds.columns.planning import views_in
+from skds.columns.reading import chunks
 from skds.columns.source import Source
 from skds.columns.stored import Stored
 from skds.engine.fingerprints.values import Digest, digest, place_in_file

@@ -16,7 +16,8 @@ from skds.columns.checks import numeric, weight_column
 from skds.columns.convert import in_memory
 from skds.columns.lazy import Computed
 from skds.columns.ragged import Ragged
-from skds.columns.reading import chunked_bytes, chunks
+from skds.columns.reading import chunks
+from skds.columns.sizes import chunked_bytes
 from skds.engine.orders.base import (
     ChunkOrder,
     Order,

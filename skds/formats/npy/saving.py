@@ -16,7 +16,7 @@ import numpy as np
 from skds.columns.base import Column
 from skds.columns.convert import as_columns
 from skds.columns.kinds.base import Form
-from skds.columns.reading import LazyColumn
+from skds.columns.view import LazyColumn
 from skds.errors import StorageError
 from skds.formats.npy.guards import refuse_dropping, refuse_misaligning, refuse_restarting
 from skds.formats.npy.reading import load

@@ -1,0 +1,217 @@
+"""Reading lazy columns by table: what several of them share is worked out once a block.
+
+A read goes down the views to find the rows that each is asked for, and back up to compute them.
+It is a loop and no recursion, and all requests to one view are merged, so the work is linear in
+the number of views however they are chained.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, cast
+
+import numpy as np
+
+from skds.columns.base import (
+    Block,
+    Column,
+    Rows,
+    count_of,
+    numbers_of,
+    offsets_of,
+    read,
+)
+from skds.columns.fetching import Fetcher
+from skds.columns.mapped import is_mapped
+from skds.errors import misread
+from skds.values import Array
+
+if TYPE_CHECKING:
+    from skds.columns.view import LazyColumn
+
+T = TypeVar("T")
+Need: TypeAlias = tuple[Column, Rows]
+
+VIEW_TYPES: set[type] = set()  # several times as quick to ask as isinstance is of an ABC
+
+
+class ReadPlan(NamedTuple):
+    """The rows that a view needs of other columns, and how it makes its block of theirs.
+
+    `combine` must not refer to the view, whose indices would then be sent along with it.
+    """
+
+    needs: Sequence[Need]
+    combine: Callable[..., Block]
+    borrows: bool = False  # whether `combine` neither changes its inputs nor hands them on
+
+
+class ReadMemo:
+    """What the views of one read have worked out, such as an index that all of them have."""
+
+    def __init__(self) -> None:
+        self._results: dict[Hashable, tuple[Any, Rows]] = {}
+        self.owned: set[int] = set()  # the ids of views whose blocks someone may keep or change
+        self.starters: list[Callable[[Fetcher], None]] = []  # of what can be fetched ahead
+
+    def once(self, name: Hashable, rows: Rows, compute: Callable[..., T], *given: object) -> T:
+        key = name, _identity(rows)
+        known = self._results.get(key)
+        if known is None:  # the rows are held to keep their id from being used again
+            known = self._results[key] = compute(*given), rows
+        return known[0]
+
+
+def _identity(rows: Rows) -> Hashable:
+    return (rows.start, rows.stop, rows.step) if isinstance(rows, slice) else id(rows)
+
+
+def is_view(column: Column) -> "TypeGuard[LazyColumn]":
+    return type(column) in VIEW_TYPES
+
+
+def views_in(column: Column) -> list[Column]:
+    """List a column and all that it is made of, each once."""
+    views, waiting, seen = [], [column], {id(column)}
+    while waiting:
+        views.append(column := waiting.pop())
+        if is_view(column):
+            fresh = {id(source): source for source in column._sources if id(source) not in seen}
+            seen.update(fresh)
+            waiting += fresh.values()
+    return views
+
+
+def roots(column: Column) -> list[Column]:
+    """List the columns that a view comes down to, each once."""
+    return [c for c in views_in(column) if not (is_view(c) and c._sources)]
+
+
+class _ViewRead(NamedTuple):
+    """One view, with all that is asked of it as one request."""
+
+    view: "LazyColumn"
+    requests: list[Rows]
+    rows: Rows
+    plan: ReadPlan
+
+
+def view_reads(
+    columns: Sequence[Column], rows: Rows, memo: ReadMemo, plan_of: Callable[..., ReadPlan]
+) -> list[_ViewRead]:
+    """Plan the views that a read touches, each before those that it needs."""
+    steps = []
+    asked: dict[int, dict[Hashable, Rows]] = {}
+    waiting: list[tuple[int, int, LazyColumn]] = []
+
+    def ask(needs: Sequence[Need], borrows: bool = False) -> None:
+        for column, wanted in needs:
+            if type(column) in VIEW_TYPES:
+                if not borrows:
+                    memo.owned.add(id(column))
+                if id(column) not in asked:
+                    view = cast("LazyColumn", column)
+                    heapq.heappush(waiting, (-view._height, len(asked), view))
+                asked.setdefault(id(column), {})[_identity(wanted)] = wanted
+
+    ask([(column, rows) for column in columns])
+    while waiting:
+        view = heapq.heappop(waiting)[2]
+        requests = list(asked[id(view)].values())
+        wanted = requests[0] if len(requests) == 1 else _merged(requests, len(view), memo)
+        if count_of(wanted, len(view)):
+            plan = plan_of(view, wanted, memo)
+        else:
+            plan = ReadPlan([], partial(read, view._empty, np.arange(0)))
+        steps.append(_ViewRead(view, requests, wanted, plan))
+        ask(plan.needs, plan.borrows)
+    return steps
+
+
+def _merged(requests: list[Rows], count: int, memo: ReadMemo) -> Array:
+    def merge() -> Array:
+        return np.concatenate([numbers_of(rows, count) for rows in requests])
+
+    return memo.once((count, *map(_identity, requests)), requests[0], merge)
+
+
+class PlannedRead:
+    """A planned read of the same rows of some columns, to be carried out once.
+
+    It holds no view and no index, so that it is cheap to send to another process.
+    """
+
+    def __init__(self, columns: Sequence[Column], rows: Rows) -> None:
+        memo = ReadMemo()
+        slots: dict[tuple[int, Hashable], int] = {}
+
+        def inputs(needs: Sequence[Need]) -> list[Need | int]:
+            return [
+                slots[id(c), _identity(r)] if type(c) in VIEW_TYPES else (c, r) for c, r in needs
+            ]
+
+        # Each step: its inputs, its function, and the row counts of the slots that it then fills.
+        self._steps: list[tuple[list[Need | int], Callable[..., Block], list[int]]] = []
+        for view, requests, _, plan in reversed(view_reads(columns, rows, memo, self._plan_of)):
+            counts = [count_of(request, len(view)) for request in requests]
+            self._steps.append((inputs(plan.needs), plan.combine, counts))
+            for request in requests:
+                slots[id(view), _identity(request)] = len(slots)
+        self._results = inputs([(column, rows) for column in columns])
+        self._starters = memo.starters
+
+    @staticmethod
+    def _plan_of(view: "LazyColumn", rows: Rows, memo: ReadMemo) -> ReadPlan:
+        return view._plan(rows, memo)
+
+    @staticmethod
+    def _part(block: Block, rows: Rows) -> Block:
+        return read(block, rows)
+
+    def start(self, fetcher: Fetcher) -> "PlannedRead":
+        """Begin to fetch the stored chunks that it needs."""
+        for start in self._starters:
+            start(fetcher)
+        return self
+
+    def _inputs(self) -> list[list[Need | int]]:
+        return [self._results, *(inputs for inputs, _, _ in self._steps)]
+
+    def detached(self) -> "PlannedRead":
+        """Cut arrays in memory down to the wanted rows, so that it can be sent."""
+        for inputs in self._inputs():
+            for i, need in enumerate(inputs):
+                if not isinstance(need, int) and not is_mapped(need[0]):
+                    inputs[i] = read(*need), slice(None)
+        return self
+
+    def __call__(self) -> list[Block]:
+        uses = Counter(need for inputs in self._inputs() for need in inputs if type(need) is int)
+        slots: list[Block] = []
+
+        def taken(slot: int) -> Block:
+            block, uses[slot] = slots[slot], uses[slot] - 1
+            slots[slot] = block if uses[slot] else None  # so that a long chain holds few blocks
+            return block
+
+        def blocks_of(inputs: list[Need | int]) -> list[Block]:
+            return [taken(need) if isinstance(need, int) else read(*need) for need in inputs]
+
+        for inputs, combine, counts in self._steps:
+            block = combine(*blocks_of(inputs))
+            if len(block) != sum(counts):
+                raise misread(f"A view gave {len(block)} rows in place of {sum(counts)}")
+            if len(counts) == 1:
+                slots.append(block)
+            else:
+                slots += [self._part(block, slice(*ends)) for ends in pairwise(offsets_of(counts))]
+        # A block that stands twice is copied, since its reader may change either.
+        firsts, blocks = dict[int, int](), blocks_of(self._results)
+        return [
+            block
+            if firsts.setdefault(id(block), i) == i
+            else self._part(block, np.arange(len(block)))
+            for i, block in enumerate(blocks)
+        ]

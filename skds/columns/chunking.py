@@ -9,7 +9,8 @@ import numpy as np
 from skds import budgets
 from skds.columns.base import Column, Rows, offsets_of, spans
 from skds.columns.lazy import Fused, Joined, Runs
-from skds.columns.sizes import chunked_bytes, typical_inputs
+from skds.columns.planning import chunked_bytes
+from skds.columns.sizes import typical_inputs
 from skds.columns.source import regular_borders
 from skds.columns.stored import Stored
 from skds.columns.view import ChunkRuns, LazyColumn

@@ -10,8 +10,7 @@ from skds import budgets
 from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes
 from skds.columns.buffers import aligned_empty
 from skds.columns.lazy import Joined, Selected
-from skds.columns.planning import ReadMemo, ReadPlan
-from skds.columns.sizes import chunked_bytes
+from skds.columns.planning import ReadMemo, ReadPlan, chunked_bytes
 from skds.columns.stored import Stored
 from skds.columns.view import LazyColumn
 from skds.columns.watched import Watched

@@ -3,11 +3,11 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -17,9 +17,6 @@ from skds.errors import misread, warn
 from skds.threads import cores
 from skds.values import Array
 
-if TYPE_CHECKING:
-    from skds.columns.source import Source
-
 _FEWEST_HELD = 2  # however large they are, since one read may straddle two chunks
 _REMOTE_THREADS = 24
 
@@ -27,11 +24,22 @@ Names: TypeAlias = tuple[Hashable, ...]
 SINGLE_ROWS_REMEDY = "load() the set, or save it with to_npy() and map that with DSSDisk.from_npy()"
 
 
+class ChunkSource(Protocol):
+    """What fetching needs of a `Source`."""
+
+    is_remote: bool
+    reads_apart: bool
+
+    def row_bytes(self, name: Hashable) -> int: ...
+
+    def read(self, names: Sequence[Hashable], runs: Sequence[range]) -> list[Block]: ...
+
+
 @dataclass(eq=False)
 class Fetch:
     """The reading of some chunks in one call. Unless it was started ahead, it happens on demand."""
 
-    source: "Source"
+    source: ChunkSource
     names: Names
     width: int
     runs: list[range] = field(default_factory=list)  # of neighbouring chunks, in stored order
@@ -63,12 +71,12 @@ class Fetch:
         return self.decode() if self.future is None else self.future.result()
 
 
-def threads_for(source: "Source") -> int:
+def threads_for(source: ChunkSource) -> int:
     return _REMOTE_THREADS if source.is_remote else cores()
 
 
 def fetches_of(
-    source: "Source",
+    source: ChunkSource,
     names: Names,
     chunks: Iterable[tuple[int, int]],
     known: Mapping[int, Fetch],
@@ -99,7 +107,7 @@ def fetches_of(
 
 
 # Gives the fetches of some sorted chunks for one read. It decides when those are decoded.
-Fetcher: TypeAlias = Callable[["Source", Names, Iterable[tuple[int, int]]], dict[int, Fetch]]
+Fetcher: TypeAlias = Callable[[ChunkSource, Names, Iterable[tuple[int, int]]], dict[int, Fetch]]
 
 
 class ChunkPrefetcher:
@@ -120,7 +128,7 @@ class ChunkPrefetcher:
         return self._fetches
 
     def _fetches(
-        self, source: "Source", names: Names, chunks: Iterable[tuple[int, int]]
+        self, source: ChunkSource, names: Names, chunks: Iterable[tuple[int, int]]
     ) -> dict[int, Fetch]:
         """Find the fetches of some chunks, and start as many as memory allows."""
         key = id(source), names
@@ -179,7 +187,7 @@ class SharedChunks:
     def _fetches(
         self,
         of_read: dict[Hashable, dict[int, Fetch]],
-        source: "Source",
+        source: ChunkSource,
         names: Names,
         chunks: Iterable[tuple[int, int]],
     ) -> dict[int, Fetch]:

@@ -20,8 +20,7 @@ from skds.columns.base import (
     row_bytes,
 )
 from skds.columns.kinds import kind_of
-from skds.columns.planning import ReadMemo, ReadPlan
-from skds.columns.sizes import chunked_bytes
+from skds.columns.planning import ReadMemo, ReadPlan, chunked_bytes
 from skds.columns.view import ChunkRuns, LazyColumn
 from skds.keys import Key
 from skds.values import OBJECT, Array, DType

@@ -6,11 +6,12 @@ the number of views however they are chained.
 """
 
 import heapq
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
 
@@ -18,23 +19,24 @@ from skds.columns.base import (
     Block,
     Column,
     Rows,
+    Shape,
+    VirtualColumn,
     count_of,
+    is_even,
     numbers_of,
     offsets_of,
     read,
+    row_bytes,
 )
 from skds.columns.fetching import Fetcher
 from skds.columns.mapped import is_mapped
 from skds.errors import misread
-from skds.values import Array
-
-if TYPE_CHECKING:
-    from skds.columns.view import LazyColumn
+from skds.values import Array, DType
 
 T = TypeVar("T")
 Need: TypeAlias = tuple[Column, Rows]
 
-VIEW_TYPES: set[type] = set()  # several times as quick to ask as isinstance is of an ABC
+_VIEW_TYPES: set[type] = set()  # several times as quick to ask as isinstance is of an ABC
 
 
 class ReadPlan(NamedTuple):
@@ -68,8 +70,85 @@ def _identity(rows: Rows) -> Hashable:
     return (rows.start, rows.stop, rows.step) if isinstance(rows, slice) else id(rows)
 
 
-def is_view(column: Column) -> "TypeGuard[LazyColumn]":
-    return type(column) in VIEW_TYPES
+class View(VirtualColumn):
+    """A column that says which rows of its sources it needs, and how it makes its own of them."""
+
+    def __init_subclass__(cls) -> None:
+        _VIEW_TYPES.add(cls)
+
+    def __init__(self, count: int, sources: Sequence[Column]) -> None:
+        """To be called last, as it tries the view on no rows."""
+        self._count = count
+        self._sources = sources
+        if sources:  # Worked out now, from theirs, so that a long chain needs no recursion later.
+            _ = self._height, self._is_even, self._row_bytes, self._chunked_bytes
+            _ = self._is_held_as_view
+
+    @abstractmethod
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan: ...
+
+    def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        """Plan some rows of a view that `_is_held_as_view`, as a view that needs no chunks."""
+        return self._plan(rows, memo)
+
+    def _typical_inputs(self) -> Sequence[tuple[Column, float]]:
+        """Name the columns that a typical row needs, and how many rows of each."""
+        return [(source, 1) for source in self._sources]
+
+    def _read(self, rows: Rows) -> Block:
+        if not count_of(rows, self._count):
+            return self._empty
+        return PlannedRead([self], rows)()[0]
+
+    def __len__(self) -> int:
+        return self._count
+
+    @cached_property
+    def _height(self) -> int:
+        return 1 + max((s._height for s in self._sources if isinstance(s, View)), default=0)
+
+    @cached_property
+    def _is_even(self) -> bool:  # type: ignore[override]
+        return all(map(is_even, self._sources))
+
+    @cached_property
+    def _empty(self) -> Block:
+        needs, combine, _ = self._plan(slice(0, 0), ReadMemo())
+        return combine(*(read(source, rows) for source, rows in needs))
+
+    @property
+    def dtype(self) -> DType:
+        return self._empty.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return (self._count, *self._empty.shape[1:])
+
+    @cached_property
+    def _row_bytes(self) -> int:
+        return max(map(row_bytes, [self._empty, *self._sources]))
+
+    @cached_property
+    def _chunked_bytes(self) -> int:
+        """The bytes of a row in the widest of its stored columns that lie in chunks, or 0."""
+        return max(map(chunked_bytes, self._sources), default=0)
+
+    @cached_property
+    def _is_held_as_view(self) -> bool:
+        """Whether its rows are so much larger than their sources that those are better held."""
+        return any(getattr(source, "_is_held_as_view", False) for source in self._sources)
+
+    def _own_bytes(self, rows: Rows) -> int:
+        """What reading takes beside the rows of the sources, where rows differ in size."""
+        return 0
+
+
+def chunked_bytes(column: Column) -> int:
+    return column._chunked_bytes if is_view(column) else 0
+
+
+def is_view(column: Column) -> TypeGuard[View]:
+    return type(column) in _VIEW_TYPES
 
 
 def views_in(column: Column) -> list[Column]:
@@ -92,7 +171,7 @@ def roots(column: Column) -> list[Column]:
 class _ViewRead(NamedTuple):
     """One view, with all that is asked of it as one request."""
 
-    view: "LazyColumn"
+    view: View
     requests: list[Rows]
     rows: Rows
     plan: ReadPlan
@@ -104,15 +183,15 @@ def view_reads(
     """Plan the views that a read touches, each before those that it needs."""
     steps = []
     asked: dict[int, dict[Hashable, Rows]] = {}
-    waiting: list[tuple[int, int, LazyColumn]] = []
+    waiting: list[tuple[int, int, View]] = []
 
     def ask(needs: Sequence[Need], borrows: bool = False) -> None:
         for column, wanted in needs:
-            if type(column) in VIEW_TYPES:
+            if type(column) in _VIEW_TYPES:
                 if not borrows:
                     memo.owned.add(id(column))
                 if id(column) not in asked:
-                    view = cast("LazyColumn", column)
+                    view = cast(View, column)
                     heapq.heappush(waiting, (-view._height, len(asked), view))
                 asked.setdefault(id(column), {})[_identity(wanted)] = wanted
 
@@ -149,7 +228,7 @@ class PlannedRead:
 
         def inputs(needs: Sequence[Need]) -> list[Need | int]:
             return [
-                slots[id(c), _identity(r)] if type(c) in VIEW_TYPES else (c, r) for c, r in needs
+                slots[id(c), _identity(r)] if type(c) in _VIEW_TYPES else (c, r) for c, r in needs
             ]
 
         # Each step: its inputs, its function, and the row counts of the slots that it then fills.
@@ -163,7 +242,7 @@ class PlannedRead:
         self._starters = memo.starters
 
     @staticmethod
-    def _plan_of(view: "LazyColumn", rows: Rows, memo: ReadMemo) -> ReadPlan:
+    def _plan_of(view: View, rows: Rows, memo: ReadMemo) -> ReadPlan:
         return view._plan(rows, memo)
 
     @staticmethod

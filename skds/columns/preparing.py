@@ -20,7 +20,7 @@ from skds.columns.chunking import PLACE_BITS, Chunking, stored_columns
 from skds.columns.fetching import SharedChunks, threads_for
 from skds.columns.gathering import gathered
 from skds.columns.lazy import Selected
-from skds.columns.planning import PlannedRead, ReadMemo, ReadPlan
+from skds.columns.planning import PlannedRead, ReadMemo, ReadPlan, View
 from skds.columns.reading import read_together
 from skds.columns.sizes import held_bytes, stored_bytes
 from skds.columns.spilling import OnDisk
@@ -42,7 +42,7 @@ class _HeldRead(PlannedRead):
     """
 
     @staticmethod
-    def _plan_of(view: LazyColumn, rows: Rows, memo: ReadMemo) -> ReadPlan:
+    def _plan_of(view: View, rows: Rows, memo: ReadMemo) -> ReadPlan:
         return view._held_plan(rows, memo) if view._is_held_as_view else view._plan(rows, memo)
 
     @staticmethod

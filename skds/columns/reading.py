@@ -16,8 +16,8 @@ from skds.columns.base import (
     run_slices,
 )
 from skds.columns.fetching import ChunkPrefetcher
-from skds.columns.planning import PlannedRead, is_view
-from skds.columns.sizes import bytes_together, chunked_bytes, reading_bytes
+from skds.columns.planning import PlannedRead, chunked_bytes, is_view
+from skds.columns.sizes import bytes_together, reading_bytes
 from skds.threads import ahead_of_use, on_threads
 
 _READS_AHEAD = 2

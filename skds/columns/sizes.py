@@ -12,11 +12,7 @@ from skds.columns.base import (
     no_rows,
     row_bytes,
 )
-from skds.columns.planning import PlannedRead, ReadMemo, is_view, view_reads
-
-
-def chunked_bytes(column: Column) -> int:
-    return column._chunked_bytes if is_view(column) else 0
+from skds.columns.planning import PlannedRead, ReadMemo, chunked_bytes, is_view, view_reads
 
 
 def typical_inputs(columns: Iterable[Column]) -> list[tuple[Column, float]]:

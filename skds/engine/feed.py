@@ -9,7 +9,7 @@ from skds.columns.base import Column, is_even
 from skds.columns.chunking import Chunking
 from skds.columns.convert import as_column
 from skds.columns.lazy import Computed, Progression
-from skds.columns.sizes import chunked_bytes
+from skds.columns.planning import chunked_bytes
 from skds.engine.cache import cached
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
 from skds.engine.fingerprints.samples import rows_digest, sampled_digest

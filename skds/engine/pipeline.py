@@ -17,9 +17,10 @@ from skds.columns.base import Block, Column, is_even, pieces_of, row_bytes, user
 from skds.columns.chunking import Chunking
 from skds.columns.convert import all_in_memory
 from skds.columns.lazy import select
+from skds.columns.planning import chunked_bytes
 from skds.columns.preparing import ChunkPlan, ChunkPool
 from skds.columns.reading import read_runs, read_together, within_budget
-from skds.columns.sizes import bytes_together, chunked_bytes
+from skds.columns.sizes import bytes_together
 from skds.columns.watched import watched
 from skds.engine.plans import BatchPlan
 from skds.io.scratch import spill_all

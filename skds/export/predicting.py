@@ -9,7 +9,7 @@ from skds import budgets
 from skds.columns.base import Block, Column, is_even, no_rows, places_of, read, row_bytes
 from skds.columns.chunking import stored_order
 from skds.columns.lazy import select
-from skds.columns.sizes import chunked_bytes
+from skds.columns.planning import chunked_bytes
 from skds.engine.cache import cache_for_part
 from skds.engine.feed import Feed
 from skds.engine.fingerprints.values import digest

@@ -22,8 +22,9 @@ from skds.columns.lazy import Selected, select
 from skds.columns.mapped import adopt
 from skds.columns.pages import mapping_of
 from skds.columns.passes import map_blocks
+from skds.columns.planning import chunked_bytes
 from skds.columns.scattered import by_stretch, dealt_out, is_scattered
-from skds.columns.sizes import chunked_bytes, stored_bytes
+from skds.columns.sizes import stored_bytes
 from skds.io.entries import EntryWriter
 from skds.io.npy_file import load_npy_file
 from skds.io.paths import as_path

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from skds.columns.base import Column, read
 from skds.columns.kinds import map_items
-from skds.columns.planning import roots
-from skds.columns.sizes import chunked_bytes
+from skds.columns.planning import chunked_bytes, roots
 from skds.columns.source import Source
 from skds.columns.stored import Stored
 from skds.engine.feed import Feed

@@ -13,7 +13,7 @@ from skds.columns.checks import dense
 from skds.columns.indexed import Hold, IndexedRuns
 from skds.columns.joining import joined
 from skds.columns.lazy import Selected
-from skds.columns.sizes import chunked_bytes
+from skds.columns.planning import chunked_bytes
 from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify, listing, name_list, name_of, show
 from skds.lineage import Lineage, LookBack
 from skds.ops.drafts import Draft, Result

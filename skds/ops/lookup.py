@@ -16,9 +16,9 @@ from skds.columns.items import with_gaps
 from skds.columns.joining import joined
 from skds.columns.kinds import items_of, kind_of, map_items
 from skds.columns.lazy import Computed
+from skds.columns.planning import chunked_bytes
 from skds.columns.ragged import Ragged, ragged_of
 from skds.columns.reading import chunks
-from skds.columns.sizes import chunked_bytes
 from skds.keys import EVERYTHING, ByKey, Key, KeyLike, Keys, keyify, listing, name_list, show
 from skds.lineage import LookBack
 from skds.meaning import ClassName, Meaning

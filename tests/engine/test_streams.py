@@ -10,6 +10,7 @@ from helpers import each_kind, flat, peak_megabytes, rows_of
 from writers import parquet, table
 
 from skds import DSS, Buckets, ByLength, Proportional, Quotas, SkdsWarning, budgets
+from skds.columns import stored
 from skds.formats.base import FileSource
 
 
@@ -203,6 +204,31 @@ def test_windows_are_cut_from_held_rows_and_not_held_themselves():
             assert (batch["row"][:, [0, -1]] == batch["y"][:, None] - [500, 1]).all()
 
     assert peak_megabytes(epoch) < 130  # All windows would take 158.
+
+
+def test_patches_of_windows_and_their_targets_hold_the_frames_once(decoded, monkeypatch):
+    frames = np.arange(600 * 64 * 64, dtype="f4").reshape(600, 64, 64)
+    DSS(heat=frames).to_hdf5("a.h5")
+    data = DSS.open("a.h5").windows(3, horizon={"y": ("heat", 1)}).patches(["heat", "y"], 32)
+    held, gathered = [], stored.gathered
+    monkeypatch.setattr(stored, "gathered", lambda *a: held.extend(made := gathered(*a)) or made)
+    for batch in data.loader(200, rng=0):
+        assert (batch["y"] - batch["heat"][:, 0] == 3 * 64 * 64).all()
+    assert 600 <= sum(map(len, held)) < 700
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_function_that_changes_its_input_gets_a_copy_where_a_stack_would_borrow(shuffle):
+    def doubled(a):
+        a *= 2
+        return a
+
+    values = np.arange(500, dtype="f4")
+    data = DSS.open(parquet("a", dict(a=values, b=-values, c=values), 500))
+    data = data.define("twice", doubled, "c", check=False).stack(["a", "b"], keep=True)
+    for batch in data.loader(50, rng=0, shuffle=shuffle and "auto"):
+        assert (batch["x"] == batch["twice"][:, None] * [0.5, -0.5]).all()
+        assert all(column.flags.writeable for column in batch.values())
 
 
 def test_a_light_column_in_one_long_chunk_is_decoded_at_most_twice(decoded, monkeypatch):

@@ -7,9 +7,8 @@ import numpy as np
 from skds.columns.base import Column, nominal_row_bytes, read
 from skds.columns.kinds import map_items
 from skds.columns.lazy import Selected
-from skds.columns.planning import roots, views_in
+from skds.columns.planning import chunked_bytes, roots, views_in
 from skds.columns.reading import read_together
-from skds.columns.sizes import chunked_bytes
 from skds.columns.source import Source
 from skds.columns.stored import Stored
 from skds.engine.fingerprints.values import Digest, digest

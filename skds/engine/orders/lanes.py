@@ -14,7 +14,7 @@ import numpy as np
 from skds import budgets
 from skds.columns.base import Column, nominal_row_bytes, offsets_of, read, spans
 from skds.columns.chunking import Chunking, stored_columns
-from skds.columns.sizes import chunked_bytes
+from skds.columns.planning import chunked_bytes
 from skds.columns.source import regular_borders
 from skds.engine.orders.base import RowsToOrder
 from skds.engine.orders.runs import run_rows

@@ -15,9 +15,9 @@ from skds.columns.base import Column, is_ragged, read, row_bytes, row_numbers
 from skds.columns.checks import numeric, weight_column
 from skds.columns.convert import in_memory
 from skds.columns.lazy import Computed
+from skds.columns.planning import chunked_bytes
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks
-from skds.columns.sizes import chunked_bytes
 from skds.engine.orders.base import (
     ChunkOrder,
     Order,

@@ -169,7 +169,7 @@ def test_hist_agrees_with_hist_and_with_the_plots(kind, rng):
         assert (list(result.axes[0]), result.axes[0].label) == (list(expected.axes[0]), "m")
         for method in ("values", "variances"):
             np.testing.assert_allclose(*(getattr(h, method)(flow=True) for h in (result, expected)))
-    np.testing.assert_allclose(ours.counts(), expected.counts())
+    np.testing.assert_allclose(ours.counts() * expected.variances(), expected.values() ** 2)
     (drawn,) = mplhep.histplot(ours, yerr=False, flow="none")
     np.testing.assert_allclose(drawn.stairs.get_data().values, expected.values())
     stairs = data.plot_hist("m", bins=7, weight="w", density=False).patches[0].get_data()

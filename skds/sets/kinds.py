@@ -55,6 +55,8 @@ class DSS(Selecting, Relating, Preparing, Files, Feeding, Exploring):
     """
 
     def _stored(self, key: Key, value: Value) -> Value:
+        if type(value) is np.ndarray:  # A set may be built of thousands.
+            return value
         self._receive(key, value)
         # Another library's array is the user's own to keep on disk.
         is_ours = isinstance(value, VirtualColumn) and is_view(value)

@@ -1,7 +1,7 @@
 """The loader: a feed of batches, and the position that its consumer has reached."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Generic, Self
+from typing import TYPE_CHECKING, Generic, NoReturn, Self
 
 from numpy.typing import ArrayLike
 
@@ -49,6 +49,12 @@ class Loader(Generic[_Batch]):
 
     def __len__(self) -> int:
         return self._feed.schedule.steps
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "A loader cannot be pickled or copied. Send the set, make a loader of it there, and "
+            "carry the position over with state_dict() and load_state_dict()."
+        )
 
     def __iter__(self) -> Iterator[_Batch]:
         is_changed = bool(self._feed.options.process or self._feed.options.transform)

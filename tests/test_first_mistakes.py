@@ -1,5 +1,7 @@
 """What a newcomer tries first, by the habits of pandas and scikit-learn, gets a remedy."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -21,3 +23,8 @@ from skds import DSS, Recipe
 def test_the_error_names_a_remedy(mistake, remedy):
     with pytest.raises((TypeError, ValueError), match=remedy):
         mistake(DSS(x=np.arange(4.0), city=list("abab")))
+
+
+def test_pickling_a_loader_names_what_to_send():
+    with pytest.raises(TypeError, match="Send the set"):
+        pickle.dumps(DSS(x=np.arange(4)).loader(2))

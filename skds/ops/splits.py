@@ -100,6 +100,15 @@ class _Division:
     def periods(self) -> Periods:
         are_windows = any(rows.overlap and rows.overlap.span != 1 for rows in self.lineages)
         time, meaning = self.options.time, self.source.schema.meaning
+        for table, rows in zip(self.tables, self.lineages, strict=True):
+            has_steps = table.column(time)[1].ndim > 1 or any(
+                meaning(k).is_window for k in table.columns
+            )
+            if self.options.gap is None and rows.overlap and not rows.overlap.span and has_steps:
+                raise ValueError(
+                    f"It is no longer known which windows of {table.title} overlap. Split before "
+                    "you make them, or pass a gap= as long as a window and its horizon."
+                )
         zone = max(meaning(table.key(time)).zone for table in self.tables)
         return Periods(self.tables, time, self.options.gap, are_windows, zone)
 

@@ -197,3 +197,15 @@ def test_equally_long_parts_are_no_one_table(tmp_path):
 def test_a_slip_for_the_usual_weights_is_refused(weight):
     with pytest.raises(KeyError, match="but there is {'w'}"):
         DSS(y=[0, 1], w=[2.0, 3.0]).balanced(by="y", weight=weight)
+
+
+@pytest.mark.parametrize(
+    "remade", [lambda d: d.map_chunks(lambda c: c), lambda d: DSS.concatenate(*d.loader(16, rng=0))]
+)
+def test_windows_whose_overlap_is_forgotten_need_a_gap_to_be_split_in_time(remade):
+    steps = np.arange(200)
+    data = remade(DSS(t=steps, v=steps).windows(10, horizon={"y": ("v", 3)}))
+    with pytest.raises(ValueError, match="gap="):
+        data.split({"train": 0.8, "valid": 0.2}, time="t")
+    parts = data.split({"train": 0.8, "valid": 0.2}, time="t", gap=13)
+    assert parts["train", "y"][:].max() < parts["valid", "v"][:].min()

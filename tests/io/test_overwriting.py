@@ -55,7 +55,7 @@ def test_random_saves_to_one_place_keep_all_that_was_not_named(format, seed, shr
 
     for _ in range(40):
         if is_derived := bool(saved) and rng.random() < 0.5:
-            is_lazy = IS_POSIX and format != "npz" and rng.random() < 0.6
+            is_lazy = format != "npz" and rng.random() < 0.6 and IS_POSIX
             data = DSS.open(place) if is_lazy else read_back(format)
             rows = slice(rng.choice([None, 3]))
             new = {key: saved[key][rows] for key in some(list(saved))}

@@ -8,7 +8,7 @@ KB, MB = 1 << 10, 1 << 20
 
 # Passes over whole columns.
 PASS_BYTES = 8 * MB  # of the rows that are read at a time
-CPU_CACHE_BYTES = 512 * KB  # of the rows that are worked on twice in a row
+CPU_CACHE_BYTES = MB  # of the rows that are worked on twice in a row
 OFFSETS_CHECKED_AT_ONCE = 1 << 20
 SEAMS_SEARCHED_AT_ONCE = 1 << 16
 SORTED_TEXT_BYTES = 16 * MB  # longer columns of text are sorted a few characters at a time
@@ -30,7 +30,7 @@ SWEPT_BYTES = range(512 * KB, 8 * MB)  # arrays that are read through before a d
 
 # Files.
 HELD_CHUNK_BYTES = 256 * MB  # of decoded chunks, in one pass
-LOT_BYTES = 8 * MB  # of the chunks that are prepared in one call
+LOT_BYTES = 16 * MB  # of the chunks that are prepared in one call
 PREPARED_AHEAD_BYTES = 96 * MB  # of the blocks whose chunks are prepared before they are due
 SHARED_CHUNK_BYTES = 96 * MB  # of the stored chunks that several lots need
 MERGED_CHUNK_BYTES = 1500 * KB  # neighbouring chunks are decoded together up to this size

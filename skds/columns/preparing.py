@@ -80,6 +80,8 @@ class ChunkPool:
         self._lot_chunks = 1 if is_remote else max(1, budgets.LOT_BYTES // chunk_bytes)
         fitting = max(1, budgets.HELD_CHUNK_BYTES // (2 * chunk_bytes * self._lot_chunks))
         self._threads = ThreadPoolExecutor(min(threads, fitting), "skds")
+        # How many blocks to request before they are due, so that each thread has work.
+        self.lead = min(threads + 1, budgets.PREPARED_AHEAD_BYTES // budgets.BLOCK_BYTES)
         self._shared, self._owner = (
             SharedChunks(chunking.stored_rows // chunking.chunks),
             os.getpid(),

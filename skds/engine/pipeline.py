@@ -97,7 +97,7 @@ def read_chunk_first(
         plans = _within_budget(list(columns.values()), plans)
         reads: Iterable[Callable[[], BatchBlock]]
         reads = (partial(block, plan, pool.request(cast(ChunkPlan, plan.chunks))) for plan in plans)
-        reads = ahead_of_use(reads, budgets.PREPARED_AHEAD_BYTES // budgets.BLOCK_BYTES)
+        reads = ahead_of_use(reads, pool.lead)
         yield from on_threads(call, reads, _reading_threads(), _reading_threads())
 
 

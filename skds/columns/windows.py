@@ -66,7 +66,8 @@ class Windows(LazyColumn):
 
     @cached_property
     def _row_bytes(self) -> int:
-        index = 0 if self._is_run and _is_plain(self._sources[0]) else 8
+        is_held = self._chunked_bytes or _is_plain(self._sources[0])
+        index = 0 if self._is_run and is_held else 8
         return self._offsets.size * (row_bytes(self._sources[0]) + index)
 
 

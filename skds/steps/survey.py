@@ -20,6 +20,7 @@ from skds.values import Array, is_missing
 
 _FIRST_ROWS = 1000
 _FIRST_VALUES = 1 << 20
+_ROWS_ABREAST = 64
 
 
 class Extent(NamedTuple):
@@ -37,10 +38,10 @@ class Extent(NamedTuple):
         if items.dtype.kind not in "biuf" or items.dtype.char == "g" or not items.size:
             return cls(np.zeros(0), np.zeros(0), True, ends_in_gap)
         values = items.reshape(-1, items.shape[-1] if items.ndim > 1 else 1)
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        low, high = _reduced(np.fmin, values), _reduced(np.fmax, values)
         if np.isinf(low).any() or np.isinf(high).any():
             values = np.where(np.isinf(values), np.nan, values)
-            low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+            low, high = _reduced(np.fmin, values), _reduced(np.fmax, values)
         is_whole = are_whole(values[:16]) and are_whole(values)
         return cls(low, high, is_whole, ends_in_gap)
 
@@ -52,6 +53,15 @@ class Extent(NamedTuple):
             self.is_whole and other.is_whole,
             self.ends_in_gap or other.ends_in_gap,
         )
+
+
+def _reduced(func: np.ufunc, values: Array) -> Array:
+    """Reduce the rows of a matrix, first many side by side, since numpy is slow on short rows."""
+    width, odd = values.shape[1], len(values) % _ROWS_ABREAST
+    if len(values) < _ROWS_ABREAST or width == 1:
+        return func.reduce(values)
+    abreast = func.reduce(values[odd:].reshape(-1, _ROWS_ABREAST * width)).reshape(-1, width)
+    return func.reduce(np.concatenate([values[:odd], abreast]))
 
 
 def are_whole(values: Array) -> bool:

@@ -13,6 +13,7 @@ from helpers import run_python
 
 from skds import DSS, Ragged, Recipe, SkdsWarning, StorageError
 from skds.steps.clip import Clip
+from skds.steps.survey import Extent
 
 FIELDS = ["year", "month", "day", "weekday", "dayofyear", "hour", "minute"]
 
@@ -435,3 +436,11 @@ def test_every_digit_of_a_stored_recipe_counts():
     Path("recipe.json").write_text(text.replace(str(2**53), str(2**53 + 1)))
     with pytest.raises(StorageError, match="checksum"):
         Recipe.load("recipe.json")
+
+
+@pytest.mark.parametrize("rows", [1, 63, 64, 200])
+def test_the_extent_of_a_matrix_is_that_of_each_feature(rows):
+    values = np.random.default_rng(rows).normal(size=(rows, 5))
+    values[1::7, 2] = np.nan
+    extent = Extent.of(values)
+    np.testing.assert_array_equal(extent[:2], [np.nanmin(values, 0), np.nanmax(values, 0)])

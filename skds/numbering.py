@@ -1,12 +1,12 @@
 """The numbers by which sets that were made of one source know their rows again."""
 
 import secrets
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from skds import budgets
 from skds.keys import ByKey, Key, KeyLike, renamed
 from skds.values import Array
 
@@ -44,7 +44,8 @@ class SourceRows(NamedTuple):
     """Some rows of sources that lie end to end. No row is there twice."""
 
     spans: tuple[range, ...]  # the numbers of each source's rows
-    rows: Index | None = None  # None if all are there, as they were
+    # None if all are there, as they were. The pieces of a join are listed only when that is needed.
+    rows: "Index | list[SourceRows] | None" = None
 
     @classmethod
     def of(cls, start: int, count: int) -> "SourceRows":
@@ -52,40 +53,44 @@ class SourceRows(NamedTuple):
 
     @classmethod
     def joined(cls, pieces: Sequence["SourceRows"]) -> "SourceRows":
-        pieces = [piece._narrowed() for piece in pieces]
         spans = tuple(span for piece in pieces for span in piece.spans)
         if all(piece.rows is None for piece in pieces):
             return cls(spans)
-        merged: list[range] = []  # Otherwise each split and join would double the spans.
-        for span in sorted(spans, key=lambda span: span.start):
-            last = merged.pop() if merged and span.start <= merged[-1].stop else span
-            merged.append(range(last.start, max(last.stop, span.stop)))
-        numbers = np.concatenate([as_array(piece.numbers()) for piece in pieces])
-        starts, firsts = _borders(merged)
-        numbers -= (starts - firsts)[starts.searchsorted(numbers, "right") - 1]
-        return cls(tuple(merged), numbers)
+        flat = [
+            p for piece in pieces for p in (piece.rows if isinstance(piece.rows, list) else [piece])
+        ]
+        return cls(_merged(spans), flat)
 
     @property
     def _rows(self) -> Index:
-        return range(sum(map(len, self.spans))) if self.rows is None else self.rows
+        count = sum(map(len, self.spans))
+        if not isinstance(self.rows, list):
+            return range(count) if self.rows is None else self.rows
+        dtype = np.int64 if count >> 31 else np.int32
+        runs = (run.astype(dtype) for piece in self.rows for run in piece._places_in(self.spans))
+        return np.concatenate([np.empty(0, dtype), *runs])
 
-    def _narrowed(self) -> "SourceRows":
-        """Make a span of a slice, so that joining it takes no index."""
-        rows = self.rows
+    def _places_in(self, spans: Sequence[range]) -> Iterator[Array]:
+        """Yield the places of its rows in rising spans that cover its own, a run at a time."""
+        rows, (starts, firsts) = self._rows, _borders(spans)
+        for first in range(0, len(rows), budgets.INDEX_RUN_ROWS):
+            run = self._replace(rows=rows[first : first + budgets.INDEX_RUN_ROWS])
+            numbers = as_array(run.numbers())
+            yield numbers - (starts - firsts)[starts.searchsorted(numbers, "right") - 1]
+
+    def selected(self, rows: Index) -> "SourceRows":
+        rows = rows if self.rows is None else picked(self._rows, rows)
         if not isinstance(rows, range) or rows.step != 1:
-            return self
-        spans, first = [], 0
+            return SourceRows(self.spans, rows)
+        spans, first = [], 0  # A slice becomes spans, which show at once what it has no part in.
         for span in self.spans:
             spans.append(span[max(0, rows.start - first) : max(0, rows.stop - first)])
             first += len(span)
         return SourceRows(tuple(filter(None, spans)))
 
-    def selected(self, rows: Index) -> "SourceRows":
-        return SourceRows(self.spans, rows if self.rows is None else picked(self.rows, rows))
-
     def shifted(self, shift: int) -> "SourceRows":
         spans = (self.of(span.start + shift, len(span)).spans[0] for span in self.spans)
-        return SourceRows(tuple(spans), self.rows)
+        return SourceRows(tuple(spans), None if self.rows is None else self._rows)
 
     def numbers(self) -> Index:
         if len(self.spans) == 1:
@@ -100,15 +105,28 @@ def _borders(spans: Sequence[range]) -> tuple[Array, Array]:
     return np.array([span.start for span in spans], np.int64), firsts
 
 
+def _merged(spans: Iterable[range]) -> tuple[range, ...]:
+    """Sort spans, and make one of those that meet. Else each split and join would double them."""
+    merged: list[range] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        last = merged.pop() if merged and span.start <= merged[-1].stop else span
+        merged.append(range(last.start, max(last.stop, span.stop)))
+    return tuple(merged)
+
+
 def share_rows(tables: Sequence[SourceRows]) -> bool:
     """Tell whether any row is in two tables. Only tables with a source in common are searched."""
-    tables = [table._narrowed() for table in tables]
-    spans = sorted((span.start, span.stop) for table in tables for span in table.spans if span)
-    if len(tables) < 2 or all(first[1] <= second[0] for first, second in pairwise(spans)):
+    spans = [span for table in tables for span in table.spans]
+    merged = _merged(spans)
+    count = sum(map(len, merged))
+    if len(tables) < 2 or count == sum(map(len, spans)):
         return False
-    numbers = np.concatenate([as_array(table.numbers()) for table in tables])
-    numbers.sort()
-    return bool((numbers[1:] == numbers[:-1]).any())
+    is_seen = np.zeros(count, bool)
+    for places in (run for table in tables for run in table._places_in(merged)):
+        if is_seen[places].any():
+            return True
+        is_seen[places] = True
+    return False
 
 
 class Numbering(NamedTuple):

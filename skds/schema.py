@@ -102,7 +102,7 @@ class Schema:
         """Return the tables with a lineage that have only these tags, the widest first."""
         if len(self.lineages) <= len(tags):
             return sorted(filter(tags.issuperset, self.lineages), key=len)
-        places = (EVERYTHING, *(frozenset({tag}) for tag in tags))
+        places = [EVERYTHING, *map(frozenset, zip(tags))]
         listed = chain.from_iterable(filter(None, map(self._tables_by_tag.get, places)))
         return [table for _, _, table in sorted(listed) if table <= tags]
 

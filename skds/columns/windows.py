@@ -9,6 +9,7 @@ from skds.columns.base import (
     Block,
     Column,
     Rows,
+    cached_runs,
     in_order,
     numbers_of,
     offsets_of,
@@ -17,10 +18,13 @@ from skds.columns.base import (
     row_bytes,
     spans,
 )
+from skds.columns.buffers import aligned_empty
 from skds.columns.lazy import Selected
 from skds.columns.planning import ReadMemo, ReadPlan
 from skds.columns.view import LazyColumn
 from skds.values import Array
+
+_WIDE_ROW_BYTES = 32
 
 
 class Windows(LazyColumn):
@@ -35,8 +39,9 @@ class Windows(LazyColumn):
 
     @cached_property
     def _is_run(self) -> bool:
-        """Whether a window is several neighbouring rows, which one copy can move."""
-        return self._offsets.size > 1 and bool((np.diff(self._offsets) == 1).all())
+        """Whether a window is several neighbouring rows, so narrow that one copy beats an index."""
+        is_narrow = row_bytes(self._sources[0]) < _WIDE_ROW_BYTES
+        return is_narrow and self._offsets.size > 1 and bool((np.diff(self._offsets) == 1).all())
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         (source,), starts, offsets = self._sources, numbers_of(rows, len(self)), self._offsets
@@ -83,7 +88,12 @@ def _runs_at(starts: Array, length: int, rows: Block) -> Array:
     width = rows[:1].nbytes
     content = rows.reshape(-1).view(np.uint8)
     runs = np.ndarray(len(rows) - length + 1, f"V{length * width}", content, strides=(width,))
-    return read(runs, starts).view(rows.dtype).reshape(len(starts), length, *rows.shape[1:])
+    windows = aligned_empty((len(starts),), runs.dtype)
+    for run in cached_runs(
+        windows
+    ):  # np.take could fill it at once, but would copy all runs first.
+        windows[run] = read(runs, starts[run])
+    return windows.view(rows.dtype).reshape(len(starts), length, *rows.shape[1:])
 
 
 def _covered(starts: Array, span: int) -> tuple[Array, Array]:

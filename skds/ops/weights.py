@@ -289,7 +289,10 @@ def with_weights(
         key = old if into is None else old - keyify(weight) | keyify(into)
         refuse_existing(source.data, [] if key == old else [key])
         entries[key] = column
-        meanings[key] = Meaning(is_weight=True, balances=schema.meaning(old).balances | balances)
+        earlier = schema.meaning(old).balances  # Without any, all groups share one set of tags.
+        meanings[key] = Meaning(
+            is_weight=True, balances=earlier | balances if earlier else balances
+        )
     return Result(schema.changing(entries).noting(meanings), dict(source.data.items()) | entries)
 
 

@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from helpers import SHARES, each_kind
+from helpers import SHARES, each_kind, peak_megabytes
 
 from skds import DSS, Recipe
 
@@ -209,3 +209,10 @@ def test_windows_whose_overlap_is_forgotten_need_a_gap_to_be_split_in_time(remad
         data.split({"train": 0.8, "valid": 0.2}, time="t")
     parts = data.split({"train": 0.8, "valid": 0.2}, time="t", gap=13)
     assert parts["train", "y"][:].max() < parts["valid", "v"][:].min()
+
+
+def test_knowing_the_sources_of_fused_parts_takes_no_second_index():
+    data = DSS(w=np.ones(4_000_000, "f4")).lazy()
+    halves = DSS(a=data.take(slice(2_000_000)), b=data.take(slice(2_000_000, None))).lazy()
+    parts = halves.split({"train": 0.8, "valid": 0.2}, over=["a", "b"], rng=0)
+    assert peak_megabytes(lambda: parts.fuse("a", "b")) < 8  # An index would take 32.

@@ -64,7 +64,11 @@ class ChunkPool:
     """Prepares the chunks of aligned columns for one pass, and holds each until it is finished."""
 
     def __init__(
-        self, columns: Sequence[Column], chunking: Chunking, pinned: Sequence[Column] = ()
+        self,
+        columns: Sequence[Column],
+        chunking: Chunking,
+        pinned: Sequence[Column],
+        lot_bytes: int,
     ) -> None:
         """`pinned` are rows that are always at hand, as a chunk after the last."""
         self._columns, self._chunking = columns, chunking
@@ -77,7 +81,7 @@ class ChunkPool:
         threads = max(map(threads_for, sources), default=1)
         # Requests to a server wait side by side, so there each chunk is a lot of its own.
         is_remote = any(source.is_remote for source in sources)
-        self._lot_chunks = 1 if is_remote else max(1, budgets.LOT_BYTES // chunk_bytes)
+        self._lot_chunks = 1 if is_remote else max(1, lot_bytes // chunk_bytes)
         fitting = max(1, budgets.HELD_CHUNK_BYTES // (2 * chunk_bytes * self._lot_chunks))
         self._threads = ThreadPoolExecutor(min(threads, fitting), "skds")
         # How many blocks to request before they are due, so that each thread has work.

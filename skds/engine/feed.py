@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from skds import budgets
 from skds.columns.base import Column, is_even
 from skds.columns.chunking import Chunking
 from skds.columns.convert import as_column
@@ -101,7 +102,9 @@ class Feed:
     def _pipeline(self, pool: Pool[Task, Batch], chunking: Chunking | None) -> Pipeline[BatchPlan]:
         read = partial(read_blocks, self._columns)
         if chunking is not None and any(map(chunked_bytes, self._columns.values())):
-            read = partial(read_chunk_first, self._columns, chunking, self._pinned)
+            # A sampler holds labels or weights too, and smaller lots leave room for those.
+            lot_bytes = budgets.LOT_BYTES // (1 if self.options.sampler is None else 2)
+            read = partial(read_chunk_first, self._columns, chunking, self._pinned, lot_bytes)
         process = partial(processed_batches, self._columns, self._cache, pool)
         collate = self.collation if self.collation.has_work else None
         return Pipeline(read, process if self._is_processed else cut, collate)

@@ -81,6 +81,7 @@ def read_chunk_first(
     columns: Mapping[Key, Column],
     chunking: Chunking,
     pinned: Mapping[Key, Column],
+    lot_bytes: int,
     plans: Iterable[BatchPlan],
 ) -> Iterator[BatchBlock]:
     """Read plans that name their chunks. Columns that lie in no chunks are read row by row."""
@@ -93,7 +94,7 @@ def read_chunk_first(
         return BatchBlock(plan, {key: values[key] for key in columns})
 
     copies = [pinned[key] for key in chunked if pinned]
-    with closing(ChunkPool(list(chunked.values()), chunking, copies)) as pool:
+    with closing(ChunkPool(list(chunked.values()), chunking, copies, lot_bytes)) as pool:
         plans = _within_budget(list(columns.values()), plans)
         reads: Iterable[Callable[[], BatchBlock]]
         reads = (partial(block, plan, pool.request(cast(ChunkPlan, plan.chunks))) for plan in plans)

@@ -86,10 +86,8 @@ class ChunkPool:
         self._threads = ThreadPoolExecutor(min(threads, fitting), "skds")
         # How many blocks to request before they are due, so that each thread has work.
         self.lead = min(threads + 1, budgets.PREPARED_AHEAD_BYTES // budgets.BLOCK_BYTES)
-        self._shared, self._owner = (
-            SharedChunks(chunking.stored_rows // chunking.chunks),
-            os.getpid(),
-        )
+        self._shared = SharedChunks(chunking.stored_rows // chunking.chunks)
+        self._owner = os.getpid()
         self._held: dict[int, tuple[_Lot, int]] = {}  # each chunk's lot, and its first row there
         self._pinned = _Lot(Future(), 0)
         self._pinned.columns.set_result(pinned)

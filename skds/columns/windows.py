@@ -65,9 +65,8 @@ class Windows(LazyColumn):
 
     @cached_property
     def _is_held_as_view(self) -> bool:
-        return max(self._offsets.size, self._span) > 1 or getattr(
-            self._sources[0], "_is_held_as_view", False
-        )
+        is_long = max(self._offsets.size, self._span) > 1
+        return is_long or getattr(self._sources[0], "_is_held_as_view", False)
 
     @cached_property
     def _row_bytes(self) -> int:
@@ -89,9 +88,7 @@ def _runs_at(starts: Array, length: int, rows: Block) -> Array:
     content = rows.reshape(-1).view(np.uint8)
     runs = np.ndarray(len(rows) - length + 1, f"V{length * width}", content, strides=(width,))
     windows = aligned_empty((len(starts),), runs.dtype)
-    for run in cached_runs(
-        windows
-    ):  # np.take could fill it at once, but would copy all runs first.
+    for run in cached_runs(windows):  # np.take would first copy all of the runs.
         windows[run] = read(runs, starts[run])
     return windows.view(rows.dtype).reshape(len(starts), length, *rows.shape[1:])
 

@@ -50,6 +50,7 @@ from skds.values import Array
 Locations: TypeAlias = "PathLike | Iterable[PathLike] | ByKey[Locations]"
 
 _THREADS = 16
+_TABLE_FORMATS = ("parquet", "arrow", "root")
 _MISSPELT = 0.75  # the likeness of two names from which one counts as a slip for the other
 
 
@@ -215,7 +216,9 @@ class Opening:
                     mark_as_moved(stored.values())
                 advance(1)
         self._note_files(files, opened)
-        self.versions += [(tags, str(f.file), f.inner, f.file.stamp) for f in files]
+        # Two choices of arrays may be two tables, but all columns of a table have its rows.
+        arrays = [] if files[0].format in _TABLE_FORMATS else sorted(map(show, opened[0].entries))
+        self.versions += [(tags, str(f.file), f.inner, f.file.stamp) for f in files] + arrays
         if all(found.friend_of for found in files):
             _add_gaps(opened)
         return opened, _partition_columns(partitions, opened)

@@ -11,7 +11,7 @@ import numpy as np
 
 from skds.arguments import whole_number
 from skds.columns.lazy import Progression, select
-from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify
+from skds.keys import EVERYTHING, Key, KeyLike, Keys, keyify, show
 from skds.lineage import NO_COLUMN, Lineage, as_array, overlapping, related
 from skds.meaning import Meaning
 from skds.ops.dealing import SplitOptions, assign, checked_shares, numbered_sources, threshold_edges
@@ -21,7 +21,7 @@ from skds.ops.labels import rows_by_code
 from skds.ops.tables import Table, refuse_existing, tables_over
 from skds.ops.times import Moment, Periods
 from skds.randomness import RngLike, as_rng
-from skds.schema import TRAINING
+from skds.schema import TRAINING, USUAL_PARTS
 from skds.skdict import SKDict
 from skds.values import Array
 
@@ -52,6 +52,8 @@ class _Division:
             is_alike = is_alike and all(self.sources.codes[place] is None for place in places)
             self.leaders += [places[0]] * len(tables) if is_alike else places
         self._refuse_used(parts)
+        if over is None and not TRAINING.isdisjoint(parts):
+            self._refuse_held_out()
 
     def _refuse_used(self, parts: Sequence[Hashable]) -> None:
         used = EVERYTHING.union(*(key for table in self.tables for key in table.columns))
@@ -61,6 +63,17 @@ class _Division:
                     f"{name!r} is already a tag of the entries to split. Select that group first, "
                     "rename() the tag, or give the part another name."
                 )
+
+    def _refuse_held_out(self) -> None:
+        """Refuse to put rows of a part such as ``test`` into training, beside those of others."""
+        held = [
+            table.tags & self.source.part_tags & USUAL_PARTS - TRAINING for table in self.tables
+        ]
+        if len(set(held)) > 1:
+            raise ValueError(
+                f"Rows of {show(next(filter(None, held)))} would be trained on. Name the groups to "
+                "split with over=, or fuse() the parts first."
+            )
 
     def _salted(self, options: SplitOptions) -> SplitOptions:
         """Give ids another hash for each split that has used them, and note this use."""

@@ -137,7 +137,7 @@ class Files(RowSet):
             partitions or {},
         )
         data = cls()._as_views(())._with(*with_collections(opening(source), groups))
-        data._numbering = Numbering(shift_of([(opening.versions, patterns)]), {}, set())
+        data._numbering = Numbering(shift_of([opening.versions]), {}, set())
         return data
 
     def to_npy(

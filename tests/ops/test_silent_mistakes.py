@@ -216,3 +216,21 @@ def test_knowing_the_sources_of_fused_parts_takes_no_second_index():
     halves = DSS(a=data.take(slice(2_000_000)), b=data.take(slice(2_000_000, None))).lazy()
     parts = halves.split({"train": 0.8, "valid": 0.2}, over=["a", "b"], rng=0)
     assert peak_megabytes(lambda: parts.fuse("a", "b")) < 8  # An index would take 32.
+
+
+@pytest.mark.parametrize("names", [("Train", "Test"), ("training", "test"), ("rest", "test")])
+def test_a_split_puts_no_held_out_part_into_training(names):
+    data = DSS({name: dict(x=np.arange(8.0 + i)) for i, name in enumerate(names)})
+    for call in (lambda: data.split(SHARES, rng=0), lambda: data.folds(2, rng=0)):
+        with pytest.raises(ValueError, match="would be trained on"):
+            call()
+    assert data.split(SHARES, over=names[0], rng=0)[names[1], "x"].tolist() == list(range(9))
+
+
+@pytest.mark.parametrize(("format", "columns"), [("parquet", ["t"]), ("hdf5", ["t", "s"])])
+def test_a_file_is_one_source_however_its_columns_are_listed(format, columns):
+    pytest.importorskip("pyarrow" if format == "parquet" else "h5py")
+    getattr(DSS(t=np.arange(200), s=np.zeros(200)), f"to_{format}")("a")
+    copies = (DSS.open("a", format=format, columns=c).only("t") for c in (columns, ["s", "t"]))
+    parts = DSS.concatenate(*copies).split(SHARES, rng=0)
+    assert not set(parts["train", "t"][:]) & set(parts["valid", "t"][:])

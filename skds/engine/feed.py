@@ -16,7 +16,8 @@ from skds.engine.collating import Collation, float_type, widths_by_key, with_flo
 from skds.engine.fingerprints.samples import rows_digest, sampled_digest
 from skds.engine.options import Options
 from skds.engine.orders.bursts import likely_targets
-from skds.engine.pipeline import Batch, Pipeline, cut, pinned_copies, read_blocks, read_chunk_first
+from skds.engine.pinning import pinned_copies
+from skds.engine.pipeline import Batch, Pipeline, cut, read_blocks, read_chunk_first
 from skds.engine.plans import BatchPlan
 from skds.engine.pool import Pool
 from skds.engine.processing import Functions, Process, Task, functions_by_entry

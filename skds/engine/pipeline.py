@@ -5,7 +5,7 @@ exporter may hand the batches on.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat, starmap, tee
@@ -13,20 +13,16 @@ from operator import call
 from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 from skds import budgets
-from skds.columns.base import Block, Column, is_even, pieces_of, row_bytes, user_form
+from skds.columns.base import Block, Column, is_even, pieces_of, user_form
 from skds.columns.chunking import Chunking
-from skds.columns.convert import all_in_memory
-from skds.columns.lazy import select
 from skds.columns.planning import chunked_bytes
 from skds.columns.preparing import ChunkPlan, ChunkPool
 from skds.columns.reading import read_runs, read_together, within_budget
 from skds.columns.sizes import bytes_together
 from skds.columns.watched import watched
 from skds.engine.plans import BatchPlan
-from skds.io.scratch import spill_all
 from skds.keys import Key
 from skds.threads import ahead_of_use, cores, on_threads
-from skds.values import Array
 
 Batch: TypeAlias = dict[Key, Block]
 Plan = TypeVar("Plan")
@@ -100,15 +96,6 @@ def read_chunk_first(
         reads = (partial(block, plan, pool.request(cast(ChunkPlan, plan.chunks))) for plan in plans)
         reads = ahead_of_use(reads, pool.lead)
         yield from on_threads(call, reads, _reading_threads(), _reading_threads())
-
-
-def pinned_copies(columns: Mapping[Key, Column], rows: Array) -> dict[Key, Column]:
-    """Copy some rows of the chunked columns into memory, or into scratch files if they are many."""
-    copies = select({key: column for key, column in columns.items() if chunked_bytes(column)}, rows)
-    if len(rows) * sum(map(row_bytes, copies.values())) > budgets.PINNED_BYTES:
-        with suppress(TypeError):  # Python objects other than text cannot be written.
-            return spill_all(copies, None)
-    return all_in_memory(copies)
 
 
 def _reading_threads() -> int:

@@ -252,6 +252,12 @@ def cached_runs(array: Array) -> Iterator[slice]:
     return run_slices(len(array), max(1, budgets.CPU_CACHE_BYTES // row_bytes(array)))
 
 
+def overlapping_runs(rows: Array, length: int) -> Array:
+    """View the `length` rows from each row of a contiguous array on as one item."""
+    width, content = rows[:1].nbytes, rows.reshape(-1).view(np.uint8)
+    return np.ndarray(len(rows) - length + 1, f"V{length * width}", content, strides=(width,))
+
+
 def offsets_of(lengths: ArrayLike) -> Array:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 

@@ -6,7 +6,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block, Column, Rows, numbers_of, offsets_of, read, row_bytes, spans
+from skds.columns.base import (
+    Block,
+    Column,
+    Rows,
+    numbers_of,
+    offsets_of,
+    overlapping_runs,
+    read,
+    row_bytes,
+    spans,
+)
 from skds.columns.kinds import items_of
 from skds.columns.lazy import Computed
 from skds.columns.planning import ReadMemo, ReadPlan
@@ -78,17 +88,13 @@ def _places(stops: Array, lengths: Array) -> Ragged:
 def _copied_runs(values: Array, stops: Array, lengths: Array, most: int) -> Ragged:
     """Copy the `most` values before each stop in one move, and keep those of the run."""
     starts = stops.astype(np.intp) - most
-    copies = _moves(values, most)[np.maximum(starts, 0)].view(values.dtype).reshape(-1, most)
+    copies = (
+        overlapping_runs(values, most)[np.maximum(starts, 0)].view(values.dtype).reshape(-1, most)
+    )
     early = np.flatnonzero(starts < 0)
     copies[early] = values[starts[early, None] + np.arange(most)]
-    is_kept = _moves(np.arange(2 * most) >= most, most)[lengths].view(bool)
+    is_kept = overlapping_runs(np.arange(2 * most) >= most, most)[lengths].view(bool)
     return ragged_of(copies.ravel()[is_kept], offsets_of(lengths))
-
-
-def _moves(values: Array, width: int) -> Array:
-    """View the `width` values from each place on as one item."""
-    size = values.itemsize
-    return np.ndarray(len(values) - width + 1, f"V{width * size}", values.view("u1"), 0, (size,))
 
 
 def _flat(places: Block) -> Block:

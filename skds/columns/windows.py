@@ -13,6 +13,7 @@ from skds.columns.base import (
     in_order,
     numbers_of,
     offsets_of,
+    overlapping_runs,
     places_of,
     read,
     row_bytes,
@@ -84,9 +85,7 @@ def _is_plain(column: Column) -> bool:
 
 def _runs_at(starts: Array, length: int, rows: Block) -> Array:
     """Gather runs of rows, each as one item of an array whose items overlap."""
-    width = rows[:1].nbytes
-    content = rows.reshape(-1).view(np.uint8)
-    runs = np.ndarray(len(rows) - length + 1, f"V{length * width}", content, strides=(width,))
+    runs = overlapping_runs(rows, length)
     windows = aligned_empty((len(starts),), runs.dtype)
     for run in cached_runs(windows):  # np.take would first copy all of the runs.
         windows[run] = read(runs, starts[run])

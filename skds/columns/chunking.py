@@ -21,6 +21,11 @@ from skds.values import Array
 PLACE_BITS = 40
 
 
+def chunks_of(addresses: Array) -> Array:
+    """List the chunks that some addresses name, each once."""
+    return np.flatnonzero(np.bincount(addresses >> PLACE_BITS))
+
+
 class Chunking(NamedTuple):
     """Chunk ``i`` holds the rows ``rows[borders[i]:borders[i + 1]]``."""
 
@@ -39,7 +44,8 @@ class Chunking(NamedTuple):
     def rows_at(self, addresses: Array, pinned: Array) -> Array:
         """Turn addresses into row numbers. The `pinned` rows are a chunk after the last."""
         shifts = self.borders - (np.arange(len(self.borders)) << PLACE_BITS)
-        places = addresses + shifts.take(addresses >> PLACE_BITS)
+        places = shifts.take(addresses >> PLACE_BITS)
+        places += addresses
         rows = places if self.rows is None else self.rows.take(places, mode="clip")
         if len(pinned):
             beyond = places - self.borders[-1]

@@ -59,10 +59,10 @@ class Fetch:
         if counts.sum() != len(rows):
             raise misread(f"The rows {rows[0]} to {rows[-1]} lie outside their fetched chunks")
         shifts = stops - np.cumsum(stops - starts)
-        places = rows - (shifts[0] if len(shifts) == 1 else shifts.repeat(counts))
-        first, last = places[[0, -1]].tolist()
-        is_run = last - first == len(places) - 1 and (places[1:] != places[:-1]).all()
-        return slice(first, last + 1) if is_run else places
+        first, last = (rows[[0, -1]] - shifts[counts > 0][[0, -1]]).tolist()
+        if last - first == len(rows) - 1 and (rows[1:] != rows[:-1]).all():
+            return slice(first, last + 1)
+        return rows - (shifts[0] if len(shifts) == 1 else shifts.repeat(counts))
 
     def decode(self) -> list[Block]:
         return self.source.read(self.names, self.runs)

@@ -1,41 +1,60 @@
 """Putting the rows of several chunks into one block, each in its place."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block, Rows, cached_runs, count_of, offsets_of, places_of, read
+from skds.columns.base import Block, Rows, cached_runs, count_of, places_of, read
 from skds.columns.buffers import aligned_empty
 from skds.columns.kinds import kind_of
 from skds.values import Array, converted
 
-# A block of each column, and the rows that are wanted of all of them.
-Piece: TypeAlias = tuple[Sequence[Block], Rows]
+# A block, and the rows that are wanted of it.
+Piece: TypeAlias = tuple[Block, Rows]
 
 
-def gathered(pieces: Sequence[Piece], empties: Sequence[Block], order: Array | None) -> list[Block]:
+def _ends_of(pieces: Sequence[Piece]) -> list[int]:
+    return list(accumulate((count_of(rows, len(block)) for block, rows in pieces), initial=0))
+
+
+class Ungathered:
+    """The rows of pieces of arrays, end to end. Each run of them is gathered when it is sliced."""
+
+    def __init__(self, pieces: Sequence[Piece]) -> None:
+        self._ends = _ends_of(pieces)
+        self._pieces = [(b[r], None) if isinstance(r, slice) else (b, r) for b, r in pieces]
+
+    def __len__(self) -> int:
+        return self._ends[-1]
+
+    def __getitem__(self, run: slice) -> Array:
+        parts, number = [], bisect_right(self._ends, run.start) - 1
+        while (first := self._ends[number]) < run.stop:
+            block, rows = self._pieces[number]
+            within = slice(max(0, run.start - first), run.stop - first)
+            parts.append(block[within] if rows is None else block.take(rows[within], 0))
+            number += 1
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def gathered(pieces: Sequence[Piece], empty: Block, order: Array | None = None) -> Block:
     """Join the rows of pieces. With an `order`, the i-th of them goes to the place ``order[i]``."""
-    ends = offsets_of([count_of(rows, len(blocks[0])) for blocks, rows in pieces]).tolist()
-    results, places = [], None
-    for column, empty in enumerate(empties):
-        if type(empty) is np.ndarray and all(type(b[column]) is np.ndarray for b, _ in pieces):
-            out = aligned_empty((ends[-1], *empty.shape[1:]), empty.dtype)
-            for (blocks, rows), (start, stop) in zip(pieces, pairwise(ends), strict=True):
-                block = converted("A stored chunk", blocks[column], out.dtype)
-                if order is None:
-                    _copy(block, rows, out[start:stop])
-                else:
-                    _scatter(block, rows, out, order[start:stop])
+    if not (type(empty) is np.ndarray and all(type(block) is np.ndarray for block, _ in pieces)):
+        taken = [empty, *(read(*piece) for piece in pieces)]
+        joined = kind_of(empty).join("A stored chunk", taken, empty.dtype)
+        return joined if order is None else read(joined, places_of(order))
+    ends = _ends_of(pieces)
+    out = aligned_empty((ends[-1], *empty.shape[1:]), empty.dtype)
+    for (block, rows), (start, stop) in zip(pieces, pairwise(ends), strict=True):
+        block = converted("A stored chunk", block, out.dtype)
+        if order is None:
+            _copy(block, rows, out[start:stop])
         else:
-            taken = [empty, *(read(blocks[column], rows) for blocks, rows in pieces)]
-            out = kind_of(empty).join("A stored chunk", taken, empty.dtype)
-            if order is not None:
-                places = places_of(order) if places is None else places
-                out = read(out, places)
-        results.append(out)
-    return results
+            _scatter(block, rows, out, order[start:stop])
+    return out
 
 
 def _copy(block: Array, rows: Rows, out: Array) -> None:

@@ -20,7 +20,8 @@ from skds.columns.base import (
     row_bytes,
 )
 from skds.columns.kinds import kind_of
-from skds.columns.planning import ReadMemo, ReadPlan, chunked_bytes
+from skds.columns.planning import Need, ReadMemo, ReadPlan, Use, chunked_bytes
+from skds.columns.stored import Stored, joined_plan
 from skds.columns.view import ChunkRuns, LazyColumn
 from skds.keys import Key
 from skds.values import OBJECT, Array, DType
@@ -71,7 +72,7 @@ class Selected(LazyColumn):
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         needs = [(self.source, _picked_once(self.index, rows, memo))]
-        return ReadPlan(needs, _as_it_is, borrows=id(self) not in memo.owned)
+        return ReadPlan(needs, _as_it_is, memo.use_of(self))
 
     def _chunk_runs(self, of_source: ChunkRuns) -> ChunkRuns:
         (borders, numbers), index = of_source, self.index
@@ -160,18 +161,29 @@ class Joined(LazyColumn):
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in super().__getstate__().items() if name != "_routing"}
 
+    @cached_property
+    def _is_of_files(self) -> bool:
+        """Whether each part comes straight from a file of its own, so that no view lies between."""
+        columns = self._within[0]
+        sources = {id(c.source) for c in columns if type(c) is Stored and c.dtype == self._dtype}
+        return len(sources) == len(columns)
+
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        return self._routed_plan(rows, memo, _arranged)._replace(borrows=True)
+        needs, places = self._needs(rows, memo)
+        if self._is_of_files:
+            return joined_plan(needs, places, self._empty, memo, memo.use_of(self))
+        return ReadPlan(needs, partial(_arranged, self._what, places, self._empty), Use.BORROWS)
 
     def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        return self._routed_plan(rows, memo, _arranged_as_view)
+        needs, places = self._needs(rows, memo)
+        return ReadPlan(needs, partial(_arranged_as_view, self._what, places, self._empty))
 
-    def _routed_plan(self, rows: Rows, memo: ReadMemo, arrange: Callable[..., Block]) -> ReadPlan:
+    def _needs(self, rows: Rows, memo: ReadMemo) -> tuple[list[Need], Array | None]:
+        """List the rows that each part gives, and where each row asked for stands among those."""
         columns, indices = self._within
         owned, places = memo.once(self._offsets.tobytes(), rows, _routed, self._offsets, rows)
         picked = memo.once(self._routing, rows, _picked_in, indices, owned, memo)
-        needs = [(columns[owner], own) for owner, own in picked]
-        return ReadPlan(needs, partial(arrange, self._what, places, self._empty))
+        return [(columns[owner], part_rows) for owner, part_rows in picked], places
 
 
 class Fused(Joined):
@@ -218,26 +230,23 @@ def _routed(offsets: Array, rows: Rows) -> tuple[list[tuple[int, Rows]], Array |
 class Computed(LazyColumn):
     """A function of aligned columns in which each output row depends on its input row alone."""
 
-    _borrows = False
+    _use = Use.KEEPS
 
     def __init__(
         self,
         func: Callable[..., Block],
         *sources: Column,
         empty: Block = None,
-        borrows: bool = False,
+        use: Use = Use.KEEPS,
     ) -> None:
-        """`empty` stands for the result on no rows, for a function that needs some.
-
-        A function that `borrows` makes a new block, and so its inputs need not be copies.
-        """
-        self._func, self._borrows = func, borrows
+        """`empty` stands for the result on no rows, for a function that needs some."""
+        self._func, self._use = func, use
         if empty is not None:
             self._empty = empty
         super().__init__(len(sources[0]), sources)
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        return ReadPlan([(source, rows) for source in self._sources], self._func, self._borrows)
+        return ReadPlan([(source, rows) for source in self._sources], self._func, self._use)
 
     def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         needs, func, _ = self._plan(rows, memo)

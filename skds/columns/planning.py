@@ -9,6 +9,7 @@ import heapq
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from enum import IntEnum
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, cast
@@ -39,6 +40,14 @@ Need: TypeAlias = tuple[Column, Rows]
 _VIEW_TYPES: set[type] = set()  # several times as quick to ask as isinstance is of an ABC
 
 
+class Use(IntEnum):
+    """What a view does with its inputs. The less that is, the less they need to be copied."""
+
+    KEEPS = 0  # It may change them or hand them on.
+    BORROWS = 1  # It only reads them.
+    SLICES = 2  # It only reads one run of their rows after another.
+
+
 class ReadPlan(NamedTuple):
     """The rows that a view needs of other columns, and how it makes its block of theirs.
 
@@ -47,7 +56,7 @@ class ReadPlan(NamedTuple):
 
     needs: Sequence[Need]
     combine: Callable[..., Block]
-    borrows: bool = False  # whether `combine` neither changes its inputs nor hands them on
+    use: Use = Use.KEEPS
 
 
 class ReadMemo:
@@ -55,7 +64,7 @@ class ReadMemo:
 
     def __init__(self) -> None:
         self._results: dict[Hashable, tuple[Any, Rows]] = {}
-        self.owned: set[int] = set()  # the ids of views whose blocks someone may keep or change
+        self._uses: dict[int, Use] = {}
         self.starters: list[Callable[[Fetcher], None]] = []  # of what can be fetched ahead
 
     def once(self, name: Hashable, rows: Rows, compute: Callable[..., T], *given: object) -> T:
@@ -64,6 +73,13 @@ class ReadMemo:
         if known is None:  # the rows are held to keep their id from being used again
             known = self._results[key] = compute(*given), rows
         return known[0]
+
+    def use_of(self, view: Column) -> Use:
+        """Tell the most that any reader does with a view's block."""
+        return self._uses.get(id(view), Use.KEEPS)
+
+    def note_use(self, view: Column, use: Use) -> None:
+        self._uses[id(view)] = min(use, self._uses.get(id(view), use))
 
 
 def _identity(rows: Rows) -> Hashable:
@@ -185,11 +201,10 @@ def view_reads(
     asked: dict[int, dict[Hashable, Rows]] = {}
     waiting: list[tuple[int, int, View]] = []
 
-    def ask(needs: Sequence[Need], borrows: bool = False) -> None:
+    def ask(needs: Sequence[Need], use: Use = Use.KEEPS) -> None:
         for column, wanted in needs:
             if type(column) in _VIEW_TYPES:
-                if not borrows:
-                    memo.owned.add(id(column))
+                memo.note_use(column, use)
                 if id(column) not in asked:
                     view = cast(View, column)
                     heapq.heappush(waiting, (-view._height, len(asked), view))
@@ -199,13 +214,16 @@ def view_reads(
     while waiting:
         view = heapq.heappop(waiting)[2]
         requests = list(asked[id(view)].values())
-        wanted = requests[0] if len(requests) == 1 else _merged(requests, len(view), memo)
+        wanted = requests[0]
+        if len(requests) > 1:
+            wanted = _merged(requests, len(view), memo)
+            memo.note_use(view, Use.BORROWS)  # to be cut up again
         if count_of(wanted, len(view)):
             plan = plan_of(view, wanted, memo)
         else:
             plan = ReadPlan([], partial(read, view._empty, np.arange(0)))
         steps.append(_ViewRead(view, requests, wanted, plan))
-        ask(plan.needs, plan.borrows)
+        ask(plan.needs, plan.use)
     return steps
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from skds import budgets
 from skds.columns.base import Block, Column, Rows, no_rows, numbers_of, offsets_of
-from skds.columns.chunking import PLACE_BITS, Chunking, stored_columns
+from skds.columns.chunking import PLACE_BITS, Chunking, chunks_of, stored_columns
 from skds.columns.fetching import SharedChunks, threads_for
 from skds.columns.gathering import gathered
 from skds.columns.lazy import Selected
@@ -83,7 +83,7 @@ class ChunkPool:
         is_remote = any(source.is_remote for source in sources)
         self._lot_chunks = 1 if is_remote else max(1, lot_bytes // chunk_bytes)
         fitting = max(1, budgets.HELD_CHUNK_BYTES // (2 * chunk_bytes * self._lot_chunks))
-        self._threads = ThreadPoolExecutor(min(threads, fitting), "skds")
+        self.threads = ThreadPoolExecutor(min(threads, fitting), "skds")
         # How many blocks to request before they are due, so that each thread has work.
         self.lead = min(threads + 1, budgets.PREPARED_AHEAD_BYTES // budgets.BLOCK_BYTES)
         self._shared = SharedChunks(chunking.stored_rows // chunking.chunks)
@@ -94,9 +94,8 @@ class ChunkPool:
 
     def request(self, plan: ChunkPlan) -> Callable[[], list[Block]]:
         """Begin to prepare the chunks that a plan names, and return what gathers its rows."""
-        chunks = plan.addresses >> PLACE_BITS
         self._held[self._chunking.chunks] = self._pinned, 0
-        needed = np.flatnonzero(np.bincount(chunks)).tolist()
+        needed = chunks_of(plan.addresses).tolist()
         fresh = [chunk for chunk in needed if chunk not in self._held]
         lots = -(-len(fresh) // self._lot_chunks)
         for lot in range(lots):
@@ -112,7 +111,7 @@ class ChunkPool:
         held = sum(lot.size for lot in {lot for lot, _ in self._held.values()})
         # Those that memory has no room for wait on disk, so that each is still decoded once.
         is_kept = not held or held + size <= budgets.HELD_CHUNK_BYTES
-        lot = _Lot(self._threads.submit(self._prepared, chunks, is_kept), size * is_kept)
+        lot = _Lot(self.threads.submit(self._prepared, chunks, is_kept), size * is_kept)
         self._held |= {chunk: (lot, first) for chunk, first in zip(chunks, firsts, strict=False)}
 
     def _prepared(self, chunks: list[int], is_kept: bool) -> Sequence[Column] | OnDisk:
@@ -124,7 +123,7 @@ class ChunkPool:
 
     def close(self) -> None:
         if os.getpid() == self._owner:
-            self._threads.shutdown(wait=False, cancel_futures=True)
+            self.threads.shutdown(wait=False, cancel_futures=True)
 
 
 def _gathered(
@@ -140,8 +139,12 @@ def _gathered(
     chunks = addresses >> PLACE_BITS
     numbers = lot_of.take(chunks)
     order = numbers.argsort(kind="stable")  # which for such small numbers takes a single pass
-    rows = (addresses + shifts.take(chunks)).take(order)
-    ends = numbers.take(order).searchsorted(np.arange(len(lots) + 1)).tolist()
+    ends = numbers.searchsorted(
+        np.arange(len(lots) + 1, dtype=numbers.dtype), sorter=order
+    ).tolist()
+    rows = shifts.take(chunks)
+    rows += addresses
+    rows = rows.take(order, out=chunks, mode="wrap")
     pieces: list[tuple[Sequence[Block], Rows]] = []
     for lot, (start, stop) in zip(lots, pairwise(ends), strict=True):
         columns = lot.columns.result()
@@ -150,4 +153,7 @@ def _gathered(
             pieces.append((read_together(columns, rows[start:stop]), slice(None)))
         else:
             pieces.append((columns, rows[start:stop]))
-    return gathered(pieces, empties, order)
+    return [
+        gathered([(blocks[i], rows) for blocks, rows in pieces], empty, order)
+        for i, empty in enumerate(empties)
+    ]

@@ -11,6 +11,7 @@ from skds.columns.chunking import Chunking
 from skds.columns.convert import as_column
 from skds.columns.lazy import Computed, Progression
 from skds.columns.planning import chunked_bytes
+from skds.columns.watched import watched
 from skds.engine.cache import cached
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
 from skds.engine.fingerprints.samples import rows_digest, sampled_digest
@@ -80,6 +81,7 @@ class Feed:
         if floats is not None and not self._is_processed:
             self._cast_while_reading(floats)
         self.collation = Collation(floats if self._is_processed else None, widths)
+        self._watched = {key: watched(column) for key, column in self._columns.items()}
         self._pinned: dict[Key, Column] = {}
         self.use(self.schedule_for(draw_seed(options.rng)))
         self.schedule.ordering.warn_of_costs()
@@ -101,12 +103,12 @@ class Feed:
                 self._columns[key] = Computed(partial(with_floats, key=key, dtype=floats), column)
 
     def _pipeline(self, pool: Pool[Task, Batch], chunking: Chunking | None) -> Pipeline[BatchPlan]:
-        read = partial(read_blocks, self._columns)
+        read = partial(read_blocks, self._watched)
         if chunking is not None and any(map(chunked_bytes, self._columns.values())):
             # A sampler holds labels or weights too, and smaller lots leave room for those.
             lot_bytes = budgets.LOT_BYTES // (1 if self.options.sampler is None else 2)
-            read = partial(read_chunk_first, self._columns, chunking, self._pinned, lot_bytes)
-        process = partial(processed_batches, self._columns, self._cache, pool)
+            read = partial(read_chunk_first, self._watched, chunking, self._pinned, lot_bytes)
+        process = partial(processed_batches, self._watched, self._cache, pool)
         collate = self.collation if self.collation.has_work else None
         return Pipeline(read, process if self._is_processed else cut, collate)
 

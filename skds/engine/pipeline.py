@@ -22,7 +22,7 @@ from skds.columns.sizes import bytes_together
 from skds.columns.watched import watched
 from skds.engine.plans import BatchPlan
 from skds.keys import Key
-from skds.threads import ahead_of_use, cores, on_threads
+from skds.threads import ahead_of_use, cores, on_executor
 
 Batch: TypeAlias = dict[Key, Block]
 Plan = TypeVar("Plan")
@@ -69,7 +69,7 @@ def read_blocks(columns: Mapping[Key, Column], plans: Iterable[BatchPlan]) -> It
     """Read the rows of each plan, on threads and a little ahead of their use."""
     plans, ahead = tee(_within_budget(list(columns.values()), plans))
     runs = (plan.to_read for plan in ahead)
-    for values in read_runs(list(map(watched, columns.values())), runs, _reading_threads()):
+    for values in read_runs(list(columns.values()), runs, _reading_threads()):
         yield BatchBlock(next(plans), dict(zip(columns, values, strict=True)))
 
 
@@ -81,8 +81,8 @@ def read_chunk_first(
     plans: Iterable[BatchPlan],
 ) -> Iterator[BatchBlock]:
     """Read plans that name their chunks. Columns that lie in no chunks are read row by row."""
-    chunked = {key: watched(column) for key, column in columns.items() if chunked_bytes(column)}
-    others = {key: watched(column) for key, column in columns.items() if key not in chunked}
+    chunked = {key: column for key, column in columns.items() if chunked_bytes(column)}
+    others = {key: column for key, column in columns.items() if key not in chunked}
 
     def block(plan: BatchPlan, gather: Callable[[], list[Block]]) -> BatchBlock:
         values = dict(zip(others, read_together(list(others.values()), plan.to_read), strict=True))
@@ -95,7 +95,7 @@ def read_chunk_first(
         reads: Iterable[Callable[[], BatchBlock]]
         reads = (partial(block, plan, pool.request(cast(ChunkPlan, plan.chunks))) for plan in plans)
         reads = ahead_of_use(reads, pool.lead)
-        yield from on_threads(call, reads, _reading_threads(), _reading_threads())
+        yield from on_executor(call, reads, pool.threads, _reading_threads())
 
 
 def _reading_threads() -> int:
@@ -116,4 +116,4 @@ def _within_budget(columns: list[Column], plans: Iterable[BatchPlan]) -> Iterabl
 
 def reading(columns: Mapping[Key, Column]) -> Pipeline[BatchPlan]:
     """The pipeline that gives the rows of these columns as they are."""
-    return Pipeline(partial(read_blocks, columns))
+    return Pipeline(partial(read_blocks, {key: watched(c) for key, c in columns.items()}))

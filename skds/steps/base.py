@@ -10,6 +10,8 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from skds.columns.base import Block, Column
+from skds.columns.lazy import Computed
+from skds.columns.planning import Use
 from skds.keys import Key, show
 from skds.meaning import Meaning
 from skds.ops.accumulators import Accumulator
@@ -50,7 +52,7 @@ class Step(ABC):
     shown_values: ClassVar[tuple[str, ...]] = ()
     quiet_defaults: ClassVar[tuple[str, ...]] = ()  # options that it shows only if they were set
     fills_gaps: ClassVar[bool] = False
-    copies: ClassVar[bool] = False  # whether its results never share memory with its inputs
+    use: ClassVar[Use] = Use.KEEPS  # of its inputs
     learns: ClassVar[bool] = True  # whether what it reads in fitting decides its results
 
     def __init_subclass__(cls) -> None:
@@ -116,6 +118,10 @@ class Step(ABC):
     @cached_property
     def formulas(self) -> list[Formula]:
         return self._formulas()
+
+    def view(self, formula: Formula, inputs: Sequence[Column]) -> Column:
+        """Apply one of the formulas lazily."""
+        return Computed(formula.func, *inputs, use=self.use)
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         """Take values back through this step, and then through the `earlier` ones.

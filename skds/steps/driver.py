@@ -10,7 +10,7 @@ from skds.columns.base import Block, Column, no_rows
 from skds.columns.chunking import stored_order
 from skds.columns.convert import as_column
 from skds.columns.kinds import items_of
-from skds.columns.lazy import Computed, Selected
+from skds.columns.lazy import Selected
 from skds.keys import EVERYTHING, Key, KeyLike, keyify, listing, show
 from skds.meaning import NO_MEANING, Meaning
 from skds.ops.accumulators import Accumulator, PerKey, accumulate, features_in_pass
@@ -67,10 +67,7 @@ def apply_step(work: WorkingCopy, step: Step, places: GroupFinder = Tables.place
 
 
 def apply_at(work: WorkingCopy, step: Step, place: Key, columns: Mapping[Key, Column]) -> None:
-    made = {
-        f.output: Computed(f.func, *(columns[name] for name in f.inputs), borrows=step.copies)
-        for f in step.formulas
-    }
+    made = {f.output: step.view(f, [columns[name] for name in f.inputs]) for f in step.formulas}
     for name in set(step.consumed):
         del work.data[place | name]
     refuse_existing(work.data, (place | name for name in step.added))

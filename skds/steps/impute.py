@@ -17,6 +17,7 @@ from skds.skdict import Value
 from skds.steps.base import Formula, no_values
 from skds.steps.classes import sorted_values
 from skds.steps.features import FeatureStep, each_feature, refuse_other_width, with_items
+from skds.steps.kernels import Kernel
 from skds.steps.tensors import TensorColumn, TensorColumns, as_whole, constant, select
 from skds.values import (
     OBJECT,
@@ -35,6 +36,10 @@ _STATISTICS = ("median", "mean", "mode")
 def _most_common(counts: Mapping[Hashable, int]) -> list[Hashable]:
     most = max(counts.values())
     return [value for value, count in counts.items() if count == most]
+
+
+def _fill_tile(tile: Array, fill: Array) -> None:
+    np.copyto(tile, fill, where=np.isnan(tile))
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +160,14 @@ class Impute(FeatureStep):
         filled = Formula(self.name, self._filled_block, self.inputs)
         flag = Formula(self.flag_name, partial(map_items, is_missing), self.inputs)
         return [flag, filled] if self.flag else [filled]
+
+    def kernel(self, dtype: DType) -> Kernel | None:
+        if self.value.ndim or not is_real(self.value.dtype):
+            return None
+        # In the column's own precision, unless it is too large for that and so can fill no gap.
+        with np.errstate(over="ignore"):
+            fill = float(self.value.astype(dtype))
+        return Kernel(_fill_tile, (fill,)) if np.isfinite(fill) else None
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         column, value = columns[self.name], self.value

@@ -18,6 +18,7 @@ from skds.columns.joining import joint_dtype
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.kinds.sparse import as_sparse
 from skds.columns.matrices import side_by_side
+from skds.columns.planning import Use
 from skds.columns.ragged import Ragged
 from skds.columns.sparse import SparseRows
 from skds.frameworks import keras
@@ -33,6 +34,7 @@ from skds.steps.driver import (
     every_place,
     groups_for,
 )
+from skds.steps.kernels import fused_stack
 from skds.steps.tensors import TensorColumn, TensorColumns, widened
 from skds.values import (
     Array,
@@ -56,7 +58,7 @@ class Stack(Step):
     widths: tuple[int, ...] = ()  # how many features each column gave
     is_exact: bool = True  # whether integers must not be rounded
     verb = "stack"
-    copies = True
+    use = Use.BORROWS
     shown_options = ("names", "axis", "keep")
 
     @staticmethod
@@ -139,6 +141,11 @@ class Stack(Step):
     def _formulas(self) -> list[Formula]:
         join = stacker(self.names, self.dtype, self.axis, self.is_exact)
         return [Formula(self.name, partial(self._stacked, join), self.names)]
+
+    def view(self, formula: Formula, inputs: Sequence[Column]) -> Column:
+        plain = super().view(formula, inputs)  # which checks the inputs
+        fused = fused_stack(inputs, plain.dtype) if plain.ndim == 2 else None
+        return plain if fused is None else fused
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         axis = -1 if self.axis is None else self.axis

@@ -13,6 +13,7 @@ import numpy as np
 from skds.columns.base import Block, Column, cached_runs, is_ragged
 from skds.columns.buffers import aligned_empty
 from skds.columns.checks import numeric
+from skds.columns.planning import Use
 from skds.frameworks import keras
 from skds.keys import Key, show
 from skds.meaning import Meaning
@@ -22,6 +23,7 @@ from skds.skdict import Value
 from skds.steps.base import Formula, Training, Undo, no_values
 from skds.steps.classes import Lookup, sorted_values
 from skds.steps.features import Axis, FeatureStep, each_feature, refuse_other_width, with_items
+from skds.steps.kernels import Kernel
 from skds.steps.tensors import (
     TensorColumn,
     TensorColumns,
@@ -54,7 +56,7 @@ class Standardize(FeatureStep):
     unknown: Literal["error", "overall"] = "error"
     axis: Axis = -1
     verb = "standardize"
-    copies = True
+    use = Use.BORROWS
     shown_options = ("weight", "masks", "robust", "by", "unknown", "axis")
     quiet_defaults = ("unknown", "axis")
     shown_values = ("series", "center", "spread")
@@ -228,6 +230,11 @@ class Standardize(FeatureStep):
         func = partial(self._applied, self.scale, np.dtype(self.dtype), lookup)
         return [Formula(self.name, func, self.inputs)]
 
+    def kernel(self, dtype: DType) -> Kernel | None:
+        if self.center.ndim or dtype != self.dtype:
+            return None
+        return Kernel(_scale_tile, (float(self.center), float(self.scale)), rounds=True)
+
     def _one_for_each_row(self, series: Array, values: Array) -> Array:
         """A window repeats its series in each place."""
         rows = (
@@ -284,6 +291,11 @@ class Standardize(FeatureStep):
         if self.by is None:
             return ""
         return lookup_fault(self.by, columns[self.by], self.unknown == "error", "overall")
+
+
+def _scale_tile(tile: Array, center: Array, scale: Array) -> None:
+    tile -= center
+    tile /= scale
 
 
 def _scaled(values: Array, center: Array, scale: Array, dtype: DType) -> Array:

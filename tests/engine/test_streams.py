@@ -211,7 +211,7 @@ def test_patches_of_windows_and_their_targets_hold_the_frames_once(decoded, monk
     DSS(heat=frames).to_hdf5("a.h5")
     data = DSS.open("a.h5").windows(3, horizon={"y": ("heat", 1)}).patches(["heat", "y"], 32)
     held, gathered = [], stored.gathered
-    monkeypatch.setattr(stored, "gathered", lambda *a: held.extend(made := gathered(*a)) or made)
+    monkeypatch.setattr(stored, "gathered", lambda *a: held.append(made := gathered(*a)) or made)
     for batch in data.loader(200, rng=0):
         assert (batch["y"] - batch["heat"][:, 0] == 3 * 64 * 64).all()
     assert 600 <= sum(map(len, held)) < 700

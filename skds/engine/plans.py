@@ -9,7 +9,7 @@ import numpy as np
 
 from skds import budgets
 from skds.columns.base import Column, Rows
-from skds.columns.chunking import PLACE_BITS
+from skds.columns.chunking import chunks_of
 from skds.columns.planning import roots
 from skds.columns.preparing import ChunkPlan
 from skds.columns.sizes import reading_bytes
@@ -36,7 +36,7 @@ class BatchPlan(NamedTuple):
         size = len(self.rows) // self.batches
         run, chunks = slice(start * size, stop * size), self.chunks
         if chunks is not None:
-            later = np.unique(chunks.addresses[run.stop :] >> PLACE_BITS)
+            later = chunks_of(chunks.addresses[run.stop :])
             chunks = ChunkPlan(chunks.addresses[run], np.append(chunks.unfinished, later))
         step = self.step + start
         return self._replace(rows=self.rows[run], batches=stop - start, step=step, chunks=chunks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 
 import numpy as np
 
@@ -105,15 +106,20 @@ class Schedule:
         first_place = self.share(len(rows) // batches).start
         return BatchPlan(self._own(rows, batches), batches, purpose, step, first_place)
 
-    def blocks(self, step: int = 0) -> Iterator[tuple[int, int]]:
-        """The steps from `step` on, in the runs that are read together. The last stands alone."""
+    @cached_property
+    def _block_batches(self) -> tuple[int, int]:
+        """How many batches the first block has, and how many the largest."""
         first, largest = block_batches(self._wanted, self.own_rows)
         window = self.ordering.window_batches
         if self.is_chunked:  # A short block would wait for as many chunks as a long one.
             first = largest
         elif window and window <= _MOST_BLOCKS_IN_WINDOW * largest:
             first = largest = window  # Part of a window would ask the disk for scattered rows.
-        yield from growing_runs(step, self.steps - 1, first, largest)
+        return first, largest
+
+    def blocks(self, step: int = 0) -> Iterator[tuple[int, int]]:
+        """The steps from `step` on, in the runs that are read together. The last stands alone."""
+        yield from growing_runs(step, self.steps - 1, *self._block_batches)
         if step < self.steps:
             yield self.steps - 1, self.steps
 

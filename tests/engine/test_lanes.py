@@ -143,3 +143,16 @@ def test_workers_and_datasets_give_the_loader_s_batches():
     with data.loader(32, rng=0, process={"y": abs}, workers=1) as loader:
         assert rows_of(loader) == expected
     assert [b["row"].numpy().tolist() for b in data.dataset(32, rng=0)] == expected
+
+
+@pytest.mark.parametrize("chunks", [3, 64, 200])
+def test_chunks_that_are_each_sorted_alike_are_mixed_as_by_the_exact_shuffle(chunks):
+    """Chunks share a permutation, which must not make their rows come in step."""
+    places = np.tile(np.arange(500), chunks)
+    data = DSS.open(parquet("a", dict(place=places), 500))
+
+    def distinct(data):
+        batches = data.loader(256, rng=0, drop_remainder=True)
+        return np.mean([len(np.unique(batch["place"])) for batch in batches])
+
+    assert distinct(data) > 0.97 * distinct(DSS(place=places))

@@ -10,7 +10,7 @@ import numpy as np
 
 from skds import budgets
 from skds.columns.base import Column
-from skds.columns.chunking import PLACE_BITS, Chunking
+from skds.columns.chunking import Chunking, chunks_of
 from skds.columns.fetching import SINGLE_ROWS_REMEDY
 from skds.columns.sizes import stored_bytes
 from skds.errors import warn
@@ -137,8 +137,6 @@ class WindowedOrder(InOrder, ABC):
 class ChunkOrder(WindowedOrder):
     """An order of addresses, which name each row's chunk, that knows when a chunk is done with."""
 
-    _latest_ends: tuple[int, Array] | None = None
-
     @abstractmethod
     def open_after(self, window: int) -> Array:
         """Find the chunks that are begun but not finished at the end of a window."""
@@ -146,17 +144,8 @@ class ChunkOrder(WindowedOrder):
     def unfinished(self, position: int) -> Array:
         """Find the chunks that may be needed both before and after a position."""
         window, place = divmod(position - 1, self._window_rows)
-        if self._latest_ends is None or self._latest_ends[0] != window:
-            self._latest_ends = window, self._ends_in(window)
-        return np.flatnonzero(self._latest_ends[1] > place)
-
-    def _ends_in(self, window: int) -> Array:
-        """Find the last place in a window that needs each chunk. An open chunk ends past it."""
-        chunks, still_open = self._window(window) >> PLACE_BITS, self.open_after(window)
-        ends = np.zeros(1 + max(chunks.max(), still_open.max(initial=0)), np.intp)
-        ends[chunks] = np.arange(len(chunks))  # The last of several assignments holds.
-        ends[still_open] = len(chunks)
-        return ends
+        rest = self._window(window)[place + 1 :]
+        return np.append(self.open_after(window), chunks_of(rest))
 
 
 def slice_across(piece: Callable[[int], Order], size: int, start: int, stop: int) -> Array:

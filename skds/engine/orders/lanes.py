@@ -149,10 +149,9 @@ class Timetable(NamedTuple):
         pieces = pieces._replace(counts=counts, firsts=firsts).at(order)
         return cls(pieces, offsets_of(pieces.counts), cells[order], sizes.reshape(-1, lanes))
 
-    def cursors(self, streams: Array, drawn: Array) -> Array:
-        """Find where each lane of some streams stands among `offsets`, after so many draws."""
-        starts = offsets_of(self.sizes.ravel())[:-1].reshape(self.sizes.shape)[streams]
-        return starts + shares(drawn, self.sizes[streams])
+    def cursors(self, drawn: Array) -> Array:
+        """Find where each cell stands among `offsets`, after so many draws from each stream."""
+        return offsets_of(self.sizes.ravel())[:-1] + shares(drawn, self.sizes).ravel()
 
 
 def _lane_of_each_stretch(lanes: int, chunks: int) -> Array:
@@ -179,5 +178,7 @@ def shares(counts: Array, sizes: Array, phase: float = 0.5) -> Array:
     for wholes, halves in pairwise(levels):
         rounding = wholes * int(phase * 2**30) // 2**30
         left = (divided * halves[:, ::2] + rounding) // np.maximum(wholes, 1)
-        divided = np.stack([left, divided - left], axis=-1).reshape(len(counts), -1)
+        divided = divided.repeat(2, axis=1)
+        divided[:, ::2] = left
+        divided[:, 1::2] -= left
     return divided[:, :width].astype(np.int64)

@@ -6,8 +6,8 @@ those rows out to its batches.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache, partial
 from itertools import count, pairwise
 
 import numpy as np
@@ -44,23 +44,37 @@ class _Recent(dict[Hashable, Value]):
     def __init__(self, earlier: Mapping[Hashable, Value]) -> None:
         self._earlier = dict(earlier)
 
-    def of(self, make: Callable[..., T], *key: int) -> T:
+    def of(self, make: Callable[..., T], *key: int, **given: object) -> T:
         name = make.__name__, *key
         if name not in self:
-            self[name] = self._earlier.pop(name) if name in self._earlier else make(*key)
+            self[name] = self._earlier.pop(name) if name in self._earlier else make(*key, **given)
         return self[name]
 
 
-def _slots(counts: Array, batches: int, rng: np.random.Generator) -> Array:
-    """Find each row's place in a window, for rows that are listed by stream and then by lane."""
+@lru_cache(8)
+def _permutation(seed: int, cycle: int, size: int) -> Array:
+    order = stream(seed, Purpose.MIX, cycle, 2, size).permutation(size)
+    return order.astype(np.min_scalar_type(-size - 1))
+
+
+def _random_order(seed: int, cycle: int, chunk: int, rows: int) -> Array:
+    """Permute a chunk's places. That is slow, so chunks of like size each turn one permutation."""
+    shared = _permutation(seed, cycle, rows + -rows % (1 << (rows >> 3).bit_length()))
+    turn = int(chunk * _GOLDEN_RATIO % 1 * len(shared))
+    order = np.concatenate([shared[turn:], shared[:turn]])
+    return order.compress(order < rows)
+
+
+def _dealing(counts: Array, batches: int, rng: np.random.Generator) -> Array:
+    """Choose a row for each place of a window, of rows that are listed by stream and by lane."""
     total = int(counts.sum())
     size = total // batches
     # Each run of as many rows as batches has one row in each. Any part of a run is spread evenly
     # too, since it goes round the batches in steps of the golden ratio.
     step = next(s for s in count(round(batches * _GOLDEN_RATIO)) if math.gcd(s, batches) == 1)
-    turns = (np.arange(batches) * step + rng.integers(batches)) % batches
+    turns = places_of((np.arange(batches) * step + rng.integers(batches)) % batches)
     if counts.max() == total:
-        return np.add.outer(np.arange(size), turns * size).ravel()
+        return np.add.outer(turns, np.arange(0, total, batches)).ravel()
     # Each stream is dealt from another point on, and a batch is sorted by how far through their
     # streams its rows are. So a rank gets its share of every stream, and that from a few lanes.
     starts = offsets_of(counts)[:-1]
@@ -71,7 +85,7 @@ def _slots(counts: Array, batches: int, rng: np.random.Generator) -> Array:
     progress *= (np.iinfo(np.uint16).max / np.maximum(counts, 1)).repeat(counts)
     order = progress.astype(np.uint16).reshape(size, batches).T.argsort(axis=1, kind="stable")
     order = order * batches + np.arange(batches)[:, None]
-    return places_of(dealt.take(order[places_of(turns)].ravel()))
+    return dealt.take(order[turns].ravel())
 
 
 class Streams(Ordering):
@@ -143,81 +157,81 @@ class Streams(Ordering):
     def order(self, epoch: int) -> ChunkOrder:
         return _Epoch(self, epoch, int(self._draws.sum()))
 
-    def _drawn_before(self, epoch: int, *positions: int) -> Array:
-        """Count the rows that each stream has given in the whole run, at places in an epoch."""
+    def _drawn_before(self, epoch: int, position: int) -> Array:
+        """Count the rows that each stream has given in the whole run, at a place in an epoch."""
+        if len(self._draws) == 1:
+            return epoch * self._draws + position
         phase = stream(self.table.seed, Purpose.MIX, epoch).random()
-        each = np.array([self._draws] * len(positions))
-        return epoch * self._draws + shares(np.array(positions), each, phase)
+        return epoch * self._draws + shares(np.array([position]), self._draws[None], phase)[0]
 
     def mixed(self, epoch: int, start: int, stop: int, recent: _Recent) -> Array:
         """Return the addresses at some positions: whole batches, or the short last one."""
-        first, last = self._drawn_before(epoch, start, stop)
-        rng, offsets = (
-            stream(self.table.seed, Purpose.MIX, epoch, 0, start),
-            offsets_of(last - first),
-        )
-        slots = _slots(last - first, max(1, (stop - start) // self.table.batch_size), rng)
+        first, last = (recent.of(self._drawn_before, epoch, position) for position in (start, stop))
+        rng = stream(self.table.seed, Purpose.MIX, epoch, 0, start)
+        dealing = _dealing(last - first, max(1, (stop - start) // self.table.batch_size), rng)
         # A stream that begins another pass here must keep its order, or a row would repeat early.
         is_ordered = ~self._is_streamed | (first // self._sizes < (last - 1) // self._sizes)
-        for number in np.flatnonzero(is_ordered).tolist():
-            slots[offsets[number] : offsets[number + 1]].sort()
+        offsets = offsets_of(last - first)
+        if is_ordered.any():
+            slots = places_of(dealing)
+            for number in np.flatnonzero(is_ordered).tolist():
+                slots[offsets[number] : offsets[number + 1]].sort()
+            dealing = places_of(slots)
 
-        result = np.empty(stop - start, np.int64)
+        listed = np.empty(stop - start, np.int64)
         for number, rows in self._listed.items():
             passes = partial(recent.of, self._passes, number)
             drawn = slice_across(passes, cycle_rows(rows), int(first[number]), int(last[number]))
-            result[slots[offsets[number] : offsets[number + 1]]] = drawn
-        for cycle, streams, starts, counts in self._cycles(first, last):
-            drawn = self._taken(
-                cycle, streams, starts - cycle * self._sizes[streams], counts, recent
-            )
-            ends = offsets_of(counts)
-            for i in np.flatnonzero(is_ordered[streams]):  # These would else come lane by lane.
+            listed[offsets[number] : offsets[number + 1]] = drawn
+        for cycle in self._cycles(first, last):
+            before, after = self._drawn_in(cycle, first), self._drawn_in(cycle, last)
+            drawn, ends = self._taken(cycle, epoch, start, stop, recent), offsets_of(after - before)
+            for i in np.flatnonzero(is_ordered & (after > before)):  # else they come lane by lane
                 rng.shuffle(drawn[ends[i] : ends[i + 1]])
-            if len(drawn) == len(slots):
-                result[slots] = drawn
+            if len(drawn) == len(listed):
+                listed = drawn
             else:
-                result[slots[spans(offsets[streams] + starts - first[streams], counts)]] = drawn
-        return result
+                starts = offsets[:-1] + cycle * self._sizes + before - first
+                listed[spans(starts, after - before)] = drawn
+        return listed.take(dealing)
 
     def open_chunks(self, epoch: int, position: int, recent: _Recent) -> Array:
         """Find the chunks that are begun but not finished at a position in an epoch."""
-        cycles, drawn = np.divmod(self._drawn_before(epoch, position)[0], self._sizes)
+        cycles, drawn = np.divmod(recent.of(self._drawn_before, epoch, position), self._sizes)
         is_open = np.zeros(self._chunking.chunks, bool)
-        for cycle in np.unique(cycles[self._is_streamed & (drawn > 0)]).tolist():
-            timetable = recent.of(self._timetable, cycle)
-            # Streams in a later pass have finished this one, and those in an earlier not begun it.
-            done = np.where(cycles == cycle, drawn, self._sizes * (cycles > cycle))
-            cursors = timetable.cursors(np.arange(len(done)), done).ravel()[timetable.cells]
-            chunks, _, counts, _ = timetable.pieces
-            taken = np.clip(cursors - timetable.offsets[:-1], 0, counts)
+        for cycle in set(cycles[self._is_streamed & (drawn > 0)].tolist()):
+            (chunks, _, counts, _), offsets, cells, _ = recent.of(self._timetable, cycle)
+            cursors = recent.of(self._cursors, cycle, epoch, position, recent=recent)
+            taken = np.clip(cursors[cells] - offsets[:-1], 0, counts)
             if self._has_one_pace:  # Then the other streams of a chunk are never far behind.
                 taken, counts = np.bincount(chunks, taken), np.bincount(chunks, counts)
                 chunks = np.arange(len(taken))
             is_open[chunks[(taken > 0) & (taken < counts)]] = True
         return np.flatnonzero(is_open)
 
-    def _cycles(self, first: Array, last: Array) -> Iterator[tuple[int, Array, Array, Array]]:
-        """Yield each pass that some draws lie in, with its streams, first draws and counts."""
-        done = np.where(self._is_streamed, first, last)
-        while (is_left := done < last).any():
-            cycles = done // self._sizes
-            cycle = int(cycles[is_left].min())
-            streams = np.flatnonzero(is_left & (cycles == cycle))
-            counts = np.minimum(last[streams], (cycle + 1) * self._sizes[streams]) - done[streams]
-            yield cycle, streams, done[streams], counts
-            done[streams] += counts
+    def _cycles(self, first: Array, last: Array) -> list[int]:
+        """List the passes that the streams' draws from `first` to `last` lie in."""
+        lowest, highest = first // self._sizes, (last - 1) // self._sizes
+        counts = (highest - lowest + 1) * (self._is_streamed & (first < last))
+        return sorted(set(spans(lowest, counts).tolist()))
+
+    def _drawn_in(self, cycle: int, drawn: Array) -> Array:
+        """Count how many of each stream's draws so far came from the chunks in one pass."""
+        return np.clip(drawn - cycle * self._sizes, 0, self._sizes) * self._is_streamed
+
+    def _cursors(self, cycle: int, epoch: int, position: int, recent: _Recent) -> Array:
+        drawn = self._drawn_in(cycle, recent.of(self._drawn_before, epoch, position))
+        return recent.of(self._timetable, cycle).cursors(drawn)
 
     def _passes(self, number: int, cycle: int) -> Array:
         return cycle_of(self._listed[number], self.table.seed, number, cycle)
 
-    def _taken(
-        self, cycle: int, streams: Array, starts: Array, counts: Array, recent: _Recent
-    ) -> Array:
-        """Return the addresses of a run of one pass of each of these streams, lane by lane."""
-        timetable = recent.of(self._timetable, cycle)
-        pieces, offsets = timetable.pieces, timetable.offsets
-        first, end = (timetable.cursors(streams, n).ravel() for n in (starts, starts + counts))
+    def _taken(self, cycle: int, epoch: int, start: int, stop: int, recent: _Recent) -> Array:
+        """Return the addresses that one pass gives to some positions, by stream and by lane."""
+        pieces, offsets, _, _ = recent.of(self._timetable, cycle)
+        first, end = (
+            recent.of(self._cursors, cycle, epoch, p, recent=recent) for p in (start, stop)
+        )
         first, end = first[first < end], end[first < end]
         lowest = offsets.searchsorted(first, "right") - 1
         touched = offsets.searchsorted(end) - lowest
@@ -226,8 +240,9 @@ class Streams(Ordering):
         lows = np.maximum(first.repeat(touched), offsets[which]) + shifts
         highs = np.minimum(end.repeat(touched), offsets[which + 1]) + shifts
         runs = zip(pieces.chunks[which].tolist(), lows.tolist(), highs.tolist(), strict=True)
-        places = np.concatenate([recent.of(self._places, cycle, c)[a:b] for c, a, b in runs])
-        return (pieces.chunks[which] << PLACE_BITS).repeat(highs - lows) + places
+        addresses = (pieces.chunks[which] << PLACE_BITS).repeat(highs - lows)
+        addresses += np.concatenate([recent.of(self._places, cycle, c)[a:b] for c, a, b in runs])
+        return addresses
 
     def _pieces_in(self, cycle: int) -> Pieces:
         return self._pieces
@@ -240,12 +255,11 @@ class Streams(Ordering):
     def _places(self, cycle: int, chunk: int) -> Array:
         """Sort the places in a chunk by stream, with those of each stream in random order."""
         rows = int(self._chunking.borders[chunk + 1] - self._chunking.borders[chunk])
-        order = stream(self.table.seed, Purpose.MIX, cycle, 2, chunk).permutation(rows)
-        streams = np.diff(self._pieces.chunks.searchsorted([chunk, chunk + 1]))[0]
-        if self._codes is not None and streams > 1:
-            codes = read(self._codes, self._chunking.rows_of(chunk))
-            order = order[np.argsort(codes[order], kind="stable")]
-        return order.astype(np.min_scalar_type(-rows))
+        order = _random_order(self.table.seed, cycle, chunk, rows)
+        if self._codes is None or np.ptp(self._pieces.chunks.searchsorted([chunk, chunk + 1])) < 2:
+            return order
+        codes = read(self._codes, self._chunking.rows_of(chunk))
+        return order.take(codes.take(order).argsort(kind="stable"))
 
 
 class WeightedStream(Streams):

@@ -132,9 +132,8 @@ class Joined(LazyColumn):
     def _empty(self) -> Block:
         # The widest first: ragged rows with no items do not show the shape of one.
         # And sparse before dense, so that nothing is made dense unasked.
-        empties = sorted(
-            map(no_rows, self._sources), key=lambda b: (-b.ndim, isinstance(b, np.ndarray))
-        )
+        distinct = {id(empty): empty for empty in map(no_rows, self._sources)}
+        empties = sorted(distinct.values(), key=lambda b: (-b.ndim, isinstance(b, np.ndarray)))
         return kind_of(empties[0]).join(self._what, empties, self._dtype)
 
     def _typical_inputs(self) -> Sequence[tuple[Column, int]]:

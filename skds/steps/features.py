@@ -15,7 +15,7 @@ from skds.columns.passes import map_blocks
 from skds.frameworks import keras
 from skds.keys import Key, show
 from skds.steps.base import Formula, Step, Training
-from skds.steps.kernels import Kernel, KernelView
+from skds.steps.kernels import Kernel, Stacked, Stepped
 from skds.steps.tensors import TensorColumns, select, widened
 from skds.values import Array, DType, converted
 
@@ -117,15 +117,18 @@ class FeatureStep(Step):
         return moved.reshape(-1, math.prod(moved.shape[-len(axes) :]))
 
     def kernel(self, dtype: DType) -> Kernel | None:
-        """Give the step's kernel for a flat column of these floats, if that keeps their type."""
+        """Give the step's kernel for columns of these floats, if it keeps their type."""
         return None
 
     def view(self, formula: Formula, inputs: Sequence[Column]) -> Column:
         column, is_only = inputs[0], len(inputs) == 1 and formula.output == self.name
-        is_flat = is_only and column.ndim == 1 and column.dtype in (np.float32, np.float64)
-        if is_flat and (kernel := self.kernel(column.dtype)):
-            return KernelView(formula.func, column, kernel, self.use)
-        return super().view(formula, inputs)
+        is_fit = is_only and column.dtype in (np.float32, np.float64)
+        kernel = self.kernel(column.dtype) if is_fit else None
+        if kernel and column.ndim == 1:
+            return Stepped(formula.func, column, kernel, self.use)
+        plain = super().view(formula, inputs)  # which checks the input
+        fused = column.followed_by(kernel) if kernel and isinstance(column, Stacked) else None
+        return plain if fused is None else fused
 
     def valuewise(self, func: Callable[[Array], Array]) -> Formula:
         """Make a formula that changes the values, and leaves the empty places as they are."""

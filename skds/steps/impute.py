@@ -162,12 +162,11 @@ class Impute(FeatureStep):
         return [flag, filled] if self.flag else [filled]
 
     def kernel(self, dtype: DType) -> Kernel | None:
-        if self.value.ndim or not is_real(self.value.dtype):
+        if not is_real(self.value.dtype):
             return None
-        # In the column's own precision, unless it is too large for that and so can fill no gap.
-        with np.errstate(over="ignore"):
-            fill = float(self.value.astype(dtype))
-        return Kernel(_fill_tile, (fill,)) if np.isfinite(fill) else None
+        with np.errstate(over="ignore"):  # A fill that is too large is refused where it is used.
+            fill = self.value.astype(dtype).astype(np.float64)
+        return Kernel(_fill_tile, fill[None]) if np.isfinite(fill).all() else None
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:
         column, value = columns[self.name], self.value

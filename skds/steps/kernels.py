@@ -1,33 +1,37 @@
-"""Carrying out the steps before a stack within it, on tiles of all its columns at once.
+"""Carrying out the steps before and after a stack within it, on tiles of all its columns at once.
 
 That saves a call and a pass through memory for each step of each column, and changes no value.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import groupby, zip_longest
-from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block, Column
-from skds.columns.lazy import Computed
+from skds.columns.base import Block, Column, Rows, in_order, places_of, read
+from skds.columns.lazy import Computed, Joined
 from skds.columns.matrices import side_by_side
-from skds.columns.planning import Use
+from skds.columns.planning import ReadMemo, ReadPlan, Use
 from skds.values import Array, DType, rounded
 
 
-class Kernel(NamedTuple):
-    """What a step does to a flat column of floats."""
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """What a step does to a tile of float64, which has a row for each column."""
 
-    # Changes a float64 tile in place, given each of the `numbers` for each row of the tile.
-    change: Callable[..., None]
-    numbers: tuple[float, ...]
-    rounds: bool = False  # whether its results may have more digits than the column holds
+    change: Callable[..., None]  # takes the tile and the `numbers`, and works in place
+    numbers: Array  # with an item for each argument, which is one number or one for each column
+    rounds: bool = False  # whether its results may have more digits than the columns hold
+    columns: slice = field(default_factory=partial(slice, None))
+
+    def __call__(self, tile: Array) -> None:
+        self.change(tile[self.columns], *self.numbers[..., None])
 
 
-class KernelView(Computed):
-    """A step's result, which a stack may instead work out from the step's input."""
+class Stepped(Computed):
+    """A step's result for a flat column, which a stack may instead work out from its input."""
 
     def __init__(
         self, func: Callable[..., Block], source: Column, kernel: Kernel, use: Use
@@ -36,49 +40,71 @@ class KernelView(Computed):
         super().__init__(func, source, use=use)
 
 
-# A change, the neighbouring columns that it works on, and their numbers.
-_Call: TypeAlias = tuple[Callable[..., None], slice, Array]
+class Stacked(Computed):
+    """Flat columns of one type side by side, after some kernels."""
+
+    def __init__(self, columns: Sequence[Column], kernels: Sequence[Kernel]) -> None:
+        self.kernels = list(kernels)
+        func = partial(_stacked, self.kernels, columns[0].dtype)
+        super().__init__(func, *columns, use=Use.SLICES)
+
+    @classmethod
+    def of(cls, columns: Sequence[Column]) -> "Stacked":
+        """Stack columns, and take over the steps that made them."""
+        sources, chains = zip(*map(_unwound, columns), strict=True)
+        layers = reversed(list(zip_longest(*chains)))
+        return cls(sources, [kernel for layer in layers for kernel in _merged(layer)])
+
+    def followed_by(self, kernel: Kernel) -> "Stacked | None":
+        """Take over a further step, unless the values must be rounded before it."""
+        if any(earlier.rounds for earlier in self.kernels):
+            return None
+        return Stacked(self._sources, [*self.kernels, kernel])
+
+    @cached_property
+    def _is_of_joined_arrays(self) -> bool:
+        return not self._chunked_bytes and all(isinstance(c, Joined) for c in self._sources)
+
+    def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        # Each joined column would sort the rows and put them back, which is now done once for all.
+        if self._is_of_joined_arrays and not isinstance(rows, slice):
+            rows, order = in_order(rows)
+            if order is not None:
+                plan = super()._plan(rows, memo)
+                return plan._replace(combine=partial(_put_back, plan.combine, order))
+        return super()._plan(rows, memo)
 
 
-def fused_stack(columns: Sequence[Column], dtype: DType) -> "Column | None":
-    """Stack flat columns of this type with their kernels. Return None if they have none."""
-    if any(column.ndim != 1 or column.dtype != dtype for column in columns):
-        return None
-    sources, chains = zip(*map(_unwound, columns), strict=True)
-    calls = [call for layer in reversed(list(zip_longest(*chains))) for call in _calls(layer)]
-    return Computed(partial(_stacked, calls, dtype), *sources, use=Use.SLICES)
+def _put_back(combine: Callable[..., Array], order: Array, *columns: Array) -> Array:
+    return read(combine(*columns), places_of(order))
 
 
 def _unwound(column: Column) -> tuple[Column, list[Kernel]]:
     """Find a column's kernels, from the last on. A tile is rounded only after the last."""
     kernels: list[Kernel] = []
-    while isinstance(column, KernelView) and not (kernels and column.kernel.rounds):
+    while isinstance(column, Stepped) and not (kernels and column.kernel.rounds):
         kernels.append(column.kernel)
         (column,) = column._sources
     return column, kernels
 
 
-def _calls(layer: Sequence[Kernel | None]) -> Iterator[_Call]:
+def _merged(layer: Sequence[Kernel | None]) -> Iterator[Kernel]:
+    """Make one kernel of each run of columns that have the same step."""
     start = 0
-    for change, neighbours in groupby(layer, lambda kernel: kernel.change if kernel else None):
-        kernels = list(neighbours)
-        if change:
-            numbers = np.array([kernel.numbers for kernel in kernels if kernel])
-            yield change, slice(start, start + len(kernels)), numbers.T[..., None].copy()
-        start += len(kernels)
+    for _, neighbours in groupby(layer, lambda kernel: kernel and kernel.change):
+        run = list(neighbours)
+        if kernels := list(filter(None, run)):
+            numbers = np.column_stack([kernel.numbers for kernel in kernels])
+            yield replace(kernels[0], numbers=numbers, columns=slice(start, start + len(run)))
+        start += len(run)
 
 
-def _stacked(calls: Sequence[_Call], dtype: DType, *columns: Array) -> Array:
-    if not calls:
+def _stacked(kernels: Sequence[Kernel], dtype: DType, *columns: Array) -> Array:
+    if not kernels:
         return side_by_side(columns, dtype)
-
-    def change_all(tile: Array) -> None:
-        for change, rows, numbers in calls:
-            change(tile[rows], *numbers)
-
     try:
         with np.errstate(over="raise"):
-            return side_by_side(columns, dtype, change_all)
+            return side_by_side(columns, dtype, kernels)
     except FloatingPointError:  # This names the value that is too large.
-        wide = side_by_side(columns, np.dtype(np.float64), change_all)
+        wide = side_by_side(columns, np.dtype(np.float64), kernels)
         return rounded("A standardised feature", wide, dtype)

@@ -34,7 +34,7 @@ from skds.steps.driver import (
     every_place,
     groups_for,
 )
-from skds.steps.kernels import fused_stack
+from skds.steps.kernels import Stacked
 from skds.steps.tensors import TensorColumn, TensorColumns, widened
 from skds.values import (
     Array,
@@ -144,8 +144,8 @@ class Stack(Step):
 
     def view(self, formula: Formula, inputs: Sequence[Column]) -> Column:
         plain = super().view(formula, inputs)  # which checks the inputs
-        fused = fused_stack(inputs, plain.dtype) if plain.ndim == 2 else None
-        return plain if fused is None else fused
+        is_flat = all(column.ndim == 1 and column.dtype == plain.dtype for column in inputs)
+        return Stacked.of(inputs) if is_flat else plain
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         axis = -1 if self.axis is None else self.axis

@@ -231,9 +231,8 @@ class Standardize(FeatureStep):
         return [Formula(self.name, func, self.inputs)]
 
     def kernel(self, dtype: DType) -> Kernel | None:
-        if self.center.ndim or dtype != self.dtype:
-            return None
-        return Kernel(_scale_tile, (float(self.center), float(self.scale)), rounds=True)
+        numbers = np.array([self.center, self.scale], np.float64)
+        return Kernel(_scale_tile, numbers, rounds=True) if dtype == self.dtype else None
 
     def _one_for_each_row(self, series: Array, values: Array) -> Array:
         """A window repeats its series in each place."""

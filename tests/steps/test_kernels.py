@@ -22,10 +22,9 @@ def random_table(rng, rows):
     return columns
 
 
-def random_steps(rng):
-    recipe = Recipe()
-    for _ in range(rng.integers(1, 5)):
-        names = [name for name in NAMES if rng.random() < 0.7] or NAMES
+def random_steps(rng, recipe, columns):
+    for _ in range(rng.integers(4)):
+        names = [name for name in columns if rng.random() < 0.7] or columns
         steps = {
             "impute": {"fill": ["mean", 0.1, -7][rng.integers(3)]},
             "standardize": {"robust": bool(rng.integers(2))},
@@ -37,13 +36,18 @@ def random_steps(rng):
 
 
 @pytest.mark.filterwarnings("ignore::skds.SkdsWarning")  # of the costs under tiny budgets
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_stack_gives_the_bits_that_its_columns_have_alone(seed, shrink_budgets):
     rng = np.random.default_rng(seed)
-    columns, steps = random_table(rng, 400), random_steps(rng)
-    data = DSS(columns, row=np.arange(400))
-    alone, recipe = steps.fit(data, ref=())(data), steps.stack(NAMES).fit(data, ref=())
-    expected = np.column_stack([alone[name] for name in NAMES])
+    data, steps = (
+        DSS(random_table(rng, 400), row=np.arange(400)),
+        random_steps(rng, Recipe(), NAMES),
+    )
+    alone = steps.fit(data, ref=())(data)
+    matrix = DSS(x=np.column_stack([alone[name] for name in NAMES]))
+    after = random_steps(np.random.default_rng(seed), Recipe(), ["x"])
+    expected = after.fit(matrix, ref=())(matrix)["x"]
+    recipe = random_steps(np.random.default_rng(seed), steps.stack(NAMES), ["x"]).fit(data, ref=())
     cuts = [0, *np.sort(rng.choice(np.arange(1, 400), rng.integers(3), replace=False)), 400]
     paths = [
         parquet(f"f{start}", data.take(slice(start, stop)), rng.integers(20, 200))
@@ -51,9 +55,10 @@ def test_a_stack_gives_the_bits_that_its_columns_have_alone(seed, shrink_budgets
     ]
     shrink_budgets(rng)
     np.testing.assert_array_equal(recipe(data)["x"], expected, strict=True)
-    lazy = DSS.open(paths)
-    for rows in (slice(None), rng.random(400) < 0.7, rng.integers(400, size=150)):
-        prepared = recipe(lazy.take(rows))
+    joined = DSS.concatenate(*(DSS.open(path).load().lazy() for path in paths))
+    selections = slice(None), rng.random(400) < 0.7, rng.integers(400, size=150)
+    for lazy in (joined, *map(DSS.open(paths).take, selections)):
+        prepared = recipe(lazy)
         for batch in [prepared.load(), *prepared.loader(64, rng=0)]:
             np.testing.assert_array_equal(batch["x"], expected[batch["row"]], strict=True)
 
@@ -64,7 +69,7 @@ def test_the_steps_of_all_columns_take_one_call_each(monkeypatch):
     seen, stacked = [], kernels._stacked
     monkeypatch.setattr(kernels, "_stacked", lambda *a: seen.append(a[0]) or stacked(*a))
     recipe(data)
-    assert [rows for _, rows, _ in seen[-1]] == [slice(0, 3), slice(0, 7)]
+    assert [kernel.columns for kernel in seen[-1]] == [slice(0, 3), slice(0, 7)]
 
 
 def test_a_scaled_value_beyond_its_type_is_named():
@@ -72,3 +77,11 @@ def test_a_scaled_value_beyond_its_type_is_named():
     recipe = Recipe().standardize(list("abc")).stack(list("abc")).fit(DSS(columns), ref=())
     with pytest.raises(ValueError, match="A standardised feature reaches .* beyond float32"):
         recipe(DSS(columns | {"b": np.array([0, 3e38], "f4")}))
+
+
+def test_a_cache_tells_stacks_apart_by_their_statistics():
+    path = parquet("a", {name: np.arange(9.0) for name in "abc"}, 4)
+    steps = Recipe().standardize(list("abc")).stack(list("abc"))
+    for rows in (slice(9), slice(5), slice(9)):
+        prepared = steps.fit(DSS.open(path).take(rows), ref=())(DSS.open(path))
+        np.testing.assert_array_equal(prepared.cached("cache")["x"], prepared["x"][:])

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, SupportsIndex
 
@@ -15,6 +16,7 @@ from skds.columns.pages import mapping_of
 from skds.system import allow_open_files, is_unwritten
 from skds.values import DType
 
+_marks = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 _BY_VALUE_BYTES = 1024  # no larger than a reference, and outlives the file
 
 
@@ -47,6 +49,14 @@ class SavedMapping(MappedFile):
 
     status: os.stat_result
     checksum: str  # to verify once the rows are copied, if it is not empty
+
+    def is_rewritten(self) -> bool:
+        # A set may have thousands of files, and nearly always nothing has happened to any.
+        try:
+            is_untouched = _marks(os.stat(str(self.path))) == _marks(self.status)  # noqa: PTH116
+        except FileNotFoundError:
+            return False
+        return not is_untouched and super().is_rewritten()
 
     def _differs(self, now: os.stat_result) -> bool:
         return super()._differs(now) or not is_unwritten(self.status, now)

@@ -1,8 +1,10 @@
 """A mapped entry that notices when its files are written to."""
 
+import math
+import time
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
-from functools import partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from skds.columns.base import Block, Column, Rows, user_form
@@ -22,12 +24,16 @@ class Watched(LazyColumn):
     def check(self) -> None:
         check_files(self._files)
 
+    @cached_property
+    def _checks(self) -> "_Checks":
+        return _Checks(self._files)
+
     def _definition(self) -> dict[str, object]:
         return {"_sources": self._sources}
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        self.check()  # Reading a mapping of a file that has shrunk would end the process.
-        return ReadPlan([(self._sources[0], rows)], partial(_copied_and_checked, self._files))
+        self._checks.before_read()
+        return ReadPlan([(self._sources[0], rows)], self._checks.after_read)
 
     if not TYPE_CHECKING:
 
@@ -60,7 +66,24 @@ def check_entries(entries: Iterable[object]) -> None:
     check_files([file for file in files if isinstance(file, SavedMapping)])
 
 
-def _copied_and_checked(files: Sequence[MappedFile], block: Block) -> Block:
-    block = deepcopy(block) if is_mapped(block) else block
-    check_files(files)
-    return block
+class _Checks:
+    """Checks files around reads. One that follows another at once needs no second check between."""
+
+    def __init__(self, files: Sequence[MappedFile]) -> None:
+        self._files, self._holds_until = files, -math.inf
+
+    def before_read(self) -> None:
+        """Reading a mapping of a file that has shrunk would end the process."""
+        if time.perf_counter() > self._holds_until:
+            check_files(self._files)
+
+    def after_read(self, block: Block) -> Block:
+        block = deepcopy(block) if is_mapped(block) else block
+        self._holds_until, start = -math.inf, time.thread_time()
+        check_files(self._files)
+        # Another check would take this long, and leave its first file unwatched for as long.
+        self._holds_until = time.perf_counter() + time.thread_time() - start
+        return block
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Checks, (self._files,)

@@ -14,6 +14,7 @@ from skds import budgets
 from skds.values import Array, DType
 
 _ALIGNMENT = 64  # TensorFlow adopts a buffer on this boundary and copies any other.
+_ROOMIEST = 1.5  # Unless blocks of many sizes share buffers, the allocator is left with holes.
 _LARGE_BYTES = 1 << 20  # smaller buffers are many, and are counted only now and then
 
 # Any thread, and the garbage collector, may come here: hence single dict operations and no lock.
@@ -43,7 +44,7 @@ def _leased(size: int) -> NDArray[np.uint8]:
     size += -size % (1 << (size.bit_length() - 5))  # up to 6% more, so that near sizes share
     # Equal blocks come in a row, so the newest is most often the one.
     for name in reversed(list(_idle)):
-        if name[0] == size and (memory := _idle.pop(name, None)) is not None:
+        if size <= name[0] <= _ROOMIEST * size and (memory := _idle.pop(name, None)) is not None:
             break
     else:
         memory = np.empty(size, np.uint8).data

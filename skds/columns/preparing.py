@@ -68,7 +68,6 @@ class ChunkPool:
         columns: Sequence[Column],
         chunking: Chunking,
         pinned: Sequence[Column],
-        lot_bytes: int,
     ) -> None:
         """`pinned` are rows that are always at hand, as a chunk after the last."""
         self._columns, self._chunking = columns, chunking
@@ -81,11 +80,11 @@ class ChunkPool:
         threads = max(map(threads_for, sources), default=1)
         # Requests to a server wait side by side, so there each chunk is a lot of its own.
         is_remote = any(source.is_remote for source in sources)
-        self._lot_chunks = 1 if is_remote else max(1, lot_bytes // chunk_bytes)
+        self._lot_chunks = 1 if is_remote else max(1, budgets.LOT_BYTES // chunk_bytes)
         fitting = max(1, budgets.HELD_CHUNK_BYTES // (2 * chunk_bytes * self._lot_chunks))
         self.threads = ThreadPoolExecutor(min(threads, fitting), "skds")
         # How many blocks to request before they are due, so that each thread has work.
-        self.lead = min(threads + 1, budgets.PREPARED_AHEAD_BYTES // budgets.BLOCK_BYTES)
+        self.lead = min(max(1, threads - 1), budgets.PREPARED_AHEAD_BYTES // budgets.BLOCK_BYTES)
         self._shared = SharedChunks(chunking.stored_rows // chunking.chunks)
         self._owner = os.getpid()
         self._held: dict[int, tuple[_Lot, int]] = {}  # each chunk's lot, and its first row there

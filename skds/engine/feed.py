@@ -5,7 +5,6 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from skds import budgets
 from skds.columns.base import Column, is_even
 from skds.columns.chunking import Chunking
 from skds.columns.convert import as_column
@@ -15,10 +14,18 @@ from skds.columns.watched import watched
 from skds.engine.cache import cached
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
 from skds.engine.fingerprints.samples import rows_digest, sampled_digest
+from skds.engine.images import DecodeImage
 from skds.engine.options import Options
 from skds.engine.orders.bursts import likely_targets
 from skds.engine.pinning import pinned_copies
-from skds.engine.pipeline import Batch, Pipeline, cut, read_blocks, read_chunk_first
+from skds.engine.pipeline import (
+    Batch,
+    Pipeline,
+    cut,
+    read_blocks,
+    read_chunk_first,
+    reading_threads,
+)
 from skds.engine.plans import BatchPlan
 from skds.engine.pool import Pool
 from skds.engine.processing import Functions, Process, Task, functions_by_entry
@@ -75,13 +82,18 @@ class Feed:
         windows = (key for key in self.sources if schema_of(data).meaning(key).is_window)
         steps = {key: count for key in windows for count in self.sources[key].shape[1:2]}
         self._functions = Functions(process, transforms, kind, list(widths), steps)
-        self._pool: Pool[Task, Batch] = Pool(self._functions, options.workers, options.threads)
+        # Pictures are decoded while the model trains, unless a user's function has a part in it.
+        is_ours = not transforms and all(type(func) is DecodeImage for func in process.values())
+        self._pool: Pool[Task, Batch] = Pool(
+            self._functions, options.workers, options.threads, ahead=2 * is_ours
+        )
         self._is_processed = bool(process or transforms)
         floats = float_type(options.cast_floats)
         if floats is not None and not self._is_processed:
             self._cast_while_reading(floats)
         self.collation = Collation(floats if self._is_processed else None, widths)
         self._watched = {key: watched(column) for key, column in self._columns.items()}
+        self._threads = reading_threads(self._columns.values())
         self._pinned: dict[Key, Column] = {}
         self.use(self.schedule_for(draw_seed(options.rng)))
         self.schedule.ordering.warn_of_costs()
@@ -103,11 +115,9 @@ class Feed:
                 self._columns[key] = Computed(partial(with_floats, key=key, dtype=floats), column)
 
     def _pipeline(self, pool: Pool[Task, Batch], chunking: Chunking | None) -> Pipeline[BatchPlan]:
-        read = partial(read_blocks, self._watched)
+        read = partial(read_blocks, self._watched, self._threads)
         if chunking is not None and any(map(chunked_bytes, self._columns.values())):
-            # A sampler holds labels or weights too, and smaller lots leave room for those.
-            lot_bytes = budgets.LOT_BYTES // (1 if self.options.sampler is None else 2)
-            read = partial(read_chunk_first, self._watched, chunking, self._pinned, lot_bytes)
+            read = partial(read_chunk_first, self._watched, chunking, self._pinned)
         process = partial(processed_batches, self._watched, self._cache, pool)
         collate = self.collation if self.collation.has_work else None
         return Pipeline(read, process if self._is_processed else cut, collate)

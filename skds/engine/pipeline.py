@@ -15,7 +15,7 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 from skds import budgets
 from skds.columns.base import Block, Column, is_even, pieces_of, user_form
 from skds.columns.chunking import Chunking
-from skds.columns.planning import chunked_bytes
+from skds.columns.planning import chunked_bytes, is_view, roots
 from skds.columns.preparing import ChunkPlan, ChunkPool
 from skds.columns.reading import read_runs, read_together, within_budget
 from skds.columns.sizes import bytes_together
@@ -65,11 +65,13 @@ class Pipeline(Generic[Plan]):
         return self.process is cut and self.collate is None
 
 
-def read_blocks(columns: Mapping[Key, Column], plans: Iterable[BatchPlan]) -> Iterator[BatchBlock]:
+def read_blocks(
+    columns: Mapping[Key, Column], threads: int, plans: Iterable[BatchPlan]
+) -> Iterator[BatchBlock]:
     """Read the rows of each plan, on threads and a little ahead of their use."""
     plans, ahead = tee(_within_budget(list(columns.values()), plans))
     runs = (plan.to_read for plan in ahead)
-    for values in read_runs(list(columns.values()), runs, _reading_threads()):
+    for values in read_runs(list(columns.values()), runs, threads):
         yield BatchBlock(next(plans), dict(zip(columns, values, strict=True)))
 
 
@@ -77,7 +79,6 @@ def read_chunk_first(
     columns: Mapping[Key, Column],
     chunking: Chunking,
     pinned: Mapping[Key, Column],
-    lot_bytes: int,
     plans: Iterable[BatchPlan],
 ) -> Iterator[BatchBlock]:
     """Read plans that name their chunks. Columns that lie in no chunks are read row by row."""
@@ -90,16 +91,22 @@ def read_chunk_first(
         return BatchBlock(plan, {key: values[key] for key in columns})
 
     copies = [pinned[key] for key in chunked if pinned]
-    with closing(ChunkPool(list(chunked.values()), chunking, copies, lot_bytes)) as pool:
+    with closing(ChunkPool(list(chunked.values()), chunking, copies)) as pool:
         plans = _within_budget(list(columns.values()), plans)
         reads: Iterable[Callable[[], BatchBlock]]
         reads = (partial(block, plan, pool.request(cast(ChunkPlan, plan.chunks))) for plan in plans)
         reads = ahead_of_use(reads, pool.lead)
-        yield from on_executor(call, reads, pool.threads, _reading_threads())
+        yield from on_executor(call, reads, pool.threads, _most_threads())
 
 
-def _reading_threads() -> int:
+def _most_threads() -> int:
     return min(max(2, cores()), _MOST_READING_THREADS)
+
+
+def reading_threads(columns: Iterable[Column]) -> int:
+    """Choose how many threads read. Many small gathers would only pass Python's lock around."""
+    arrays = {id(root) for column in columns for root in roots(column) if not is_view(root)}
+    return 1 if len(arrays) * budgets.SMALL_BYTES > budgets.BLOCK_BYTES else _most_threads()
 
 
 def _within_budget(columns: list[Column], plans: Iterable[BatchPlan]) -> Iterable[BatchPlan]:
@@ -116,4 +123,5 @@ def _within_budget(columns: list[Column], plans: Iterable[BatchPlan]) -> Iterabl
 
 def reading(columns: Mapping[Key, Column]) -> Pipeline[BatchPlan]:
     """The pipeline that gives the rows of these columns as they are."""
-    return Pipeline(partial(read_blocks, {key: watched(c) for key, c in columns.items()}))
+    columns = {key: watched(column) for key, column in columns.items()}
+    return Pipeline(partial(read_blocks, columns, reading_threads(columns.values())))

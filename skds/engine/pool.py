@@ -128,8 +128,9 @@ class _WorkerGroup:
 class Pool(Generic[A, B]):
     """Maps `work` over tasks. Processes outlast a finished loop, but not an unfinished one."""
 
-    def __init__(self, work: Callable[[A], B], workers: int, threads: int) -> None:
-        self._work, self._workers, self._threads = work, workers, threads
+    def __init__(self, work: Callable[[A], B], workers: int, threads: int, ahead: int = 0) -> None:
+        """Without workers or threads, it may still begin so many tasks `ahead` on threads."""
+        self._work, self._workers, self._threads, self._ahead = work, workers, threads, ahead
         self._idle: list[_WorkerGroup] = []
         self._groups: weakref.WeakSet[_WorkerGroup] = weakref.WeakSet()
         self._sent = b""
@@ -137,7 +138,11 @@ class Pool(Generic[A, B]):
     def map(self, tasks: Iterator[A]) -> Iterator[B]:
         if self._threads:
             return on_threads(self._on_thread, tasks, self._threads, _TASKS_AHEAD * self._threads)
-        return self._in_workers(tasks) if self._workers else (self._work(task) for task in tasks)
+        if self._workers:
+            return self._in_workers(tasks)
+        if self._ahead:
+            return on_threads(self._work, tasks, self._ahead, self._ahead)
+        return (self._work(task) for task in tasks)
 
     def _on_thread(self, task: A) -> B:
         is_pooled.set(True)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block, is_scipy
+from skds.columns.base import Block, is_scipy, run_slices
 from skds.engine.collating import collated, refuse_odd_rows
 from skds.engine.images import DecodeImage
 from skds.engine.pipeline import Batch
@@ -57,9 +58,12 @@ def process_rows(key: Key, func: Process, values: Iterable[Block], rows: Array) 
 
     items = zip(rows.tolist(), values, strict=True)
     # A user's function, as that of a subclass, may not be safe on threads.
-    if type(func) is DecodeImage and min(len(rows), cores()) > 1 and not is_pooled.get():
-        return list(on_threads(processed, items, cores(), len(rows)))
-    return list(map(processed, items))
+    if type(func) is not DecodeImage or min(len(rows), cores()) < 2 or is_pooled.get():
+        return list(map(processed, items))
+    listed, size = list(items), -(-len(rows) // (2 * cores()))  # A task for each row would be slow.
+    runs = (listed[run] for run in run_slices(len(rows), size))
+    done = on_threads(lambda run: list(map(processed, run)), runs, cores(), len(rows))
+    return list(chain.from_iterable(done))
 
 
 class Task(NamedTuple):

@@ -112,7 +112,8 @@ class Schedule:
         first, largest = block_batches(self._wanted, self.own_rows)
         window = self.ordering.window_batches
         if self.is_chunked:  # A short block would wait for as many chunks as a long one.
-            first = largest
+            # A sampler's lots differ in size, and so the allocator keeps more of their memory.
+            first = largest = max(1, largest // (1 if self._options.sampler is None else 2))
         elif window and window <= _MOST_BLOCKS_IN_WINDOW * largest:
             first = largest = window  # Part of a window would ask the disk for scattered rows.
         return first, largest

@@ -23,10 +23,11 @@ def processed_batches(
 
     def tasks(block: BatchBlock) -> Iterator[Task]:
         if is_placeholder := not len(block.plan.rows):
-            (block,) = read_blocks(columns, [block.plan._replace(rows=np.zeros(1, np.intp))])
+            (block,) = read_blocks(columns, 0, [block.plan._replace(rows=np.zeros(1, np.intp))])
         plan = block.plan
         each = zip(np.reshape(plan.rows, (plan.batches, -1)), block.batches(), strict=True)
         for i, (rows, values) in enumerate(each):
-            yield Task(rows, plan.random_key(i), values, cached_rows(cache, rows), is_placeholder)
+            cached = cached_rows(cache, rows) if cache else {}
+            yield Task(rows, plan.random_key(i), values, cached, is_placeholder)
 
     return pool.map(chain.from_iterable(map(tasks, blocks)))

@@ -1,3 +1,4 @@
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -96,3 +97,16 @@ def test_a_model_trains_on_pictures_from_parquet():
     model.compile(keras.optimizers.SGD(0.1), keras.losses.BinaryCrossentropy(from_logits=True))
     feed = DSS.open("pets.parquet").kfeed("jpeg", "y", process={"jpeg": DecodeImage(4)}, threads=2)
     assert model.fit(**feed, epochs=10, verbose=0).history["loss"][-1] < 0.1
+
+
+@pytest.mark.parametrize("has_transform", [False, True])
+def test_pictures_are_decoded_ahead_unless_a_transform_follows(has_transform, monkeypatch):
+    Image.new("L", (4, 4)).save("a.png")
+    threads, call = [], DecodeImage.__call__
+    monkeypatch.setattr(
+        DecodeImage, "__call__", lambda *a: threads.append(threading.current_thread()) or call(*a)
+    )
+    transform = (lambda batch, rng: batch) if has_transform else None
+    loader = DSS(x=["a.png"] * 6).loader(1, process={"x": DecodeImage()}, transform=transform)
+    assert [batch["x"].shape for batch in loader] == [(1, 4, 4, 3)] * 6
+    assert {thread is threading.current_thread() for thread in threads} == {has_transform}

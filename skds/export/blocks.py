@@ -35,7 +35,9 @@ class TensorBlock:
         return len(self.bounds) - 1
 
     def part(self, start: int, stop: int) -> "TensorBlock":
-        return TensorBlock(self.arrays, self.bounds[start : stop + 1])
+        first, last = self.bounds[start], self.bounds[stop]
+        arrays = [array[a:b] for array, a, b in zip(self.arrays, first, last, strict=True)]
+        return TensorBlock(arrays, self.bounds[start : stop + 1] - first)
 
 
 def _rest_of_block(batch: Array) -> Array | None:
@@ -48,11 +50,11 @@ def _rest_of_block(batch: Array) -> Array | None:
     return np.ndarray((rows, *batch.shape[1:]), batch.dtype, memory, start)
 
 
-def _lies_at(batch: Array, block: Array, start: int) -> bool:
-    """Whether this is the very next run of the block."""
+def _lies_at(batch: Array, block: Array, address: int) -> bool:
+    """Whether a batch is the run of a block that starts at this address."""
     if batch.base is not block.base or not batch.flags.c_contiguous or not len(batch):
         return False
-    return batch.ctypes.data == block[start:].ctypes.data
+    return batch.ctypes.data == address
 
 
 class _BlockBuilder:
@@ -62,11 +64,12 @@ class _BlockBuilder:
     """
 
     def __init__(self, first: list[Array], count: int) -> None:
-        self._gathered = list(map(_rest_of_block, first))
+        gathered = list(map(_rest_of_block, first))
         self._buffers = [
             aligned_empty((count * len(a), *a.shape[1:]), a.dtype) if block is None else block
-            for a, block in zip(first, self._gathered, strict=True)
+            for a, block in zip(first, gathered, strict=True)
         ]
+        self._addresses = [0 if block is None else block.ctypes.data for block in gathered]
         self._bounds = [[0] * len(first)]
         self._due = time.monotonic() + _WAIT_SECONDS
         self._count = count
@@ -75,14 +78,14 @@ class _BlockBuilder:
     def add(self, arrays: list[Array]) -> bool:
         """Whether there was room."""
         ends = []
-        places = zip(self._buffers, self._gathered, self._bounds[-1], arrays, strict=True)
-        for buffer, block, start, array in places:
+        places = zip(self._buffers, self._addresses, self._bounds[-1], arrays, strict=True)
+        for buffer, address, start, array in places:
             end = start + len(array)
             if end > len(buffer):
                 return False
-            if block is None:
+            if not address:
                 buffer[start:end] = array
-            elif not _lies_at(array, block, start):
+            elif not _lies_at(array, buffer, address + start * buffer.strides[0]):
                 return False
             ends.append(end)
         self._bounds.append(ends)
@@ -104,12 +107,16 @@ def _alone(arrays: list[Array]) -> TensorBlock:
     )
 
 
-def _joined(batches: Iterable[list[Array]]) -> Iterator[TensorBlock]:
-    """Blocks start small, so that the first batch comes soon and a peek costs little."""
+def _joined(batches: Iterable[list[Array]], is_table: bool) -> Iterator[TensorBlock]:
+    """Join batches in blocks that start small, so that the first comes soon and a peek is cheap.
+
+    The arrays of a table are all cut alike, so there a batch whose arrays differ stands alone.
+    """
     most, builder = 1, None
     try:
         for arrays in batches:
-            if builder is not None and not builder.add(arrays):
+            is_odd = is_table and len(set(map(len, arrays))) > 1
+            if builder is not None and (is_odd or not builder.add(arrays)):
                 yield builder.block()
                 builder = None
             if builder is None:
@@ -118,7 +125,7 @@ def _joined(batches: Iterable[list[Array]]) -> Iterator[TensorBlock]:
                     budgets.TENSOR_BLOCK_BYTES // max(1, sum(array.nbytes for array in arrays)),
                 )
                 most = min(4 * most, budgets.TENSOR_BLOCK_BATCHES)
-                if count < _FEWEST_JOINED:
+                if is_odd or count < _FEWEST_JOINED:
                     yield _alone(arrays)
                     continue
                 builder = _BlockBuilder(arrays, count)
@@ -142,5 +149,7 @@ def tensor_blocks(
             yield TensorBlock.of(elements.arrays(values), plan.batches)
     else:
         batches = map(elements.arrays, feed.batches(epoch, step))
-        yield from _joined(islice(batches, max(0, feed.schedule.steps - step - 1)))
+        yield from _joined(
+            islice(batches, max(0, feed.schedule.steps - step - 1)), elements.is_table
+        )
         yield from map(_alone, batches)

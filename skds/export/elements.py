@@ -55,7 +55,8 @@ class ElementBuilder:
             for key in keys
         ]
         self.is_plain = all(codec.is_plain for codec in self.codecs)
-        self.arrays(example)  # so that a spec that does not fit is refused now
+        arrays = self.arrays(example)  # so that a spec that does not fit is refused now
+        self.is_table = self.is_plain and len(set(map(len, arrays))) == 1  # by the look of it
         self.nothing = [array for codec in self.codecs for array in codec.arrays([])]
 
     def arrays(self, batch: Batch) -> list[Array]:

@@ -167,14 +167,17 @@ def of_any_batches(
     datasets = tf.data.Dataset
 
     def each_cut(cuts: "Tensor", arrays: tuple["Tensor", ...]) -> "Dataset":
-        return datasets.zip(
-            datasets.from_tensor_slices(cuts), datasets.from_tensors(arrays).repeat()
-        )
+        whole, sizes = datasets.from_tensors(arrays), cuts[:, count, 0] - cuts[:, 0, 0]
+        if elements.is_table:  # Then rebatch cuts all arrays, in half the time that slices take.
+            each = tf.cond(tf.size(sizes) > 1, lambda: whole.rebatch(sizes), lambda: whole)
+        else:
+            each = whole.repeat()
+        return datasets.zip(datasets.from_tensor_slices(cuts), each)
 
     def batch(cut: "Tensor", arrays: tuple["Tensor", ...]) -> Nest:
         ends = tf.unstack(cut)
         pieces = (tf.strided_slice(a, ends[i], ends[count + i]) for i, a in enumerate(arrays))
-        element = elements.element(pieces)
+        element = elements.element(arrays if elements.is_table else pieces)
         return element if counter is None else (counter.is_due(ends[-1][0]), element)
 
     blocks = _blocks(new_pass, elements, lambda cuts, arrays: (cuts, arrays), steps, counter)

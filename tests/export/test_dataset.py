@@ -282,3 +282,19 @@ def test_batches_are_the_same_without_the_private_classes_of_tf_data(monkeypatch
     monkeypatch.setattr(tf.data.Dataset, "map", lambda *given: maps.append(1) or plain_map(*given))
     assert batches() == expected
     assert maps
+
+
+@pytest.mark.parametrize("through_loader", [False, True])
+@pytest.mark.parametrize("uneven_share", [0, 0.05, 1])
+def test_a_transform_may_give_each_entry_any_number_of_rows(uneven_share, through_loader):
+    def cut(batch, rng):
+        is_uneven = batch["a"][0] > 0 and rng.random() < uneven_share
+        first, second = rng.integers(5, size=2)
+        return DSS(a=batch["a"][:first], b=batch["b"][: second if is_uneven else first])
+
+    data = DSS(a=np.arange(1200), b=np.arange(2400.0).reshape(-1, 2))
+    options = dict(shuffle=False, transform=cut)
+    expected = list(data.loader(4, rng=0, **options))
+    loader = data.loader(4, rng=0, **options)
+    batches = elements(loader.dataset() if through_loader else data.dataset(4, 0, **options))
+    assert [DSS(batch) for batch in batches] == expected

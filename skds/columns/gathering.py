@@ -7,10 +7,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from skds.columns.base import Block, Rows, cached_runs, count_of, places_of, read
+from skds.columns.base import Block, Rows, cached_runs, count_of, places_of, read, row_bytes
 from skds.columns.buffers import aligned_empty
 from skds.columns.kinds import kind_of
 from skds.values import Array, converted
+
+_WIDE_ROW_BYTES = 1024  # For a few hundred whole rows, numpy would keep Python's lock.
 
 # A block, and the rows that are wanted of it.
 Piece: TypeAlias = tuple[Block, Rows]
@@ -82,5 +84,7 @@ def _scatter(block: Array, rows: Rows, out: Array, places: Array) -> None:
 
 
 def _whole_rows(array: Array) -> Array:
-    """View each row as one item, which numpy moves far more quickly than value by value."""
+    """View each narrow row as one item, which numpy moves far more quickly than value by value."""
+    if row_bytes(array) > _WIDE_ROW_BYTES:
+        return array
     return array.reshape(len(array), -1).view(f"V{array.nbytes // len(array)}")[:, 0]

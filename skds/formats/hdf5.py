@@ -2,6 +2,7 @@
 
 import atexit
 import sys
+import threading
 import traceback
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -127,23 +128,33 @@ class _Dataset(ArraySource):
             return block
         dataset, reader = self._open()
         with reader.ready(self._spans(dataset, start, stop)):
-            if self.dtype.names and not self.dtype.hasobject:
-                return self._records(dataset, start, stop)
             return self._block(dataset, start, stop)
 
-    def _records(self, dataset: "Dataset", start: int, stop: int) -> Array:
+    @property
+    def reads_apart(self) -> bool:  # type: ignore[override]
+        return bool(self.dtype.names) and not (self.dtype.hasobject or self._is_elsewhere)
+
+    def _decoded(self, paths: Sequence[FieldPath], runs: Sequence[range]) -> list[Block]:
+        if not self.reads_apart:
+            return super()._decoded(paths, runs)
+        dataset, reader = self._open()
+        with reader.ready(s for run in runs for s in self._spans(dataset, run.start, run.stop)):
+            records = self._records(dataset, runs)
+        return [self.field(records, path) for path in paths]
+
+    def _records(self, dataset: "Dataset", runs: Sequence[range]) -> Array:
         """Read a compound type, which h5py's own indexing would translate anew for each call."""
-        records, space = (
-            np.zeros((stop - start, *self.shape[1:]), self.dtype),
-            dataset.id.get_space(),
-        )
-        if records.size:
-            space.select_hyperslab((start, *[0] * (records.ndim - 1)), records.shape)
-            memory = h5py().h5s.create_simple(records.shape)
-            held, name = _handle_of(_reader_of(self.file))[1], ("type", self._name)
+        records = np.zeros((sum(map(len, runs)), *self.shape[1:]), self.dtype)
+        pieces = np.split(records, np.cumsum(list(map(len, runs)))[:-1]) if records.size else []
+        held, name = _handle_of(_reader_of(self.file))[1], ("type", self._name)
+        # HDF5 serves one thread at a time. Taking long turns lets the others work meanwhile.
+        with held.setdefault("turn", threading.Lock()):
             if name not in held:
                 held[name] = h5py().h5t.py_create(dataset.dtype)
-            dataset.id.read(memory, space, records, held[name])
+            for run, piece in zip(runs, pieces, strict=False):
+                space = dataset.id.get_space()
+                space.select_hyperslab((run.start, *[0] * (piece.ndim - 1)), piece.shape)
+                dataset.id.read(h5py().h5s.create_simple(piece.shape), space, piece, held[name])
         return records
 
     def _open(self) -> "tuple[Dataset, Reader]":

@@ -50,21 +50,33 @@ _CHUNKS_TO_FOOTERS = 8  # how many times more memory decoded chunks get than par
 _parsed_bytes: dict[int, int] = {}  # of each whole footer that is held, by its id
 
 
-def _parse(footer: bytes) -> "pyarrow.parquet.FileMetaData":
+def _reader_of(footer: bytes) -> "pyarrow.parquet.ParquetReader":
     reader = pyarrow_module("pyarrow.parquet").ParquetReader()
     reader.open(pyarrow_module().BufferReader(MAGIC + footer))
-    return reader.metadata
+    return reader
+
+
+def _parse(footer: bytes) -> "pyarrow.parquet.FileMetaData":
+    return _reader_of(footer).metadata
+
+
+def _layout_in(reader: "pyarrow.parquet.ParquetReader") -> Layout:
+    schema, stored = reader.schema_arrow, reader.metadata.metadata or {}
+    notes = {key: value for key, value in stored.items() if b":" not in key}
+    if not notes.keys() <= (known := schema.metadata or {}).keys():
+        schema = schema.with_metadata(notes | known)
+    return layout_of(schema)
 
 
 class _RowGroups(TableSource):
     reads_apart = True
     _column_count = 0
 
-    def __init__(self, file: File) -> None:
-        self.file, self._footer = file, read_footer(file)
+    def __init__(self, file: File, footer: bytes, metadata: "pyarrow.parquet.FileMetaData") -> None:
+        self.file, self._footer = file, footer
+        file.handle("metadata", lambda: metadata)
         super().__init__(file, [group.num_rows for group in self._groups()])
-        self.fingerprint = zlib.crc32(self._footer)
-        self._column_count = self._metadata().num_columns
+        self.fingerprint, self._column_count = zlib.crc32(footer), metadata.num_columns
         self._places: Mapping[FieldPath, int] = {}
 
     def _metadata(self) -> "pyarrow.parquet.FileMetaData":
@@ -96,8 +108,11 @@ class _RowGroups(TableSource):
         return _parse(footer_of_groups(self._footer, starts, chunks)), range(len(chunks))
 
     def _groups(self) -> "list[pyarrow.parquet.RowGroupMetaData]":
-        metadata = self._metadata()
-        return list(map(metadata.row_group, range(metadata.num_row_groups)))
+        def listed() -> "list[pyarrow.parquet.RowGroupMetaData]":
+            metadata = self._metadata()
+            return list(map(metadata.row_group, range(metadata.num_row_groups)))
+
+        return self.file.handle("groups", listed)
 
     def _open(
         self, content: "Reader | pyarrow.NativeFile", metadata: "pyarrow.parquet.FileMetaData"
@@ -112,20 +127,11 @@ class _RowGroups(TableSource):
         )
         return reader
 
-    def _layout(self) -> Layout:
-        metadata = self._metadata()
-        schema = self._open(pyarrow_module().BufferReader(b""), metadata).schema_arrow
-        notes = {key: value for key, value in (metadata.metadata or {}).items() if b":" not in key}
-        if not notes.keys() <= (known := schema.metadata or {}).keys():
-            schema = schema.with_metadata(notes | known)
-        return layout_of(schema)
-
-    def described(self, choice: ColumnFilter) -> Contents:
-        layout = self._layout()
+    def described(self, layout: Layout, choice: ColumnFilter) -> Contents:
         self._places = layout.places
-        return self.contents(
-            self._layout() if self._widen_times(layout, choice) else layout, choice
-        )
+        if self._widen_times(layout, choice):
+            layout = _layout_in(self._open(pyarrow_module().BufferReader(b""), self._metadata()))
+        return self.contents(layout, choice)
 
     def _widen_times(self, layout: Layout, choice: ColumnFilter) -> bool:
         """Read INT96 times in microseconds if nanoseconds, which span 584 years, might wrap."""
@@ -165,8 +171,7 @@ class _RowGroups(TableSource):
         return schema.column(self._places[path])
 
     def _pieces(self, path: FieldPath) -> "list[pyarrow.parquet.ColumnChunkMetaData]":
-        groups = self.file.handle("groups", self._groups)
-        return [group.column(self._places[path]) for group in groups if group.num_rows]
+        return [group.column(self._places[path]) for group in self._groups() if group.num_rows]
 
     def _stored_bytes(self, leaf: Leaf) -> int:
         is_plain = pyarrow_module().types.is_primitive(leaf.type) and str(leaf.type) != "null"
@@ -210,7 +215,8 @@ def _span(piece: "pyarrow.parquet.ColumnChunkMetaData") -> Span:
 
 
 def open_parquet(file: File, inner: str | None, choice: ColumnFilter) -> Contents:
-    contents = _RowGroups(file).described(choice)
+    reader = _reader_of(footer := read_footer(file))
+    contents = _RowGroups(file, footer, reader.metadata).described(_layout_in(reader), choice)
     file.drop_handles()  # Parsed metadata take a kilobyte for each column of each row group.
     return contents
 

@@ -87,14 +87,13 @@ class Picture:
         if least_size is not None:
             wanted = least_size if self._turn and self._turn[0] else least_size[::-1]
             _, box = image.draft(None, wanted) or (None, None)
-            if (
-                box and box[2:] != image.size
-            ):  # Its last row or column is only partly the picture's.
+            # Its last row or column may be only partly the picture's.
+            if box and box[2:] != image.size:
                 bilinear = optional_module("PIL.Image", "image").Resampling.BILINEAR
                 image = image.resize(image.size, bilinear, box)
         is_plain = image.format in ("JPEG", "PNG") and image.mode == mode == "RGB"
-        if is_plain and image.size == full_size:
-            pixels = _by_opencv(self._content, "IMREAD_COLOR_RGB")
+        if is_plain and image is self._image:
+            pixels = _by_opencv(self._content, "IMREAD_COLOR_RGB", full_size[0] // image.size[0])
             if pixels is not None:  # Otherwise Pillow says what is wrong.
                 return self._upright(pixels)
         if image.mode[0] in "IF":
@@ -150,10 +149,12 @@ class Picture:
         return values[..., [2, 1, 0, 3][: self._tags.get(_SAMPLES_PER_PIXEL, len(image.mode))]]
 
 
-def _by_opencv(content: bytes, flag: str) -> Array | None:
-    """Decode without turning, or give None for a file that OpenCV cannot read."""
+def _by_opencv(content: bytes, flag: str, scale: int = 1) -> Array | None:
+    """Decode `scale` times smaller and without turning. Give None if OpenCV cannot read it."""
     cv2 = optional_module("cv2", "image")
     flags = getattr(cv2, flag) | cv2.IMREAD_IGNORE_ORIENTATION
+    if scale > 1:  # Despite their names, these flags say only the scale.
+        flags |= getattr(cv2, f"IMREAD_REDUCED_GRAYSCALE_{scale}")
     return cv2.imdecode(np.frombuffer(content, np.uint8), flags)
 
 

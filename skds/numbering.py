@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -62,11 +62,14 @@ class SourceRows(NamedTuple):
         return cls(_merged(spans), flat)
 
     @property
+    def _dtype(self) -> type[np.integer[Any]]:
+        return np.int64 if sum(map(len, self.spans)) >> 31 else np.int32
+
+    @property
     def _rows(self) -> Index:
-        count = sum(map(len, self.spans))
         if not isinstance(self.rows, list):
-            return range(count) if self.rows is None else self.rows
-        dtype = np.int64 if count >> 31 else np.int32
+            return range(sum(map(len, self.spans))) if self.rows is None else self.rows
+        dtype = self._dtype
         runs = (run.astype(dtype) for piece in self.rows for run in piece._places_in(self.spans))
         return np.concatenate([np.empty(0, dtype), *runs])
 
@@ -87,6 +90,11 @@ class SourceRows(NamedTuple):
             spans.append(span[max(0, rows.start - first) : max(0, rows.stop - first)])
             first += len(span)
         return SourceRows(tuple(filter(None, spans)))
+
+    def copied(self) -> "SourceRows":
+        """Copy its list of rows, in as little memory as will do."""
+        is_listed = isinstance(self.rows, np.ndarray)
+        return self._replace(rows=np.array(self.rows, self._dtype)) if is_listed else self
 
     def shifted(self, shift: int) -> "SourceRows":
         spans = (self.of(span.start + shift, len(span)).spans[0] for span in self.spans)

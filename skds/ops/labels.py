@@ -1,15 +1,17 @@
 """Columns read as labels: the class of each row, and the distinct values in sorted order."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import Column, cached_runs, nominal_row_bytes, read
+from skds.columns.base import Column, cached_runs, in_order, nominal_row_bytes, read
 from skds.columns.checks import dense
-from skds.columns.lazy import Computed
+from skds.columns.convert import in_memory
+from skds.columns.lazy import Computed, Selected
+from skds.columns.planning import Use
 from skds.columns.reading import chunks
 from skds.keys import Key, listing, show
 from skds.skdict import Value
@@ -143,39 +145,48 @@ def classes_in(values: Mapping[Key, Value], most: float = math.inf) -> tuple[lis
     return [name if len(columns) > 1 else name[0] for name in ordered], codes
 
 
-def _refined(count: int, keys: Iterator[Array]) -> tuple[Array, int]:
-    """Rank rows by one key after another, of which only one is held at a time."""
+def _refined(count: int, keys: Iterable[Column]) -> tuple[Array, int]:
+    """Rank rows by one key after another. Each is read only for the rows that are still tied."""
     codes, distinct = np.zeros(count, np.min_scalar_type(count)), min(1, count)
-    for key in keys:
+    for column in keys:
+        is_tied = np.bincount(codes) > 1
+        tied = None if is_tied.all() else np.flatnonzero(is_tied[codes])
+        key = in_memory(column if tied is None else Selected(column, tied))
         order = np.argsort(key)
-        if distinct > 1:  # Sorting the codes with their places is a stable sort, and far quicker.
-            places = codes[order].astype(np.uint64) * count
-            places += np.arange(count, dtype=np.uint64)
-            places.sort()
-            order = order[places % count]
-        is_new = np.diff(codes[order]) != 0
-        is_new |= np.diff(key[order]) != 0
-        codes[order[:1]] = 0
-        codes[order[1:]] = np.cumsum(is_new, dtype=codes.dtype)
-        distinct = min(1, count) + int(is_new.sum())
+        old = codes if tied is None else codes[tied]
+        if distinct > 1:
+            old, places = in_order(old[order])
+            order = order if places is None else order[places]
+        key, is_split = key[order], np.zeros(len(order), bool)
+        is_split[1:] = (key[1:] != key[:-1]) & (old[1:] == old[:-1])
+        new = old + np.cumsum(is_split, dtype=codes.dtype)
+        if tied is not None:
+            codes += np.bincount(old[is_split], minlength=distinct).cumsum(dtype=codes.dtype)[codes]
+        codes[order if tied is None else tied[order]] = new
+        distinct += int(np.count_nonzero(is_split))
         if distinct == count:
             break
     return codes, distinct
 
 
-def _text_words(column: Column) -> Iterator[Array]:
+def _text_words(column: Column) -> Iterator[Column]:
     """Text of one width as numbers that sort as it does, a few characters in each."""
     unit = np.dtype("u1" if column.dtype.kind == "S" else "u4").newbyteorder(column.dtype.byteorder)
+    width = column.dtype.itemsize // unit.itemsize
 
-    def characters() -> Iterator[Array]:
-        return (np.ascontiguousarray(b).view(unit).reshape(len(b), -1) for (b,) in chunks(column))
+    def characters(block: Array) -> Array:
+        return np.ascontiguousarray(block).view(unit).reshape(len(block), width)
 
-    bits = max(int(block.max()) for block in characters()).bit_length() or 1
+    bits = max(int(characters(block).max()) for (block,) in chunks(column)).bit_length() or 1
     size = 64 // bits
     factors = np.uint64(1) << np.arange(size, dtype=np.uint64)[::-1] * np.uint64(bits)
-    for first in range(0, column.dtype.itemsize // unit.itemsize, size):
-        pieces = (block[:, first : first + size] for block in characters())
-        yield np.concatenate([piece @ factors[: piece.shape[1]] for piece in pieces])
+
+    def word(first: int, block: Array) -> Array:
+        return characters(block)[:, first : first + size] @ factors[: width - first]
+
+    return (
+        Computed(partial(word, first), column, use=Use.BORROWS) for first in range(0, width, size)
+    )
 
 
 def _object_codes(key: Key, column: Column) -> tuple[Array, int]:

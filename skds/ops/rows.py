@@ -16,13 +16,16 @@ from skds.skdict import SKDict
 from skds.values import Array, is_missing
 
 
-def take(source: Tables, rows: object) -> Result:
+def take(source: Tables, rows: object, keeps_views: bool) -> Result:
+    """Choose rows. Whatever outlasts the call gets a copy, since the caller may change them."""
     draft = Draft(source)
     for table in source.over(None)[0]:
-        # This makes a copy, since the caller may change its array.
-        chosen = rows if isinstance(rows, slice) else row_numbers(rows, table.rows)
+        chosen = rows if isinstance(rows, slice) else row_numbers(rows, table.rows, keeps_views)
         index = range(table.rows)[chosen] if isinstance(chosen, slice) else chosen
-        draft.put(table, select(table.columns, chosen), source.lineage(table).taken(index))
+        lineage = source.lineage(table).taken(index)
+        if lineage.source and not keeps_views:
+            lineage = lineage.having(source=lineage.source.copied())
+        draft.put(table, select(table.columns, chosen), lineage)
     return draft.result()
 
 

@@ -215,7 +215,7 @@ class Selecting(RowSet):
         >>> data.take(data["x"] > 1)["y"].tolist()
         ['c', 'd']
         """
-        return self._with(*ops.take(Tables(self), rows))
+        return self._with(*ops.take(Tables(self), rows, self._keeps_views))
 
     def filter(
         self,

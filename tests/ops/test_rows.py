@@ -7,7 +7,9 @@ from helpers import KINDS, SHARES, assert_aligned, each_kind, flat, numbered, ro
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skds import DSS, Ragged
+from skds import DSS, Ragged, budgets
+from skds.ops.labels import codes_of
+from skds.schema import schema_of
 
 
 def test_properties():
@@ -125,3 +127,27 @@ def test_read_ahead_keeps_the_order():
 def test_a_feed_dict_checks_only_its_own_entries():
     data = numbered(5) | {"other": np.zeros(2)}
     assert rows_of(data.gen_feed_dict({"row": "y"}, 3)) == [[0, 1, 2], [0, 1]]
+
+
+@each_kind
+def test_an_index_may_be_changed_after_take(kind):
+    data, rows = kind(numbered(12)), np.array([0, 2, 3, 7, 9, 10])
+    first = data.take(rows)
+    rows[:] = [1, 4, 5, 6, 8, 11]
+    joined = type(data).concatenate(first, data.take(rows))
+    assert joined["row"][:].tolist() == [0, 2, 3, 7, 9, 10, *rows]
+    # Had the first set followed the change, each row would seem to be there twice.
+    assert [lineage.overlap for lineage in schema_of(joined).lineages.values()] == [None]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_long_text_sorts_as_in_numpy(seed, monkeypatch):
+    monkeypatch.setattr(budgets, "SORTED_TEXT_BYTES", 0)
+    rng = np.random.default_rng(seed)
+    letters = rng.choice(list("ab" if seed % 2 else "aé語"), (rng.integers(1, 200), 30))
+    letters[:, : rng.integers(25)] = "a"
+    words = np.array(["".join(word[: rng.integers(31)]) for word in letters])
+    text = rng.choice(words, 300).astype("S30" if seed % 2 else "U30")
+    codes, count = codes_of(frozenset("t"), text)
+    distinct, expected = np.unique(text, return_inverse=True)
+    assert (codes.tolist(), count) == (expected.tolist(), len(distinct))

@@ -11,7 +11,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from benchmarks.harness import check, compared, rates, rows_in, verdict
-from benchmarks.tfdata import one_pass
+from benchmarks.tfdata import one_pass, steady
 from skds import DSS, ByLength, DecodeImage, DSSDisk, Ragged, RandomCrop
 
 
@@ -78,7 +78,7 @@ def pictures(folder, count=2000, size=32):
     routes = {
         "skds": lambda: rows_in(ours),
         "skds with `threads=`": lambda: rows_in(threaded),
-        peer: lambda: sum(len(y) for _, y in theirs),
+        peer: lambda: sum(len(y) for _, y in steady(theirs)),
         "tf.data by hand": lambda: rows_in(by_hand),
     }
     yield from compared("500x375 JPEGs to 224 px", rates(routes, 5), {peer: 1.2})
@@ -97,7 +97,7 @@ def resized_by_tensorflow(data, size, ratio):
 
 def in_batches(rows, func, size):
     mapped = rows.map(func, tf.data.AUTOTUNE, deterministic=False)
-    return mapped.batch(size).prefetch(tf.data.AUTOTUNE)
+    return steady(mapped.batch(size).prefetch(tf.data.AUTOTUNE))
 
 
 def large_pictures(folder, count=96, size=16):

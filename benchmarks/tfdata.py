@@ -14,6 +14,16 @@ Dataset = tf.data.Dataset
 CHECKED_ROWS = 1500
 
 
+def steady(dataset):
+    """Turn the autotuner off, which leaves a thread for each core.
+
+    Ending a pass may wait for the autotuner's sleep, and that can double the time of a short one.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def skds(data, size, folder):
     return data.dataset(size, 0)
 
@@ -69,6 +79,7 @@ def ceiling(data, size, folder):
 
 
 def one_pass(dataset):
+    dataset = steady(dataset)
     count = tf.function(
         lambda: dataset.reduce(0, lambda rows, batch: rows + tf.shape(batch["y"])[0])
     )

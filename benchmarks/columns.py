@@ -155,6 +155,22 @@ def job(group, dtype, folder):
     yield from compared(f"{work}, a bare stack", rates(routes, 5), {PLAIN: 0.9})
 
 
+def many_files(count, folder):
+    """Do the whole job on a folder in which each file is one row group."""
+    size = ROWS // count
+    for number in range(count):
+        rows = slice(number * size, (number + 1) * size)
+        columns = {name: values[rows] for name, values in table_with_gaps().items()}
+        write_parquet(folder / f"{number}.parquet", columns, size)
+    loader = prepared_parts(folder)["train"].only("x", "y").loader(SIZE, rng=0)
+    mean, scale = np.zeros(len(NAMES), "f4"), np.ones(len(NAMES), "f4")
+    routes = {
+        "skds": lambda: rows_in(loader) and ROWS,
+        PLAIN: lambda: sum(rows_in(prepared_in_order(p, mean, scale)) for p in folder.iterdir()),
+    }
+    yield from compared(f"Parquet, float32, {count} files, the whole job", rates(routes, 5), {})
+
+
 def lock(group, most, folder):
     train = prepared_parts(write_job(folder, group, "float32"))["train"].only("x", "y")
     work = f"Parquet, float32, row groups of {group:,}, the whole job"
@@ -176,6 +192,7 @@ COMPARISONS = {
         for dtype in ("float32", "float64")
         for group in (10_000, 122_880)
     },
+    "job-files": partial(many_files, 200),
     "lock-10000": partial(lock, 10_000, None),
     "lock-122880": partial(lock, 122_880, 0.1),
     "root-zlib": partial(root, "zlib", uproot.ZLIB(1), 10_000),

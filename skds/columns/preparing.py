@@ -82,6 +82,7 @@ class ChunkPool:
         is_remote = any(source.is_remote for source in sources)
         self._lot_chunks = 1 if is_remote else max(1, budgets.LOT_BYTES // chunk_bytes)
         fitting = max(1, budgets.HELD_CHUNK_BYTES // (2 * chunk_bytes * self._lot_chunks))
+        # Blocks are gathered on these too. They never wait for ever, as their lots come first.
         self.threads = ThreadPoolExecutor(min(threads, fitting), "skds")
         # How many blocks to request before they are due, so that each thread has work.
         self.lead = min(max(1, threads - 1), budgets.PREPARED_AHEAD_BYTES // budgets.BLOCK_BYTES)

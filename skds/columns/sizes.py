@@ -12,7 +12,7 @@ from skds.columns.base import (
     no_rows,
     row_bytes,
 )
-from skds.columns.planning import PlannedRead, ReadMemo, chunked_bytes, is_view, view_reads
+from skds.columns.planning import PlannedRead, ReadMemo, chunked_bytes, is_view, roots, view_reads
 
 
 def typical_inputs(columns: Iterable[Column]) -> list[tuple[Column, float]]:
@@ -44,6 +44,11 @@ def bytes_together(columns: Sequence[Column], rows: Rows) -> int:
         + sum(bytes_of(*need) for need in needs if not is_view(need[0]))
         + sum(step.view._own_bytes(step.rows) for step in steps)
     )
+
+
+def array_count(columns: Iterable[Column]) -> int:
+    """Count the arrays that are gathered from for those of the columns that lie in no chunks."""
+    return len({id(root) for c in columns if not chunked_bytes(c) for root in roots(c)})
 
 
 def stored_bytes(columns: Iterable[Column]) -> int:

@@ -15,10 +15,10 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar, cast
 from skds import budgets
 from skds.columns.base import Block, Column, is_even, pieces_of, user_form
 from skds.columns.chunking import Chunking
-from skds.columns.planning import chunked_bytes, is_view, roots
+from skds.columns.planning import chunked_bytes
 from skds.columns.preparing import ChunkPlan, ChunkPool
 from skds.columns.reading import read_runs, read_together, within_budget
-from skds.columns.sizes import bytes_together
+from skds.columns.sizes import array_count, bytes_together
 from skds.columns.watched import watched
 from skds.engine.plans import BatchPlan
 from skds.keys import Key
@@ -105,8 +105,8 @@ def _most_threads() -> int:
 
 def reading_threads(columns: Iterable[Column]) -> int:
     """Choose how many threads read. Many small gathers would only pass Python's lock around."""
-    arrays = {id(root) for column in columns for root in roots(column) if not is_view(root)}
-    return 1 if len(arrays) * budgets.SMALL_BYTES > budgets.BLOCK_BYTES else _most_threads()
+    is_scattered = array_count(columns) * budgets.SMALL_BYTES > budgets.BLOCK_BYTES
+    return 1 if is_scattered else _most_threads()
 
 
 def _within_budget(columns: list[Column], plans: Iterable[BatchPlan]) -> Iterable[BatchPlan]:

@@ -10,9 +10,8 @@ import numpy as np
 from skds import budgets
 from skds.columns.base import Column, Rows
 from skds.columns.chunking import chunks_of
-from skds.columns.planning import roots
 from skds.columns.preparing import ChunkPlan
-from skds.columns.sizes import reading_bytes
+from skds.columns.sizes import array_count, reading_bytes
 from skds.randomness import Rng
 from skds.values import Array
 
@@ -50,9 +49,8 @@ def block_batches(columns: Collection[Column], batch_size: int) -> tuple[int, in
     """How many batches the first block has, and how many the largest."""
     size = batch_size * (8 + reading_bytes(list(columns)))
     # Each array that is read has a cost of its own, so that a smaller block would come no sooner.
-    arrays = len({id(root) for column in columns for root in roots(column)})
-    first = min(max(budgets.FIRST_BLOCK_BYTES, arrays * budgets.ARRAY_BYTES), budgets.BLOCK_BYTES)
-    return max(1, first // size), max(1, budgets.BLOCK_BYTES // size)
+    first = max(budgets.FIRST_BLOCK_BYTES, array_count(columns) * budgets.ARRAY_BYTES)
+    return max(1, min(first, budgets.BLOCK_BYTES) // size), max(1, budgets.BLOCK_BYTES // size)
 
 
 def growing_runs(start: int, stop: int, first: int, largest: int) -> Iterator[tuple[int, int]]:

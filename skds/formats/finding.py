@@ -40,16 +40,17 @@ class Format(NamedTuple):
     suffixes: tuple[str, ...]
     has_folders: bool = False  # whether one set is a folder
     has_inner: bool = False  # whether a name after a colon chooses something within
+    is_table: bool = False  # whether all its columns have the same rows
 
 
 _HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".h5ad", ".nc", ".nc4", ".nxs", ".nwb")
 FORMATS: dict[str, Format] = {
     "npy": Format(open_npy, (".npy",), has_folders=True),
-    "parquet": Format(open_parquet, (".parquet", ".parq", ".pq")),
-    "arrow": Format(open_arrow, (".arrow", ".arrows", ".feather", ".ipc")),
+    "parquet": Format(open_parquet, (".parquet", ".parq", ".pq"), is_table=True),
+    "arrow": Format(open_arrow, (".arrow", ".arrows", ".feather", ".ipc"), is_table=True),
     "zarr": Format(open_zarr, (".zarr", ".zarr.zip"), has_folders=True, has_inner=True),
     "hdf5": Format(open_hdf5, _HDF5_SUFFIXES, has_inner=True),
-    "root": Format(open_root, (".root",), has_inner=True),
+    "root": Format(open_root, (".root",), has_inner=True, is_table=True),
 }
 _TEXT = re.compile(r"\.(csv|tsv|txt|jsonl?|ndjson|xlsx?)(\.\w+)?$", re.IGNORECASE)
 

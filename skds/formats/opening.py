@@ -50,7 +50,6 @@ from skds.values import Array
 Locations: TypeAlias = "PathLike | Iterable[PathLike] | ByKey[Locations]"
 
 _THREADS = 16
-_TABLE_FORMATS = ("parquet", "arrow", "root")
 _MISSPELT = 0.75  # the likeness of two names from which one counts as a slip for the other
 
 
@@ -217,7 +216,7 @@ class Opening:
                 advance(1)
         self._note_files(files, opened)
         # Two choices of arrays may be two tables, but all columns of a table have its rows.
-        arrays = [] if files[0].format in _TABLE_FORMATS else sorted(map(show, opened[0].entries))
+        arrays = [] if FORMATS[files[0].format].is_table else sorted(map(show, opened[0].entries))
         self.versions += [(tags, str(f.file), f.inner, f.file.stamp) for f in files] + arrays
         if all(found.friend_of for found in files):
             _add_gaps(opened)

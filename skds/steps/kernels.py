@@ -63,11 +63,12 @@ class Stacked(Computed):
 
     @cached_property
     def _is_of_joined_arrays(self) -> bool:
-        return not self._chunked_bytes and all(isinstance(c, Joined) for c in self._sources)
+        is_direct = not (self._chunked_bytes or self._is_held_as_view)
+        return is_direct and all(isinstance(column, Joined) for column in self._sources)
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         # Each joined column would sort the rows and put them back, which is now done once for all.
-        if self._is_of_joined_arrays and not isinstance(rows, slice):
+        if not isinstance(rows, slice) and self._is_of_joined_arrays:
             rows, order = in_order(rows)
             if order is not None:
                 plan = super()._plan(rows, memo)

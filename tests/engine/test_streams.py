@@ -10,7 +10,7 @@ from helpers import each_kind, flat, peak_megabytes, rows_of
 from writers import parquet, table
 
 from skds import DSS, Buckets, ByLength, Proportional, Quotas, SkdsWarning, budgets
-from skds.columns import stored
+from skds.columns import requests
 from skds.formats.base import FileSource
 
 
@@ -210,8 +210,8 @@ def test_patches_of_windows_and_their_targets_hold_the_frames_once(decoded, monk
     frames = np.arange(600 * 64 * 64, dtype="f4").reshape(600, 64, 64)
     DSS(heat=frames).to_hdf5("a.h5")
     data = DSS.open("a.h5").windows(3, horizon={"y": ("heat", 1)}).patches(["heat", "y"], 32)
-    held, gathered = [], stored.gathered
-    monkeypatch.setattr(stored, "gathered", lambda *a: held.append(made := gathered(*a)) or made)
+    held, gathered = [], requests.gathered
+    monkeypatch.setattr(requests, "gathered", lambda *a: held.append(made := gathered(*a)) or made)
     for batch in data.loader(200, rng=0):
         assert (batch["y"] - batch["heat"][:, 0] == 3 * 64 * 64).all()
     assert 600 <= sum(map(len, held)) < 700

@@ -338,3 +338,13 @@ def test_stored_columns_are_cut_before_they_are_stacked(dtype):
     for batch in data.stack(["c", "a", "b"], dtype=dtype).loader(64, rng=0):
         expected = np.column_stack([columns[name][batch["row"]] for name in "cab"]).astype(dtype)
         np.testing.assert_array_equal(batch["x"], expected, strict=True)
+
+
+@pytest.mark.parametrize(("chunks", "world"), [(8, 2), (60, 8)])
+def test_every_rank_gets_both_classes_of_a_sorted_file(chunks, world):
+    rows = np.arange(500 * chunks)
+    data = DSS.open(parquet("a", dict(y=2 * rows // len(rows)), 500))
+    for rank in range(world):
+        loader = data.loader(128, rng=0, shard=(rank, world))
+        for _ in range(3):
+            assert np.concatenate([b["y"] for b in loader]).mean() == pytest.approx(0.5, abs=0.03)

@@ -1,4 +1,4 @@
-"""Finding the targets whose classes lie in so few chunks that they would come in bursts."""
+"""Finding the targets whose classes would come in bursts, or would miss some ranks."""
 
 from collections.abc import Collection, Mapping
 
@@ -9,12 +9,14 @@ from skds.columns.base import Column, is_ragged, no_rows, read
 from skds.columns.chunking import stored_columns
 from skds.columns.sizes import stored_bytes
 from skds.engine.orders.base import RowsToOrder
-from skds.engine.orders.lanes import LaneLayout, Pieces
+from skds.engine.orders.lanes import LaneLayout, Pieces, Timetable
 from skds.keys import Key, keyify
 from skds.ops.labels import classes_in
 from skds.values import Array, is_float, is_real, may_be_text
 
 _BURSTY = 0.25  # of the batches, which lack a class that the exact shuffle would give them
+_USUAL_RANKS = 8
+_UNLIKE = 0.75  # of the unevenness that a rank with a single class would have
 _MOST_CLASSES = 1024
 _TRIED_ROWS = 4096
 
@@ -42,7 +44,12 @@ def bursty_codes(
     bursty = {}
     for key, labels in targets.items():
         codes = _class_codes(key, labels, layout)
-        if codes is not None and _comes_in_bursts(table, layout, groups, codes):
+        if codes is None:
+            continue
+        members, classes = (Pieces.of(layout.chunking, streams) for streams in (groups, codes))
+        if _comes_in_bursts(table, layout, members, classes) or _parts_ranks(
+            layout, members, classes
+        ):
             bursty[key] = codes
     if not bursty:
         return None
@@ -66,17 +73,36 @@ def _class_codes(key: Key, labels: Column, layout: LaneLayout) -> Array | None:
 
 
 def _comes_in_bursts(
-    table: RowsToOrder, layout: LaneLayout, groups: "Column | None", codes: Array
+    table: RowsToOrder, layout: LaneLayout, members: Pieces, pieces: Pieces
 ) -> bool:
     """Compare how long each class has no chunk in any lane with what chance would give."""
     sizes = np.diff(layout.chunking.borders)
     # A group has its share of the lanes, and at least one.
-    members = Pieces.of(layout.chunking, groups)
     totals = np.bincount(members.streams, members.counts)
     lanes = np.maximum(1, layout.lanes * totals / table.rows)
     times = np.zeros(len(sizes))
     np.maximum.at(times, members.chunks, members.counts * (lanes / totals)[members.streams])
-    chunks, classes, counts, _ = Pieces.of(layout.chunking, codes)
+    chunks, classes, counts, _ = pieces
     absent = 1 - np.bincount(classes, times[chunks]) - layout.window * table.batch_size / table.rows
     by_chance = np.exp(-np.bincount(classes, counts) * table.batch_size / table.rows)
     return bool((absent - by_chance).max() > _BURSTY)
+
+
+def _parts_ranks(layout: LaneLayout, members: Pieces, pieces: Pieces) -> bool:
+    """Tell whether ranks would get very unlike mixes of the classes.
+
+    The batches must not depend on the number of ranks, so this goes by a usual number.
+    """
+    totals = np.bincount(members.streams, members.counts)
+    listed = Timetable.of(members, np.ones(len(totals)), layout, np.random.default_rng(0))
+    # A rank gets the same run of each group's lanes.
+    starts = listed.offsets[:-1] - (totals.cumsum() - totals)[listed.pieces.streams]
+    ranks = np.zeros(layout.chunking.chunks, np.intp)
+    ranks[listed.pieces.chunks] = _USUAL_RANKS * starts / totals[listed.pieces.streams]
+    counts = np.zeros((_USUAL_RANKS, pieces.streams.max() + 1))
+    np.add.at(counts, (ranks[pieces.chunks], pieces.streams), pieces.counts)
+    counts = counts[counts.any(axis=1)]
+    rows, shares = counts.sum(axis=1), counts.sum(axis=0) / counts.sum()
+    unevenness = np.abs(counts / rows[:, None] - shares).sum(axis=1) / 2
+    beyond_chance = (unevenness - np.sqrt(len(shares) / rows)).max()
+    return bool(beyond_chance > _UNLIKE * (1 - shares @ shares))

@@ -81,7 +81,9 @@ class Feed:
         kind = batch_class if transforms else SKDict
         windows = (key for key in self.sources if schema_of(data).meaning(key).is_window)
         steps = {key: count for key in windows for count in self.sources[key].shape[1:2]}
-        self._functions = Functions(process, transforms, kind, list(widths), steps)
+        self._functions = Functions(
+            process, transforms, kind, list(widths), steps, options.threads > 0
+        )
         # Pictures are decoded while the model trains, unless a user's function has a part in it.
         is_ours = not transforms and all(type(func) is DecodeImage for func in process.values())
         self._pool: Pool[Task, Batch] = Pool(

@@ -1,6 +1,7 @@
 """The stage "process": running the user's functions on each batch."""
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, TypeAlias
@@ -47,14 +48,20 @@ def functions_by_entry(data: SKDict, process: ByKey[Process] | None) -> dict[Key
     return {key: func for name, func in process.items() for key in selected_keys(data, name)}
 
 
+def _kept(result: object) -> object:
+    """Copy a result that must outlast the next call, which may fill the same buffer again."""
+    return copy(result) if isinstance(result, np.ndarray | list | dict | bytearray) else result
+
+
 def process_rows(key: Key, func: Process, values: Iterable[Block], rows: Array) -> list[object]:
     def processed(item: tuple[int, Block]) -> object:
         try:
-            return func(item[1])
+            result = func(item[1])
         except Exception as error:
             raise ProcessingError(
                 f"process failed on row {item[0]} of {show(key)}: {type(error).__name__}: {error}"
             ) from error
+        return result if type(func) is DecodeImage else _kept(result)
 
     items = zip(rows.tolist(), values, strict=True)
     # A user's function, as that of a subclass, may not be safe on threads.
@@ -87,6 +94,7 @@ class Functions:
     batch_class: type[SKDict]
     padded: list[Key]
     steps: dict[Key, int]  # of each entry whose rows are windows
+    is_on_threads: bool
     seed: int = 0
 
     def __call__(self, task: Task) -> Batch:
@@ -142,4 +150,7 @@ class Functions:
             if result is not batch and not isinstance(result, Mapping):
                 raise TypeError(f"transform must return the batch, got {type(result).__name__}.")
             batch = batch if result is batch else self.batch_class(result)
-        return dict(dict.items(batch))
+        entries = dict(dict.items(batch))
+        if self.is_on_threads:  # which go on to the next batch before this one is used
+            entries = {k: v if v is values.get(k) else _kept(v) for k, v in entries.items()}
+        return entries

@@ -105,3 +105,26 @@ def test_steps_are_cropped_or_flipped_only_on_request():
     for transform in (RandomFlip("v", "next", axis=0), RandomCrop("v", "next", size=(2,))):
         with pytest.raises(ProcessingError, match="steps of a window, which {'next'} does not"):
             whole_batch(data, transform)
+
+
+@pytest.mark.parametrize("options", [{}, {"cache": True}, {"threads": 1}])
+@pytest.mark.parametrize("kind", [np.zeros, lambda size: [0.0] * size])
+def test_process_may_fill_one_buffer_for_every_row(kind, options):
+    buffer = kind(1)
+
+    def doubled(value):
+        buffer[0] = 2 * value
+        return buffer
+
+    loader = DSS(x=np.arange(8.0)).loader(4, shuffle=False, process={"x": doubled}, **options)
+    assert [batch["x"].ravel().tolist() for batch in loader] == [[0, 2, 4, 6], [8, 10, 12, 14]]
+
+
+def test_a_transform_on_a_thread_may_fill_one_buffer_for_every_batch():
+    buffer = np.zeros(2)
+
+    def doubled(batch, rng):
+        return batch | {"twice": np.multiply(batch["x"], 2, out=buffer)}
+
+    batches = list(DSS(x=np.arange(20.0)).loader(2, rng=0, transform=doubled, threads=1))
+    assert all((batch["twice"] == 2 * batch["x"]).all() for batch in batches)

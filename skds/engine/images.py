@@ -104,5 +104,5 @@ def _undecodable(source: PathLike | bytes, error: Exception) -> ValueError:
     path = str(source)
     return ValueError(
         f"Cannot decode the picture {path}: {error}. To leave it out, use "
-        f'data.filter(lambda paths: paths != {path!r}, "path").'
+        f'data.filter(lambda paths: paths != {path!r}, "path") with the name of its column.'
     )

@@ -10,7 +10,7 @@ from skds.export.codecs import codec_for, spec_of
 from skds.export.layout import Layout, Nest, keys_in, nested
 from skds.export.values import exportable
 from skds.frameworks import tensorflow
-from skds.keys import ByKey, Key, keyify, show
+from skds.keys import ByKey, Key, keyify, listing, show
 from skds.values import Array, DType
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ class ElementBuilder:
     def __init__(self, example: Batch, layout: Layout, typing: TensorTypes) -> None:
         self._nesting = layout.nesting(example)
         self._structure = self._nesting.structure
+        self._all_keys = set(example) if layout.x is None else None
         if layout.y is None and isinstance(self._structure, tuple):
             self._structure = (self._structure,)  # else Keras reads the inputs as (x, y, w)
         keys, example = keys_in(self._structure), self._nesting.completed(example)
@@ -61,6 +62,9 @@ class ElementBuilder:
 
     def arrays(self, batch: Batch) -> list[Array]:
         """A batch as the plain arrays that TensorFlow is given."""
+        if self._all_keys is not None and len(batch) > len(self._all_keys):
+            late = listing(show(key) for key in batch if key not in self._all_keys)
+            raise KeyError(f"{late} is in a later batch but was not in the first. Add it to all.")
         try:
             batch = self._nesting.completed(batch)
             return [array for c in self.codecs for array in c.arrays(batch[c.key])]

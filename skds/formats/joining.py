@@ -91,8 +91,10 @@ def across_files(key: Key, pieces: Sequence[tuple[str, Column]]) -> Column:
     _refuse_other_units(key, pieces)
     refuse_transposed(key, pieces)
     blanks = _blanks(columns)
-    typed = [piece for piece in pieces if id(piece[1]) not in blanks] or list(pieces)
-    like = _widest(key, typed)
+    typed = [piece for piece in pieces if id(piece[1]) not in blanks]
+    if not any(is_ragged(column) for _, column in typed):  # Empty lists still show a shape.
+        typed += [piece for piece in pieces if is_ragged(piece[1])]
+    like = _widest(key, typed or pieces)
     filled = [(name, _as_gaps(c, like) if id(c) in blanks else c) for name, c in pieces]
     dtypes = {c.dtype: name for name, c in filled if not (has_no_type(c) and is_ragged(c))}
     common = common_types(dtypes or [like.dtype])

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from keras import KerasTensor
 
 _FEW_VALUES = 4096
+_EXACT_INTEGERS = 2**53  # in float64
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +121,10 @@ class Standardize(FeatureStep):
         block, rest = blocks[0], list(blocks[1 + len(self.masks) :])
         values, weights = self.by_feature(block, blocks[1 : 1 + len(self.masks)]), None
         if np.isinf(values).any():
-            raise ValueError(f"{show(self.name)} holds infinity. Fill, clip or drop those rows.")
+            raise ValueError(
+                f"{show(self.name)} holds infinity. Drop those rows with filter(), or put NaN or a "
+                "number there with define()."
+            )
         if self.weight is not None:
             weights = self._for_items(self.weight, block, numeric(self.weight, rest.pop()))
             if not np.isfinite(weights).all() or (self.robust and (weights < 0).any()):
@@ -184,6 +188,12 @@ class Standardize(FeatureStep):
         dtype = like.dtype.name if is_float(like.dtype) else "float32"
         shape = (*([] if series is None else [-1]), *self.feature_shape(empties[0]))
         center, spread = np.array(found[0]).reshape(shape), np.array(found[1]).reshape(shape)
+        is_blurred = (abs(center) >= _EXACT_INTEGERS) & (spread < 1000 * np.spacing(abs(center)))
+        if like.dtype.kind in "iu" and is_blurred.any():
+            raise ValueError(
+                f"{show(self.name)} holds integers near {center[is_blurred][0]:.3g}, which "
+                "floats cannot tell apart. First subtract a value near them, with define()."
+            )
         return replace(self, series=series, center=center, spread=spread, dtype=dtype)
 
     def series_of(self, labels: Array, lookup: Lookup | None = None) -> Array:

@@ -298,3 +298,13 @@ def test_a_transform_may_give_each_entry_any_number_of_rows(uneven_share, throug
     loader = data.loader(4, rng=0, **options)
     batches = elements(loader.dataset() if through_loader else data.dataset(4, 0, **options))
     assert [DSS(batch) for batch in batches] == expected
+
+
+def test_an_entry_that_only_later_batches_have_is_not_dropped():
+    def late(batch, rng):
+        return batch | {"z": batch["x"]} if batch["x"][0] else batch
+
+    data, options = DSS(x=np.arange(4)), dict(shuffle=False, transform=late)
+    with pytest.raises(tf.errors.OpError, match="in a later batch but was not in the first"):
+        elements(data.dataset(2, **options))
+    assert len(elements(data.dataset(2, x="x", **options))) == 2

@@ -83,3 +83,11 @@ def test_sets_of_one_file_share_no_attributes(tmp_path):
     data.to_parquet(path := tmp_path / "a.parquet")
     DSS.open(path).attrs["runs"].append(2)
     assert DSS.open(path).attrs == {"runs": [1]}
+
+
+def test_a_file_of_empty_lists_joins_gaps_but_not_plain_numbers():
+    for name, values in {"lists": [[], []], "gaps": [None], "numbers": [1.0]}.items():
+        pq.write_table(pa.table({"v": values}), f"{name}.parquet")
+    assert DSS.open(["lists.parquet", "gaps.parquet"])["v"][:].tolist() == [[], [], []]
+    with pytest.raises(ValueError, match="differ in shape.*lists.parquet"):
+        DSS.open(["lists.parquet", "numbers.parquet"])

@@ -214,3 +214,12 @@ def test_padding_is_no_class_in_keras(unknown):
         model = plan.fit(raw, ref=()).keras_model(["seen"])
         served = raw.predict(model, list(model.input))
         assert served["score", "seen"].tolist() == [[1, 2, 0], [2, 0, 0], [0, 0, 0]]
+
+
+def test_integers_that_floats_cannot_tell_apart_are_not_standardised():
+    times = 1_700_000_000_000_000_000 + np.arange(5)
+    with pytest.raises(ValueError, match="floats cannot tell apart. First subtract"):
+        fitted(Recipe().standardize("v"), v=times)
+    for values in (times - times[0], times + np.arange(5) * 10**9):
+        scaled = codes(fitted(Recipe().standardize("v"), v=values), values)
+        close(scaled, (np.arange(5) - 2) / 2**0.5, atol=1e-5)

@@ -104,5 +104,5 @@ def _parts_ranks(layout: LaneLayout, members: Pieces, pieces: Pieces) -> bool:
     counts = counts[counts.any(axis=1)]
     rows, shares = counts.sum(axis=1), counts.sum(axis=0) / counts.sum()
     unevenness = np.abs(counts / rows[:, None] - shares).sum(axis=1) / 2
-    beyond_chance = (unevenness - np.sqrt(len(shares) / rows)).max()
+    beyond_chance = (unevenness - np.sqrt(len(shares) / rows) / 2).max()
     return bool(beyond_chance > _UNLIKE * (1 - shares @ shares))

@@ -10,12 +10,12 @@ import numpy as np
 
 from skds.columns.base import Block, Column, is_ragged, read
 from skds.columns.items import with_gaps
+from skds.columns.kernels import Kernel, Stacked, Stepped
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.passes import map_blocks
 from skds.frameworks import keras
 from skds.keys import Key, show
 from skds.steps.base import Formula, Step, Training
-from skds.steps.kernels import Kernel, Stacked, Stepped
 from skds.steps.tensors import TensorColumns, select, widened
 from skds.values import Array, DType, converted
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from skds.columns.base import Block, Column
 from skds.columns.checks import numeric, refuse_mask, refuse_sparse
+from skds.columns.kernels import Kernel
 from skds.columns.kinds import map_items
 from skds.keys import Key, keyify, name_of, show
 from skds.meaning import Meaning
@@ -17,7 +18,6 @@ from skds.skdict import Value
 from skds.steps.base import Formula, no_values
 from skds.steps.classes import sorted_values
 from skds.steps.features import FeatureStep, each_feature, refuse_other_width, with_items
-from skds.steps.kernels import Kernel
 from skds.steps.tensors import TensorColumn, TensorColumns, as_whole, constant, select
 from skds.values import (
     OBJECT,

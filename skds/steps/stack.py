@@ -15,6 +15,7 @@ from skds.columns.buffers import aligned_empty
 from skds.columns.checks import numeric
 from skds.columns.convert import is_sparse
 from skds.columns.joining import joint_dtype
+from skds.columns.kernels import Stacked
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.kinds.sparse import as_sparse
 from skds.columns.matrices import side_by_side
@@ -34,7 +35,6 @@ from skds.steps.driver import (
     every_place,
     groups_for,
 )
-from skds.steps.kernels import Stacked
 from skds.steps.tensors import TensorColumn, TensorColumns, widened
 from skds.values import (
     Array,

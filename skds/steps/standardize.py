@@ -13,6 +13,7 @@ import numpy as np
 from skds.columns.base import Block, Column, cached_runs, is_ragged
 from skds.columns.buffers import aligned_empty
 from skds.columns.checks import numeric
+from skds.columns.kernels import Kernel
 from skds.columns.planning import Use
 from skds.frameworks import keras
 from skds.keys import Key, show
@@ -23,7 +24,6 @@ from skds.skdict import Value
 from skds.steps.base import Formula, Training, Undo, no_values
 from skds.steps.classes import Lookup, sorted_values
 from skds.steps.features import Axis, FeatureStep, each_feature, refuse_other_width, with_items
-from skds.steps.kernels import Kernel
 from skds.steps.tensors import (
     TensorColumn,
     TensorColumns,

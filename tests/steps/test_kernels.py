@@ -7,7 +7,7 @@ import pytest
 from writers import parquet
 
 from skds import DSS, Recipe
-from skds.steps import kernels
+from skds.columns import kernels
 
 NAMES = list("abcdefg")
 

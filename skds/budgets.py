@@ -9,6 +9,7 @@ KB, MB = 1 << 10, 1 << 20
 # Passes over whole columns.
 PASS_BYTES = 8 * MB  # of the rows that are read at a time
 CPU_CACHE_BYTES = MB  # of the rows that are worked on twice in a row
+TILE_BYTES = 3 * MB  # of the columns that are stacked at a time
 OFFSETS_CHECKED_AT_ONCE = 1 << 20
 SEAMS_SEARCHED_AT_ONCE = 1 << 16
 SORTED_TEXT_BYTES = 16 * MB  # longer columns of text are sorted a few characters at a time

@@ -1,5 +1,6 @@
 """Putting the rows of several chunks into one block, each in its place."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -22,8 +23,26 @@ def _ends_of(pieces: Sequence[Piece]) -> list[int]:
     return list(accumulate((count_of(rows, len(block)) for block, rows in pieces), initial=0))
 
 
-class Ungathered:
-    """The rows of pieces of arrays, end to end. Each run of them is gathered when it is sliced."""
+class Deferred(ABC):
+    """A block whose rows are worked out only as they are written to where they are wanted."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def write(self, start: int, out: Array) -> None:
+        """Fill `out` with the rows from `start` on."""
+
+
+def write(block: Array | Deferred, start: int, out: Array) -> None:
+    if isinstance(block, np.ndarray):
+        _copy(block, slice(start, start + len(out)), out)
+    else:
+        block.write(start, out)
+
+
+class Ungathered(Deferred):
+    """The rows of pieces of arrays, end to end."""
 
     def __init__(self, pieces: Sequence[Piece]) -> None:
         self._ends = _ends_of(pieces)
@@ -32,14 +51,13 @@ class Ungathered:
     def __len__(self) -> int:
         return self._ends[-1]
 
-    def __getitem__(self, run: slice) -> Array:
-        parts, number = [], bisect_right(self._ends, run.start) - 1
-        while (first := self._ends[number]) < run.stop:
-            block, rows = self._pieces[number]
-            within = slice(max(0, run.start - first), run.stop - first)
-            parts.append(block[within] if rows is None else block.take(rows[within], 0))
-            number += 1
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    def write(self, start: int, out: Array) -> None:
+        number, stop = bisect_right(self._ends, start) - 1, start + len(out)
+        while (first := self._ends[number]) < stop:
+            (block, rows), number = self._pieces[number], number + 1
+            run = slice(max(0, start - first), stop - first)
+            target = out[max(0, first - start) : self._ends[number] - start]
+            _copy(block, run if rows is None else rows[run], target)
 
 
 def gathered(pieces: Sequence[Piece], empty: Block, order: Array | None = None) -> Block:

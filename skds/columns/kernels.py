@@ -12,18 +12,17 @@ import numpy as np
 
 from skds.columns.base import Block, Column, Rows, in_order, places_of, read
 from skds.columns.lazy import Computed, Joined
-from skds.columns.matrices import side_by_side
+from skds.columns.matrices import Unstacked
 from skds.columns.planning import ReadMemo, ReadPlan, Use
-from skds.values import Array, DType, rounded
+from skds.values import Array, DType
 
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """What a step does to a tile of float64, which has a row for each column."""
+    """What a step does to a tile, which has a row for each column."""
 
     change: Callable[..., None]  # takes the tile and the `numbers`, and works in place
     numbers: Array  # with an item for each argument, which is one number or one for each column
-    rounds: bool = False  # whether its results may have more digits than the columns hold
     columns: slice = field(default_factory=partial(slice, None))
 
     def __call__(self, tile: Array) -> None:
@@ -46,7 +45,7 @@ class Stacked(Computed):
     def __init__(self, columns: Sequence[Column], kernels: Sequence[Kernel]) -> None:
         self.kernels = list(kernels)
         func = partial(_stacked, self.kernels, columns[0].dtype)
-        super().__init__(func, *columns, use=Use.SLICES)
+        super().__init__(func, *columns, use=Use.COPIES)
 
     @classmethod
     def of(cls, columns: Sequence[Column]) -> "Stacked":
@@ -55,10 +54,7 @@ class Stacked(Computed):
         layers = reversed(list(zip_longest(*chains)))
         return cls(sources, [kernel for layer in layers for kernel in _merged(layer)])
 
-    def followed_by(self, kernel: Kernel) -> "Stacked | None":
-        """Take over a further step, unless the values must be rounded before it."""
-        if any(earlier.rounds for earlier in self.kernels):
-            return None
+    def followed_by(self, kernel: Kernel) -> "Stacked":
         return Stacked(self._sources, [*self.kernels, kernel])
 
     @cached_property
@@ -73,7 +69,10 @@ class Stacked(Computed):
             if order is not None:
                 plan = super()._plan(rows, memo)
                 return plan._replace(combine=partial(_put_back, plan.combine, order))
-        return super()._plan(rows, memo)
+        plan = super()._plan(rows, memo)
+        if memo.use_of(self) == Use.COPIES:
+            return plan._replace(combine=partial(_unstacked, self.kernels))
+        return plan
 
 
 def _put_back(combine: Callable[..., Array], order: Array, *columns: Array) -> Array:
@@ -81,9 +80,9 @@ def _put_back(combine: Callable[..., Array], order: Array, *columns: Array) -> A
 
 
 def _unwound(column: Column) -> tuple[Column, list[Kernel]]:
-    """Find a column's kernels, from the last on. A tile is rounded only after the last."""
+    """Find a column's kernels, from the last on."""
     kernels: list[Kernel] = []
-    while isinstance(column, Stepped) and not (kernels and column.kernel.rounds):
+    while isinstance(column, Stepped):
         kernels.append(column.kernel)
         (column,) = column._sources
     return column, kernels
@@ -100,12 +99,9 @@ def _merged(layer: Sequence[Kernel | None]) -> Iterator[Kernel]:
         start += len(run)
 
 
+def _unstacked(kernels: Sequence[Kernel], *columns: Array) -> Unstacked:
+    return Unstacked(columns, kernels)
+
+
 def _stacked(kernels: Sequence[Kernel], dtype: DType, *columns: Array) -> Array:
-    if not kernels:
-        return side_by_side(columns, dtype)
-    try:
-        with np.errstate(over="raise"):
-            return side_by_side(columns, dtype, kernels)
-    except FloatingPointError:  # This names the value that is too large.
-        wide = side_by_side(columns, np.dtype(np.float64), kernels)
-        return rounded("A standardised feature", wide, dtype)
+    return Unstacked(columns, kernels).matrix(dtype)

@@ -45,7 +45,7 @@ class Use(IntEnum):
 
     KEEPS = 0  # It may change them or hand them on.
     BORROWS = 1  # It only reads them.
-    SLICES = 2  # It only reads one run of their rows after another.
+    COPIES = 2  # It only writes their rows to other places, so they may come as `Deferred`.
 
 
 class ReadPlan(NamedTuple):
@@ -194,14 +194,18 @@ class _ViewRead(NamedTuple):
 
 
 def view_reads(
-    columns: Sequence[Column], rows: Rows, memo: ReadMemo, plan_of: Callable[..., ReadPlan]
+    columns: Sequence[Column],
+    rows: Rows,
+    memo: ReadMemo,
+    plan_of: Callable[..., ReadPlan],
+    use: Use = Use.KEEPS,
 ) -> list[_ViewRead]:
     """Plan the views that a read touches, each before those that it needs."""
     steps = []
     asked: dict[int, dict[Hashable, Rows]] = {}
     waiting: list[tuple[int, int, View]] = []
 
-    def ask(needs: Sequence[Need], use: Use = Use.KEEPS) -> None:
+    def ask(needs: Sequence[Need], use: Use) -> None:
         for column, wanted in needs:
             if type(column) in _VIEW_TYPES:
                 memo.note_use(column, use)
@@ -210,7 +214,7 @@ def view_reads(
                     heapq.heappush(waiting, (-view._height, len(asked), view))
                 asked.setdefault(id(column), {})[_identity(wanted)] = wanted
 
-    ask([(column, rows) for column in columns])
+    ask([(column, rows) for column in columns], use)
     while waiting:
         view = heapq.heappop(waiting)[2]
         requests = list(asked[id(view)].values())
@@ -240,8 +244,8 @@ class PlannedRead:
     It holds no view and no index, so that it is cheap to send to another process.
     """
 
-    def __init__(self, columns: Sequence[Column], rows: Rows) -> None:
-        memo = ReadMemo()
+    def __init__(self, columns: Sequence[Column], rows: Rows, use: Use = Use.KEEPS) -> None:
+        memo, self._use = ReadMemo(), use
         slots: dict[tuple[int, Hashable], int] = {}
 
         def inputs(needs: Sequence[Need]) -> list[Need | int]:
@@ -251,7 +255,8 @@ class PlannedRead:
 
         # Each step: its inputs, its function, and the row counts of the slots that it then fills.
         self._steps: list[tuple[list[Need | int], Callable[..., Block], list[int]]] = []
-        for view, requests, _, plan in reversed(view_reads(columns, rows, memo, self._plan_of)):
+        reads = view_reads(columns, rows, memo, self._plan_of, use)
+        for view, requests, _, plan in reversed(reads):
             counts = [count_of(request, len(view)) for request in requests]
             self._steps.append((inputs(plan.needs), plan.combine, counts))
             for request in requests:
@@ -308,7 +313,7 @@ class PlannedRead:
         firsts, blocks = dict[int, int](), blocks_of(self._results)
         return [
             block
-            if firsts.setdefault(id(block), i) == i
+            if firsts.setdefault(id(block), i) == i or self._use != Use.KEEPS
             else self._part(block, np.arange(len(block)))
             for i, block in enumerate(blocks)
         ]

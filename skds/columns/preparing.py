@@ -15,14 +15,15 @@ from typing import NamedTuple
 import numpy as np
 
 from skds import budgets
-from skds.columns.base import Block, Column, Rows, no_rows, numbers_of, offsets_of
+from skds.columns.base import Block, Column, Rows, count_of, no_rows, numbers_of, offsets_of
 from skds.columns.chunking import PLACE_BITS, Chunking, chunks_of, stored_columns
 from skds.columns.fetching import SharedChunks, threads_for
-from skds.columns.gathering import gathered
+from skds.columns.gathering import gathered, write
 from skds.columns.lazy import Selected
-from skds.columns.planning import PlannedRead, ReadMemo, ReadPlan, View
+from skds.columns.planning import PlannedRead, ReadMemo, ReadPlan, Use, View
 from skds.columns.reading import read_together
 from skds.columns.sizes import held_bytes, stored_bytes
+from skds.columns.slab import Slab
 from skds.columns.spilling import OnDisk
 from skds.columns.view import LazyColumn
 from skds.values import Array
@@ -53,10 +54,18 @@ class _HeldRead(PlannedRead):
 
 
 @dataclass(eq=False)
+class _Prepared:
+    """Finished rows, which lie in some columns from `first` on."""
+
+    columns: Sequence[Column] | OnDisk
+    first: int = 0
+
+
+@dataclass(eq=False)
 class _Lot:
     """Chunks that are prepared in one call, since each call has a cost of its own."""
 
-    columns: Future[Sequence[Column] | OnDisk]
+    prepared: Future[_Prepared]
     size: int  # in memory
 
 
@@ -90,7 +99,9 @@ class ChunkPool:
         self._owner = os.getpid()
         self._held: dict[int, tuple[_Lot, int]] = {}  # each chunk's lot, and its first row there
         self._pinned = _Lot(Future(), 0)
-        self._pinned.columns.set_result(pinned)
+        self._pinned.prepared.set_result(_Prepared(pinned))
+        room = min(len(columns[0]), 3 * budgets.HELD_CHUNK_BYTES // (2 * self._row_bytes))
+        self._slab = Slab(self._empties, room) if all(map(_fits_slab, columns)) else None
 
     def request(self, plan: ChunkPlan) -> Callable[[], list[Block]]:
         """Begin to prepare the chunks that a plan names, and return what gathers its rows."""
@@ -114,41 +125,57 @@ class ChunkPool:
         lot = _Lot(self.threads.submit(self._prepared, chunks, is_kept), size * is_kept)
         self._held |= {chunk: (lot, first) for chunk, first in zip(chunks, firsts, strict=False)}
 
-    def _prepared(self, chunks: list[int], is_kept: bool) -> Sequence[Column] | OnDisk:
+    def _prepared(self, chunks: list[int], is_kept: bool) -> _Prepared:
         each = list(map(self._chunking.rows_of, chunks))
         count = len(self._columns[0])
         rows = each[0] if len(each) == 1 else np.concatenate([numbers_of(r, count) for r in each])
-        columns = _HeldRead(self._columns, rows).start(self._shared.begin_read())()
-        return columns if is_kept else OnDisk(columns)
+        fetcher, size = self._shared.begin_read(), count_of(rows, count)
+        if is_kept and self._slab is not None:
+            prepared = _Prepared(self._slab.columns)
+            if (first := self._slab.lease(size, prepared)) is not None:
+                blocks = PlannedRead(self._columns, rows, Use.COPIES).start(fetcher)()
+                for block, column in zip(blocks, self._slab.columns, strict=True):
+                    write(block, 0, column[first : first + size])
+                prepared.first = first
+                return prepared
+        columns = _HeldRead(self._columns, rows).start(fetcher)()
+        return _Prepared(columns if is_kept else OnDisk(columns))
 
     def close(self) -> None:
         if os.getpid() == self._owner:
             self.threads.shutdown(wait=False, cancel_futures=True)
 
 
+def _fits_slab(column: Column) -> bool:
+    is_plain = type(no_rows(column)) is np.ndarray and column.dtype.kind not in "OSTU"
+    return is_plain and not column.dtype.hasobject and not getattr(column, "_is_held_as_view", 0)
+
+
 def _gathered(
     addresses: Array, places: dict[int, tuple[_Lot, int]], empties: list[Block]
 ) -> list[Block]:
-    lots = {lot: number for number, lot in enumerate(dict.fromkeys(p[0] for p in places.values()))}
+    prepared = [lot.prepared.result() for lot, _ in places.values()]
+    stores = {id(each.columns): each.columns for each in prepared}
+    numbers = {store: number for number, store in enumerate(stores)}
     chunks = np.array(list(places), np.intp)
-    lot_of = np.zeros(chunks.max(initial=0) + 1, np.min_scalar_type(len(lots)))
-    lot_of[chunks] = [lots[lot] for lot, _ in places.values()]
-    shifts = np.zeros(len(lot_of), np.int64)
-    shifts[chunks] = np.array([first for _, first in places.values()]) - (chunks << PLACE_BITS)
+    shifts = np.zeros(chunks.max(initial=0) + 1, np.int64)
+    firsts = [each.first + own for each, (_, own) in zip(prepared, places.values(), strict=True)]
+    shifts[chunks] = firsts - (chunks << PLACE_BITS)
+    store_of = np.zeros(len(shifts), np.min_scalar_type(len(stores)))
+    store_of[chunks] = [numbers[id(each.columns)] for each in prepared]
 
     chunks = addresses >> PLACE_BITS
-    numbers = lot_of.take(chunks)
-    order = numbers.argsort(kind="stable")  # which for such small numbers takes a single pass
-    ends = numbers.searchsorted(
-        np.arange(len(lots) + 1, dtype=numbers.dtype), sorter=order
-    ).tolist()
-    rows = shifts.take(chunks)
+    rows = shifts.take(chunks, mode="wrap")
     rows += addresses
-    rows = rows.take(order, out=chunks, mode="wrap")
+    order, ends = None, [0, len(rows)][: len(stores) + 1]
+    if len(stores) > 1:
+        each = store_of.take(chunks)
+        order = each.argsort(kind="stable")  # which for such small numbers takes a single pass
+        ends = offsets_of(np.bincount(each, minlength=len(stores))).tolist()
+        rows = rows.take(order, out=chunks, mode="wrap")
     pieces: list[tuple[Sequence[Block], Rows]] = []
-    for lot, (start, stop) in zip(lots, pairwise(ends), strict=True):
-        columns = lot.columns.result()
-        columns = columns.mapped() if isinstance(columns, OnDisk) else columns
+    for store, (start, stop) in zip(stores.values(), pairwise(ends), strict=True):
+        columns = store.mapped() if isinstance(store, OnDisk) else store
         if any(isinstance(column, LazyColumn) for column in columns):
             pieces.append((read_together(columns, rows[start:stop]), slice(None)))
         else:

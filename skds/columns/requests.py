@@ -35,9 +35,7 @@ def block_of(pieces: list[Piece], empty: Block, use: Use) -> Block:
     )
     if use >= Use.BORROWS and is_plain and len(pieces) == 1 and isinstance(pieces[0][1], slice):
         return read(*pieces[0])
-    if use == Use.SLICES and is_plain and all(block.flags.c_contiguous for block, _ in pieces):
-        return Ungathered(pieces)
-    return gathered(pieces, empty)
+    return Ungathered(pieces) if use == Use.COPIES and is_plain else gathered(pieces, empty)
 
 
 class _Sorting:

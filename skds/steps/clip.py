@@ -9,6 +9,7 @@ import numpy as np
 
 from skds.columns.base import Block, Column
 from skds.columns.checks import numeric
+from skds.columns.kernels import Kernel
 from skds.keys import Key
 from skds.meaning import Meaning
 from skds.ops.accumulators import Accumulator, PerKey, Quantiles
@@ -16,7 +17,11 @@ from skds.skdict import Value
 from skds.steps.base import Formula, float_for, no_values
 from skds.steps.features import FeatureStep, each_feature, refuse_other_width
 from skds.steps.tensors import TensorColumns, constant, select
-from skds.values import Array
+from skds.values import Array, DType
+
+
+def _clip_tile(tile: Array, low: Array, high: Array) -> None:
+    np.minimum(np.maximum(tile, low, out=tile), high, out=tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,10 @@ class Clip(FeatureStep):
 
     def _formulas(self) -> list[Formula]:
         return [self.valuewise(self._clipped)]
+
+    def kernel(self, dtype: DType) -> Kernel | None:
+        with np.errstate(over="ignore"):
+            return Kernel(_clip_tile, np.array([self.low, self.high]).astype(dtype))
 
     def typical(self, deviations: Array) -> Array:
         """Turn numbers from -2 to 2 into values that reach a little past the limits."""

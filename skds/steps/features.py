@@ -127,8 +127,7 @@ class FeatureStep(Step):
         if kernel and column.ndim == 1:
             return Stepped(formula.func, column, kernel, self.use)
         plain = super().view(formula, inputs)  # which checks the input
-        fused = column.followed_by(kernel) if kernel and isinstance(column, Stacked) else None
-        return plain if fused is None else fused
+        return column.followed_by(kernel) if kernel and isinstance(column, Stacked) else plain
 
     def valuewise(self, func: Callable[[Array], Array]) -> Formula:
         """Make a formula that changes the values, and leaves the empty places as they are."""

@@ -165,7 +165,7 @@ class Impute(FeatureStep):
         if not is_real(self.value.dtype):
             return None
         with np.errstate(over="ignore"):  # A fill that is too large is refused where it is used.
-            fill = self.value.astype(dtype).astype(np.float64)
+            fill = self.value.astype(dtype)
         return Kernel(_fill_tile, fill[None]) if np.isfinite(fill).all() else None
 
     def in_keras(self, columns: TensorColumns) -> TensorColumns:

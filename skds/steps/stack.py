@@ -18,7 +18,8 @@ from skds.columns.joining import joint_dtype
 from skds.columns.kernels import Stacked
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.kinds.sparse import as_sparse
-from skds.columns.matrices import side_by_side
+from skds.columns.lazy import Computed
+from skds.columns.matrices import Unstacked
 from skds.columns.planning import Use
 from skds.columns.ragged import Ragged
 from skds.columns.sparse import SparseRows
@@ -144,8 +145,15 @@ class Stack(Step):
 
     def view(self, formula: Formula, inputs: Sequence[Column]) -> Column:
         plain = super().view(formula, inputs)  # which checks the inputs
-        is_flat = all(column.ndim == 1 and column.dtype == plain.dtype for column in inputs)
-        return Stacked.of(inputs) if is_flat else plain
+        if any(column.ndim != 1 for column in inputs):
+            return plain
+        casts = (partial(_cast, key, plain.dtype, self.is_exact) for key in self.names)
+        return Stacked.of(
+            [
+                column if column.dtype == plain.dtype else Computed(cast, column, use=Use.BORROWS)
+                for column, cast in zip(inputs, casts, strict=True)
+            ]
+        )
 
     def inverse(self, values: Array, series: Array | None, earlier: Undo) -> Array:
         axis = -1 if self.axis is None else self.axis
@@ -228,8 +236,7 @@ def _stacked(
     for i, (key, values) in enumerate(zip(keys, items, strict=True)):
         is_cast_by_stacking = axis is not None and always_holds(dtype, values.dtype)
         if values.dtype != dtype and not is_cast_by_stacking:
-            convert = converted if is_exact and values.dtype.kind in "iu" else rounded
-            items[i] = convert(show(key), values, dtype)
+            items[i] = _cast(key, dtype, is_exact, values)
     if any(isinstance(block, SparseRows) for block in blocks):
         pieces = (
             as_sparse(kind_of(b).with_items(b, v)) for b, v in zip(blocks, items, strict=True)
@@ -242,12 +249,17 @@ def _stacked(
         stacked = _along(axis, keys, items, blocks[0].ndim, dtype)
         return kind_of(blocks[0]).with_items(blocks[0], stacked)
     if len(items) > 2 and all(values.ndim == 1 for values in items):
-        return kind_of(blocks[0]).with_items(blocks[0], side_by_side(items, dtype))
+        return kind_of(blocks[0]).with_items(blocks[0], Unstacked(items).matrix(dtype))
     flat = [values.reshape(len(values), math.prod(values.shape[1:])) for values in items]
     matrix = aligned_empty((len(flat[0]), sum(values.shape[1] for values in flat)), dtype)
     for run in cached_runs(matrix):  # as each column is written to every row
         np.concatenate([values[run] for values in flat], axis=1, out=matrix[run])
     return kind_of(blocks[0]).with_items(blocks[0], matrix)
+
+
+def _cast(key: Key, dtype: DType, is_exact: bool, values: Array) -> Array:
+    convert = converted if is_exact and values.dtype.kind in "iu" else rounded
+    return convert(show(key), values, dtype)
 
 
 def _along(axis: int, keys: Sequence[Key], items: list[Array], ndim: int, dtype: DType) -> Array:
@@ -260,7 +272,7 @@ def _along(axis: int, keys: Sequence[Key], items: list[Array], ndim: int, dtype:
         raise ValueError(f"axis={axis} is no axis within the rows of {show(keys[0])}. Try -1.")
     if place < items[0].ndim:
         return np.stack(items, place, dtype=dtype, casting="unsafe")
-    matrix = side_by_side([values.reshape(-1) for values in items], dtype)
+    matrix = Unstacked([values.reshape(-1) for values in items]).matrix(dtype)
     return matrix.reshape(*items[0].shape, len(items))
 
 

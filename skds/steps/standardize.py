@@ -242,7 +242,7 @@ class Standardize(FeatureStep):
 
     def kernel(self, dtype: DType) -> Kernel | None:
         numbers = np.array([self.center, self.scale], np.float64)
-        return Kernel(_scale_tile, numbers, rounds=True) if dtype == self.dtype else None
+        return Kernel(_scale_tile, numbers) if dtype == self.dtype else None
 
     def _one_for_each_row(self, series: Array, values: Array) -> Array:
         """A window repeats its series in each place."""
@@ -303,8 +303,15 @@ class Standardize(FeatureStep):
 
 
 def _scale_tile(tile: Array, center: Array, scale: Array) -> None:
-    tile -= center
-    tile /= scale
+    wide = tile if tile.dtype == np.float64 else aligned_empty(tile.shape, np.dtype(np.float64))
+    wide[:] = tile  # which numpy skips where they are one
+    wide -= center
+    wide /= scale
+    try:
+        with np.errstate(over="raise"):
+            tile[:] = wide
+    except FloatingPointError:  # This names the value that is too large.
+        tile[:] = rounded("A standardised feature", wide, tile.dtype)
 
 
 def _scaled(values: Array, center: Array, scale: Array, dtype: DType) -> Array:

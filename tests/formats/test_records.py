@@ -43,6 +43,5 @@ def test_a_split_of_a_slice_reads_all_fields_together(tmp_path, monkeypatch):
     reads, read = [], FileSource.read
     monkeypatch.setattr(FileSource, "read", lambda *given: reads.append(given[1]) or read(*given))
     assert sum(batch.blen for batch in train.loader(20, rng=0)) == 20
-    assert reads
-    assert all(len(names) == len(FIELDS) for names in reads)
+    assert len(reads) == 1
     assert len({id(column.index) for column in train.values()}) == 1

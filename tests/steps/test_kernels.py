@@ -30,7 +30,7 @@ def random_steps(rng, recipe, columns):
             "standardize": {"robust": bool(rng.integers(2))},
             "clip": {"quantiles": (0.1, 0.9)},
         }
-        verb = rng.choice(list(steps), p=[0.4, 0.5, 0.1])
+        verb = rng.choice(list(steps), p=[0.3, 0.5, 0.2])
         recipe = getattr(recipe, verb)(names, **steps[verb])
     return recipe
 
@@ -70,6 +70,14 @@ def test_the_steps_of_all_columns_take_one_call_each(monkeypatch):
     monkeypatch.setattr(kernels, "_stacked", lambda *a: seen.append(a[0]) or stacked(*a))
     recipe(data)
     assert [kernel.columns for kernel in seen[-1]] == [slice(0, 3), slice(0, 7)]
+
+
+def test_integers_beside_floats_do_not_keep_steps_out_of_the_stack():
+    columns = {"a": np.array([1, np.nan, 5], "f4"), "n": np.array([7, 8, 9], "i2")}
+    recipe = Recipe().impute("a", 3).clip("a", (0, 0.5)).stack(["a", "n"])
+    matrix = recipe.fit(DSS(columns), ref=())(DSS(columns).lazy())["x"]
+    assert [kernel.columns for kernel in matrix.kernels] == [slice(0, 1)] * 2
+    np.testing.assert_array_equal(matrix[:], np.array([[1, 7], [3, 8], [3, 9]], "f4"), strict=True)
 
 
 def test_a_scaled_value_beyond_its_type_is_named():

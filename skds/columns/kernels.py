@@ -12,7 +12,7 @@ import numpy as np
 
 from skds.columns.base import Block, Column, Rows, in_order, places_of, read
 from skds.columns.lazy import Computed, Joined
-from skds.columns.matrices import Unstacked
+from skds.columns.matrices import SideBySide
 from skds.columns.planning import ReadMemo, ReadPlan, Use
 from skds.values import Array, DType
 
@@ -71,7 +71,7 @@ class Stacked(Computed):
                 return plan._replace(combine=partial(_put_back, plan.combine, order))
         plan = super()._plan(rows, memo)
         if memo.use_of(self) == Use.COPIES:
-            return plan._replace(combine=partial(_unstacked, self.kernels))
+            return plan._replace(combine=partial(_side_by_side, self.kernels))
         return plan
 
 
@@ -99,9 +99,9 @@ def _merged(layer: Sequence[Kernel | None]) -> Iterator[Kernel]:
         start += len(run)
 
 
-def _unstacked(kernels: Sequence[Kernel], *columns: Array) -> Unstacked:
-    return Unstacked(columns, kernels)
+def _side_by_side(kernels: Sequence[Kernel], *columns: Array) -> SideBySide:
+    return SideBySide(columns, kernels)
 
 
 def _stacked(kernels: Sequence[Kernel], dtype: DType, *columns: Array) -> Array:
-    return Unstacked(columns, kernels).matrix(dtype)
+    return SideBySide(columns, kernels).matrix(dtype)

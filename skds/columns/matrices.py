@@ -9,7 +9,7 @@ from skds.columns.gathering import Deferred, write
 from skds.values import Array, DType
 
 
-class Unstacked(Deferred):
+class SideBySide(Deferred):
     """Flat columns that are still to be put side by side.
 
     Transposing a tile in the processor's cache is quicker than writing each column in turn. Any

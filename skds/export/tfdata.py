@@ -166,13 +166,19 @@ def of_any_batches(
     tf, count = tensorflow(), len(elements.nothing)
     datasets = tf.data.Dataset
 
+    # Any function that runs for each batch takes longer than all the rest.
+    is_bare = elements.is_table and counter is None and not elements.has_fixed_rows
+
     def each_cut(cuts: "Tensor", arrays: tuple["Tensor", ...]) -> "Dataset":
-        whole, sizes = datasets.from_tensors(arrays), cuts[:, count, 0] - cuts[:, 0, 0]
+        whole = datasets.from_tensors(elements.nested(arrays) if is_bare else arrays)
+        sizes = cuts[:, count, 0] - cuts[:, 0, 0]
         if elements.is_table:  # Then rebatch cuts all arrays, in half the time that slices take.
-            each = tf.cond(tf.size(sizes) > 1, lambda: whole.rebatch(sizes), lambda: whole)
+            is_alone = tf.cast(tf.size(sizes) == 1, tf.int64)
+            cut = whole.take(1 - is_alone).rebatch(tf.maximum(sizes, 1))
+            each = cut.concatenate(whole.take(is_alone))
         else:
             each = whole.repeat()
-        return datasets.zip(datasets.from_tensor_slices(cuts), each)
+        return each if is_bare else datasets.zip(datasets.from_tensor_slices(cuts), each)
 
     def batch(cut: "Tensor", arrays: tuple["Tensor", ...]) -> Nest:
         ends = tf.unstack(cut)
@@ -182,7 +188,8 @@ def of_any_batches(
 
     blocks = _blocks(new_pass, elements, lambda cuts, arrays: (cuts, arrays), steps, counter)
     cut = blocks.flat_map(_as_written(each_cut))
-    batches = _mapped_inline(cut if steps is None else cut.take(steps), batch)
+    cut = cut if steps is None else cut.take(steps)
+    batches = cut if is_bare else _mapped_inline(cut, batch)
     if counter is None:
         return batches
     due = batches.filter(_as_written(lambda is_due, element: is_due))

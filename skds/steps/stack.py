@@ -19,7 +19,7 @@ from skds.columns.kernels import Stacked
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.kinds.sparse import as_sparse
 from skds.columns.lazy import Computed
-from skds.columns.matrices import Unstacked
+from skds.columns.matrices import SideBySide
 from skds.columns.planning import Use
 from skds.columns.ragged import Ragged
 from skds.columns.sparse import SparseRows
@@ -249,7 +249,7 @@ def _stacked(
         stacked = _along(axis, keys, items, blocks[0].ndim, dtype)
         return kind_of(blocks[0]).with_items(blocks[0], stacked)
     if len(items) > 2 and all(values.ndim == 1 for values in items):
-        return kind_of(blocks[0]).with_items(blocks[0], Unstacked(items).matrix(dtype))
+        return kind_of(blocks[0]).with_items(blocks[0], SideBySide(items).matrix(dtype))
     flat = [values.reshape(len(values), math.prod(values.shape[1:])) for values in items]
     matrix = aligned_empty((len(flat[0]), sum(values.shape[1] for values in flat)), dtype)
     for run in cached_runs(matrix):  # as each column is written to every row
@@ -272,7 +272,7 @@ def _along(axis: int, keys: Sequence[Key], items: list[Array], ndim: int, dtype:
         raise ValueError(f"axis={axis} is no axis within the rows of {show(keys[0])}. Try -1.")
     if place < items[0].ndim:
         return np.stack(items, place, dtype=dtype, casting="unsafe")
-    matrix = Unstacked([values.reshape(-1) for values in items]).matrix(dtype)
+    matrix = SideBySide([values.reshape(-1) for values in items]).matrix(dtype)
     return matrix.reshape(*items[0].shape, len(items))
 
 

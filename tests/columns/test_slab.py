@@ -18,7 +18,8 @@ def test_a_lease_gets_the_first_rows_that_no_living_holder_has(seed):
     taken, holders = np.zeros(100, bool), {}
     for count in rng.integers(1, 30, 200).tolist():
         free = [start for start in range(101 - count) if not taken[start : start + count].any()]
-        assert slab.lease(count, holder := Holder()) == (free[0] if free else None)
+        holder = Holder()
+        assert slab.lease(count, holder) == (free[0] if free else None)
         if free:
             holders[free[0], free[0] + count], taken[free[0] : free[0] + count] = holder, True
         del holder

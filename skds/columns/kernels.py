@@ -10,11 +10,12 @@ from itertools import groupby, zip_longest
 
 import numpy as np
 
-from skds.columns.base import Block, Column, Rows, in_order, places_of, read
-from skds.columns.lazy import Computed, Joined
-from skds.columns.matrices import SideBySide
+from skds.columns.base import Block, Column, Rows
+from skds.columns.deferred import SideBySide, Writable
+from skds.columns.gathering import written
+from skds.columns.lazy import Computed, Joined, sorted_once
 from skds.columns.planning import ReadMemo, ReadPlan, Use
-from skds.values import Array, DType
+from skds.values import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +45,9 @@ class Stacked(Computed):
 
     def __init__(self, columns: Sequence[Column], kernels: Sequence[Kernel]) -> None:
         self.kernels = list(kernels)
-        func = partial(_stacked, self.kernels, columns[0].dtype)
-        super().__init__(func, *columns, use=Use.COPIES)
+        empty = np.empty((0, len(columns)), columns[0].dtype)
+        func = partial(_stacked, self.kernels, empty, None)
+        super().__init__(func, *columns, empty=empty, use=Use.COPIES)
 
     @classmethod
     def of(cls, columns: Sequence[Column]) -> "Stacked":
@@ -64,19 +66,15 @@ class Stacked(Computed):
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         # Each joined column would sort the rows and put them back, which is now done once for all.
-        if not isinstance(rows, slice) and self._is_of_joined_arrays:
-            rows, order = in_order(rows)
-            if order is not None:
-                plan = super()._plan(rows, memo)
-                return plan._replace(combine=partial(_put_back, plan.combine, order))
+        order = None
+        if self._is_of_joined_arrays:
+            rows, order = sorted_once(rows, len(self), memo)
         plan = super()._plan(rows, memo)
+        if order is not None:
+            return plan._replace(combine=partial(_stacked, self.kernels, self._empty, order))
         if memo.use_of(self) == Use.COPIES:
             return plan._replace(combine=partial(_side_by_side, self.kernels))
         return plan
-
-
-def _put_back(combine: Callable[..., Array], order: Array, *columns: Array) -> Array:
-    return read(combine(*columns), places_of(order))
 
 
 def _unwound(column: Column) -> tuple[Column, list[Kernel]]:
@@ -99,9 +97,11 @@ def _merged(layer: Sequence[Kernel | None]) -> Iterator[Kernel]:
         start += len(run)
 
 
-def _side_by_side(kernels: Sequence[Kernel], *columns: Array) -> SideBySide:
+def _side_by_side(kernels: Sequence[Kernel], *columns: Writable) -> SideBySide:
     return SideBySide(columns, kernels)
 
 
-def _stacked(kernels: Sequence[Kernel], dtype: DType, *columns: Array) -> Array:
-    return SideBySide(columns, kernels).matrix(dtype)
+def _stacked(
+    kernels: Sequence[Kernel], empty: Array, order: Array | None, *columns: Writable
+) -> Array:
+    return written(SideBySide(columns, kernels), empty, order)

@@ -19,6 +19,7 @@ from skds.columns.base import (
     read,
     row_bytes,
 )
+from skds.columns.deferred import end_to_end
 from skds.columns.kinds import kind_of
 from skds.columns.planning import Need, ReadMemo, ReadPlan, Use, chunked_bytes
 from skds.columns.stored import Stored, joined_plan
@@ -167,10 +168,17 @@ class Joined(LazyColumn):
         sources = {id(c.source) for c in columns if type(c) is Stored and c.dtype == self._dtype}
         return len(sources) == len(columns)
 
+    @cached_property
+    def _is_of_one_type(self) -> bool:
+        empties = map(no_rows, self._sources)
+        return all(type(empty) is np.ndarray and empty.dtype == self._dtype for empty in empties)
+
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
         needs, places = self._needs(rows, memo)
         if self._is_of_files:
             return joined_plan(needs, places, self._empty, memo, memo.use_of(self))
+        if places is None and memo.use_of(self) == Use.COPIES and self._is_of_one_type:
+            return ReadPlan(needs, end_to_end, Use.COPIES)
         return ReadPlan(needs, partial(_arranged, self._what, places, self._empty), Use.BORROWS)
 
     def _held_plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
@@ -180,7 +188,9 @@ class Joined(LazyColumn):
     def _needs(self, rows: Rows, memo: ReadMemo) -> tuple[list[Need], Array | None]:
         """List the rows that each part gives, and where each row asked for stands among those."""
         columns, indices = self._within
-        owned, places = memo.once(self._offsets.tobytes(), rows, _routed, self._offsets, rows)
+        rows, order = sorted_once(rows, len(self), memo)
+        places = None if order is None else memo.once("places", order, places_of, order)
+        owned = memo.once(self._offsets.tobytes(), rows, _routed, self._offsets, rows)
         picked = memo.once(self._routing, rows, _picked_in, indices, owned, memo)
         return [(columns[owner], part_rows) for owner, part_rows in picked], places
 
@@ -209,21 +219,25 @@ def _arranged_as_view(what: str, places: Array | None, empty: Block, *pieces: Co
     return joined if places is None else Selected(joined, places)
 
 
-def _routed(offsets: Array, rows: Rows) -> tuple[list[tuple[int, Rows]], Array | None]:
-    """The rows that each part owns, and where each row asked for stands among those."""
+def sorted_once(rows: Rows, count: int, memo: ReadMemo) -> tuple[Rows, Array | None]:
+    """Sort rows for all views that are asked for them, and tell where each stood if any moved."""
     if isinstance(rows, slice) and rows.step in (None, 1):
+        return rows, None
+    return memo.once(("in order", count), rows, lambda: in_order(numbers_of(rows, count)))
+
+
+def _routed(offsets: Array, rows: Rows) -> list[tuple[int, Rows]]:
+    """List the parts that own some of these sorted rows, each with its own."""
+    if isinstance(rows, slice):
         start, stop, _ = rows.indices(int(offsets[-1]))
         starts = np.clip(offsets, start, stop)
         return [
             (i, slice(int(starts[i] - offsets[i]), int(starts[i + 1] - offsets[i])))
             for i in np.flatnonzero(np.diff(starts)).tolist()
-        ], None
-    numbers, order = in_order(numbers_of(rows, int(offsets[-1])))
-    starts = np.searchsorted(numbers, offsets)
-    return [
-        (i, numbers[starts[i] : starts[i + 1]] - offsets[i])
-        for i in np.flatnonzero(np.diff(starts)).tolist()
-    ], None if order is None else places_of(order)
+        ]
+    starts = np.searchsorted(rows, offsets)
+    parts = np.flatnonzero(np.diff(starts)).tolist()
+    return [(i, rows[starts[i] : starts[i + 1]] - offsets[i]) for i in parts]
 
 
 class Computed(LazyColumn):

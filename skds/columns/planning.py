@@ -29,6 +29,7 @@ from skds.columns.base import (
     read,
     row_bytes,
 )
+from skds.columns.deferred import taken
 from skds.columns.fetching import Fetcher
 from skds.columns.mapped import is_mapped
 from skds.errors import misread
@@ -253,12 +254,12 @@ class PlannedRead:
                 slots[id(c), _identity(r)] if type(c) in _VIEW_TYPES else (c, r) for c, r in needs
             ]
 
-        # Each step: its inputs, its function, and the row counts of the slots that it then fills.
-        self._steps: list[tuple[list[Need | int], Callable[..., Block], list[int]]] = []
+        # Each step: its inputs, its function and use of them, and the row counts of its slots.
+        self._steps: list[tuple[list[Need | int], Callable[..., Block], Use, list[int]]] = []
         reads = view_reads(columns, rows, memo, self._plan_of, use)
         for view, requests, _, plan in reversed(reads):
             counts = [count_of(request, len(view)) for request in requests]
-            self._steps.append((inputs(plan.needs), plan.combine, counts))
+            self._steps.append((inputs(plan.needs), plan.combine, plan.use, counts))
             for request in requests:
                 slots[id(view), _identity(request)] = len(slots)
         self._results = inputs([(column, rows) for column in columns])
@@ -279,7 +280,7 @@ class PlannedRead:
         return self
 
     def _inputs(self) -> list[list[Need | int]]:
-        return [self._results, *(inputs for inputs, _, _ in self._steps)]
+        return [self._results, *(inputs for inputs, *_ in self._steps)]
 
     def detached(self) -> "PlannedRead":
         """Cut arrays in memory down to the wanted rows, so that it can be sent."""
@@ -293,16 +294,17 @@ class PlannedRead:
         uses = Counter(need for inputs in self._inputs() for need in inputs if type(need) is int)
         slots: list[Block] = []
 
-        def taken(slot: int) -> Block:
+        def released(slot: int) -> Block:
             block, uses[slot] = slots[slot], uses[slot] - 1
             slots[slot] = block if uses[slot] else None  # so that a long chain holds few blocks
             return block
 
-        def blocks_of(inputs: list[Need | int]) -> list[Block]:
-            return [taken(need) if isinstance(need, int) else read(*need) for need in inputs]
+        def blocks_of(inputs: list[Need | int], use: Use) -> list[Block]:
+            get = taken if use == Use.COPIES else read
+            return [released(need) if isinstance(need, int) else get(*need) for need in inputs]
 
-        for inputs, combine, counts in self._steps:
-            block = combine(*blocks_of(inputs))
+        for inputs, combine, use, counts in self._steps:
+            block = combine(*blocks_of(inputs, use))
             if len(block) != sum(counts):
                 raise misread(f"A view gave {len(block)} rows in place of {sum(counts)}")
             if len(counts) == 1:
@@ -310,7 +312,7 @@ class PlannedRead:
             else:
                 slots += [self._part(block, slice(*ends)) for ends in pairwise(offsets_of(counts))]
         # A block that stands twice is copied, since its reader may change either.
-        firsts, blocks = dict[int, int](), blocks_of(self._results)
+        firsts, blocks = dict[int, int](), blocks_of(self._results, self._use)
         return [
             block
             if firsts.setdefault(id(block), i) == i or self._use != Use.KEEPS

@@ -17,8 +17,9 @@ import numpy as np
 from skds import budgets
 from skds.columns.base import Block, Column, Rows, count_of, no_rows, numbers_of, offsets_of
 from skds.columns.chunking import PLACE_BITS, Chunking, chunks_of, stored_columns
+from skds.columns.deferred import write
 from skds.columns.fetching import SharedChunks, threads_for
-from skds.columns.gathering import gathered, write
+from skds.columns.gathering import gathered
 from skds.columns.lazy import Selected
 from skds.columns.planning import PlannedRead, ReadMemo, ReadPlan, Use, View
 from skds.columns.reading import read_together

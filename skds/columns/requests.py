@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from functools import partial
-from itertools import groupby
+from itertools import groupby, starmap
 from operator import itemgetter
 from typing import TypeAlias, cast
 
@@ -16,8 +16,9 @@ from skds.columns.base import (
     numbers_of,
     read,
 )
+from skds.columns.deferred import end_to_end, taken
 from skds.columns.fetching import Fetch, Fetcher, Names, fetches_of, threads_for
-from skds.columns.gathering import Piece, Ungathered, gathered
+from skds.columns.gathering import Piece, gathered
 from skds.columns.planning import ReadMemo, Use
 from skds.columns.source import Source
 from skds.errors import misread
@@ -35,7 +36,9 @@ def block_of(pieces: list[Piece], empty: Block, use: Use) -> Block:
     )
     if use >= Use.BORROWS and is_plain and len(pieces) == 1 and isinstance(pieces[0][1], slice):
         return read(*pieces[0])
-    return Ungathered(pieces) if use == Use.COPIES and is_plain else gathered(pieces, empty)
+    if use == Use.COPIES and is_plain:
+        return end_to_end(*starmap(taken, pieces))
+    return gathered(pieces, empty)
 
 
 class _Sorting:
@@ -129,8 +132,8 @@ def _finished(source: Source, fetches: list[tuple[Fetch, Rows]]) -> list[tuple[l
         return [(fetch.blocks(), rows) for fetch, rows in fetches]
     room = budgets.HELD_CHUNK_BYTES // 2 // max(1, *waiting)
     count = min(threads_for(source), len(waiting), room)
-    taken = on_threads(_taken, fetches, count, 2 * count) if count > 1 else map(_taken, fetches)
-    return [(blocks, slice(None)) for blocks in taken]
+    each = on_threads(_taken, fetches, count, 2 * count) if count > 1 else map(_taken, fetches)
+    return [(blocks, slice(None)) for blocks in each]
 
 
 def _taken(piece: tuple[Fetch, Rows]) -> list[Block]:

@@ -48,9 +48,11 @@ class BatchPlan(NamedTuple):
 def block_batches(columns: Collection[Column], batch_size: int) -> tuple[int, int]:
     """How many batches the first block has, and how many the largest."""
     size = batch_size * (8 + reading_bytes(list(columns)))
-    # Each array that is read has a cost of its own, so that a smaller block would come no sooner.
-    first = max(budgets.FIRST_BLOCK_BYTES, array_count(columns) * budgets.ARRAY_BYTES)
-    return max(1, min(first, budgets.BLOCK_BYTES) // size), max(1, budgets.BLOCK_BYTES // size)
+    # Each array that is read has a cost of its own, which only a large block makes up for.
+    arrays = array_count(columns) * budgets.ARRAY_BYTES
+    first = min(max(budgets.FIRST_BLOCK_BYTES, arrays), budgets.BLOCK_BYTES)
+    largest = min(max(budgets.BLOCK_BYTES, 4 * arrays), 2 * budgets.BLOCK_BYTES)
+    return max(1, first // size), max(1, largest // size)
 
 
 def growing_runs(start: int, stop: int, first: int, largest: int) -> Iterator[tuple[int, int]]:

@@ -174,7 +174,7 @@ def of_any_batches(
         sizes = cuts[:, count, 0] - cuts[:, 0, 0]
         if elements.is_table:  # Then rebatch cuts all arrays, in half the time that slices take.
             is_alone = tf.cast(tf.size(sizes) == 1, tf.int64)
-            cut = whole.take(1 - is_alone).rebatch(tf.maximum(sizes, 1))
+            cut = whole.take(1 - is_alone).rebatch(sizes + is_alone)
             each = cut.concatenate(whole.take(is_alone))
         else:
             each = whole.repeat()

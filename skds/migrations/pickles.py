@@ -13,6 +13,7 @@ Upgrade: TypeAlias = Callable[[State], State]
 # From a module that is gone to those that have its names.
 GONE = {
     "caution": "errors",
+    "columns.matrices": "",
     "engine.samplers": "engine.orders.samplers",
     "ops.features": "steps.stack steps.pad",
     "ops.scaling": "migrations.retired",

@@ -14,12 +14,13 @@ from skds.columns.base import Block, Column, cached_runs, is_ragged, no_rows, us
 from skds.columns.buffers import aligned_empty
 from skds.columns.checks import numeric
 from skds.columns.convert import is_sparse
+from skds.columns.deferred import SideBySide
+from skds.columns.gathering import written
 from skds.columns.joining import joint_dtype
 from skds.columns.kernels import Stacked
 from skds.columns.kinds import items_of, kind_of
 from skds.columns.kinds.sparse import as_sparse
 from skds.columns.lazy import Computed
-from skds.columns.matrices import SideBySide
 from skds.columns.planning import Use
 from skds.columns.ragged import Ragged
 from skds.columns.sparse import SparseRows
@@ -249,12 +250,16 @@ def _stacked(
         stacked = _along(axis, keys, items, blocks[0].ndim, dtype)
         return kind_of(blocks[0]).with_items(blocks[0], stacked)
     if len(items) > 2 and all(values.ndim == 1 for values in items):
-        return kind_of(blocks[0]).with_items(blocks[0], SideBySide(items).matrix(dtype))
+        return kind_of(blocks[0]).with_items(blocks[0], _matrix(items, dtype))
     flat = [values.reshape(len(values), math.prod(values.shape[1:])) for values in items]
     matrix = aligned_empty((len(flat[0]), sum(values.shape[1] for values in flat)), dtype)
     for run in cached_runs(matrix):  # as each column is written to every row
         np.concatenate([values[run] for values in flat], axis=1, out=matrix[run])
     return kind_of(blocks[0]).with_items(blocks[0], matrix)
+
+
+def _matrix(columns: Sequence[Array], dtype: DType) -> Array:
+    return written(SideBySide(columns), np.empty((0, len(columns)), dtype))
 
 
 def _cast(key: Key, dtype: DType, is_exact: bool, values: Array) -> Array:
@@ -272,7 +277,7 @@ def _along(axis: int, keys: Sequence[Key], items: list[Array], ndim: int, dtype:
         raise ValueError(f"axis={axis} is no axis within the rows of {show(keys[0])}. Try -1.")
     if place < items[0].ndim:
         return np.stack(items, place, dtype=dtype, casting="unsafe")
-    matrix = SideBySide([values.reshape(-1) for values in items]).matrix(dtype)
+    matrix = _matrix([values.reshape(-1) for values in items], dtype)
     return matrix.reshape(*items[0].shape, len(items))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.harness import rows_in, verdict
 
-EPOCHS = 10
+EPOCHS = 40  # which give some hundred samples under the lock
 # Samples of the start-up have neither of these frames.
 WORKING_FRAMES = ("run_epochs (", "_bootstrap (threading.py")
 

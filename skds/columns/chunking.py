@@ -23,7 +23,10 @@ PLACE_BITS = 40
 
 def chunks_of(addresses: Array) -> Array:
     """List the chunks that some addresses name, each once."""
-    return np.flatnonzero(np.bincount(addresses >> PLACE_BITS))
+    chunks = addresses >> PLACE_BITS
+    is_named = np.zeros(chunks.max(initial=0) + 1, bool)
+    is_named[chunks] = True  # Unlike bincount, this lets go of Python's lock.
+    return np.flatnonzero(is_named)
 
 
 class Chunking(NamedTuple):

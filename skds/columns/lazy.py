@@ -21,7 +21,7 @@ from skds.columns.base import (
 )
 from skds.columns.deferred import end_to_end
 from skds.columns.kinds import kind_of
-from skds.columns.planning import Need, ReadMemo, ReadPlan, Use, chunked_bytes
+from skds.columns.planning import Need, ReadMemo, ReadPlan, Use, chunked_bytes, is_view
 from skds.columns.stored import Stored, joined_plan
 from skds.columns.view import ChunkRuns, LazyColumn
 from skds.keys import Key
@@ -133,7 +133,8 @@ class Joined(LazyColumn):
     def _empty(self) -> Block:
         # The widest first: ragged rows with no items do not show the shape of one.
         # And sparse before dense, so that nothing is made dense unasked.
-        distinct = {id(empty): empty for empty in map(no_rows, self._sources)}
+        each = (part._empty if is_view(part) else no_rows(part) for part in self._sources)
+        distinct = {id(empty): empty for empty in each}
         empties = sorted(distinct.values(), key=lambda b: (-b.ndim, isinstance(b, np.ndarray)))
         return kind_of(empties[0]).join(self._what, empties, self._dtype)
 

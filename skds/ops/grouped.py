@@ -20,9 +20,12 @@ def assign_groups(groups: Array, classes: Array, shares: Array, rng: Rng | None)
         )
     class_sizes = np.bincount(classes)
     # A group counts as its rarest class, so that rare classes are spread first.
-    strata = np.zeros(len(sizes), np.intp)
+    rarity = np.argsort(np.argsort(-class_sizes, kind="stable"))
+    # Narrow types keep what is looked up at random within the processor's cache.
+    sizes, rarity = (values.astype(np.min_scalar_type(values.max())) for values in (sizes, rarity))
+    strata = np.zeros(len(sizes), rarity.dtype)
     if len(class_sizes) > 1:
-        np.maximum.at(strata, groups, np.argsort(np.argsort(-class_sizes, kind="stable"))[classes])
+        np.maximum.at(strata, groups, rarity[classes])
     if rng is None:
         first_rows = np.full(len(sizes), len(groups))
         np.minimum.at(first_rows, groups, np.arange(len(groups)))
@@ -31,16 +34,16 @@ def assign_groups(groups: Array, classes: Array, shares: Array, rng: Rng | None)
         queue = rng.permutation(len(sizes))
     order = queue[np.argsort(strata[queue], kind="stable")]
 
-    stratum = strata[order]
+    stratum, ordered = strata[order], sizes[order].astype(np.intp)
     totals = np.bincount(strata, weights=sizes)
-    middles = np.cumsum(sizes[order]) - sizes[order] / 2 - (np.cumsum(totals) - totals)[stratum]
+    middles = np.cumsum(ordered) - ordered / 2 - (np.cumsum(totals) - totals)[stratum]
     positions = middles / totals[stratum]
     if rng is not None:  # else a class with one group would always fall to the same part
         positions = (positions + rng.uniform(size=len(totals))[stratum]) % 1
     parts = np.empty(len(sizes), np.min_scalar_type(len(shares)))
     parts[order] = np.digitize(positions, np.cumsum(shares)[:-1])
     if rng is None and strata.any() and len(np.unique(parts)) < len(shares):
-        parts[order] = _dealt_in_turn(sizes[order], shares)
+        parts[order] = _dealt_in_turn(ordered, shares)
     if rng is not None:
         for empty in np.flatnonzero(np.bincount(parts, minlength=len(shares)) == 0):
             parts[queue[parts[queue] == np.bincount(parts).argmax()][0]] = empty

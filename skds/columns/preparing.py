@@ -27,6 +27,7 @@ from skds.columns.sizes import held_bytes, stored_bytes
 from skds.columns.slab import Slab
 from skds.columns.spilling import OnDisk
 from skds.columns.view import LazyColumn
+from skds.columns.watched import Watch
 from skds.values import Array
 
 
@@ -78,9 +79,10 @@ class ChunkPool:
         columns: Sequence[Column],
         chunking: Chunking,
         pinned: Sequence[Column],
+        watch: Watch,
     ) -> None:
         """`pinned` are rows that are always at hand, as a chunk after the last."""
-        self._columns, self._chunking = columns, chunking
+        self._columns, self._chunking, self._watch = columns, chunking, watch
         self._empties = list(map(no_rows, columns))
         self._row_bytes = held_bytes(columns, chunking.stored_rows)
         stored = stored_bytes(columns) * chunking.stored_rows // chunking.chunks
@@ -123,7 +125,8 @@ class ChunkPool:
         held = sum(lot.size for lot in {lot for lot, _ in self._held.values()})
         # Those that memory has no room for wait on disk, so that each is still decoded once.
         is_kept = not held or held + size <= budgets.HELD_CHUNK_BYTES
-        lot = _Lot(self.threads.submit(self._prepared, chunks, is_kept), size * is_kept)
+        prepare = partial(self._prepared, chunks, is_kept)
+        lot = _Lot(self.threads.submit(self._watch.around, prepare), size * is_kept)
         self._held |= {chunk: (lot, first) for chunk, first in zip(chunks, firsts, strict=False)}
 
     def _prepared(self, chunks: list[int], is_kept: bool) -> _Prepared:

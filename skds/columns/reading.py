@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from operator import call, methodcaller
+from operator import call
+from typing import TypeAlias, cast
 
 from skds import budgets
 from skds.columns.base import (
@@ -21,6 +22,7 @@ from skds.columns.sizes import bytes_together, reading_bytes
 from skds.threads import ahead_of_use, on_threads
 
 _READS_AHEAD = 2
+_Read: TypeAlias = Callable[[], list[Block]]
 
 
 def read_together(columns: Sequence[Column], rows: Rows) -> list[Block]:
@@ -60,19 +62,24 @@ def chunks(*columns: Column, widen: int = 1) -> Iterator[list[Block]]:
 
 
 def read_runs(
-    columns: Sequence[Column], runs: Iterable[Rows], threads: int = 0
+    columns: Sequence[Column],
+    runs: Iterable[Rows],
+    threads: int = 0,
+    run: Callable[[_Read], list[Block]] = call,
 ) -> Iterator[list[Block]]:
     """Read one run after another. A stored chunk that several in a row need is fetched once.
 
-    With `threads`, so many reads are carried out ahead of their use.
+    With `threads`, so many reads are carried out ahead of their use. `run` carries out each.
     """
     with closing(ChunkPrefetcher()) as prefetcher:
-        reads: Iterator[Callable[[], list[Block]]]
+        reads: Iterator[_Read]
         if any(map(chunked_bytes, columns)):
             reads = (PlannedRead(columns, rows).start(prefetcher.begin_read()) for rows in runs)
             reads = reads if threads else ahead_of_use(reads, _READS_AHEAD)
         else:
             reads = (partial(read_together, columns, rows) for rows in runs)
-            yield from map(call, islice(reads, 1))  # A single read needs no threads.
-        run = methodcaller("__call__")
-        yield from on_threads(run, reads, threads, threads) if threads else map(run, reads)
+            yield from map(run, islice(reads, 1))  # A single read needs no threads.
+        if threads:
+            yield from on_threads(run, cast(Iterator[_Read], reads), threads, threads)
+        else:
+            yield from map(run, reads)

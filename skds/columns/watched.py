@@ -1,11 +1,11 @@
-"""A mapped entry that notices when its files are written to."""
+"""Noticing when the mapped files of saved sets are written to."""
 
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from skds.columns.base import Block, Column, Rows, user_form
 from skds.columns.mapped import MappedFile, SavedMapping, is_mapped, mapped_files
@@ -13,27 +13,29 @@ from skds.columns.planning import ReadMemo, ReadPlan, views_in
 from skds.columns.view import LazyColumn
 from skds.errors import changed_file
 
+T = TypeVar("T")
+
 
 class Watched(LazyColumn):
     """Gives the rows that were mapped, or an error. A file that was replaced whole stays mapped."""
 
-    def __init__(self, source: Column, files: Sequence[MappedFile] = ()) -> None:
-        self._files = list(files) or mapped_files(source)
+    def __init__(self, source: Column) -> None:
+        self._files = mapped_files(source)
         super().__init__(len(source), [source])
 
     def check(self) -> None:
         check_files(self._files)
 
     @cached_property
-    def _checks(self) -> "_Checks":
-        return _Checks(self._files)
+    def _watch(self) -> "Watch":
+        return Watch(self._files)
 
     def _definition(self) -> dict[str, object]:
         return {"_sources": self._sources}
 
     def _plan(self, rows: Rows, memo: ReadMemo) -> ReadPlan:
-        self._checks.before_read()
-        return ReadPlan([(self._sources[0], rows)], self._checks.after_read)
+        self._watch.before_read()
+        return ReadPlan([(self._sources[0], rows)], self._watch.checked_copy)
 
     if not TYPE_CHECKING:
 
@@ -43,15 +45,6 @@ class Watched(LazyColumn):
                 raise AttributeError(name)
             self.check()
             return getattr(user_form(self._sources[0]), name)
-
-
-def watched(column: Column) -> Column:
-    """Make a column watch the files of saved sets that it reads, unless it does so already."""
-    views = views_in(column)
-    covered = {file for view in views if isinstance(view, Watched) for file in view._files}
-    mapped = (file for view in views for file in mapped_files(view))
-    files = [file for file in mapped if isinstance(file, SavedMapping) and file not in covered]
-    return Watched(column, files) if files else column
 
 
 def check_files(files: Sequence[MappedFile]) -> None:
@@ -66,24 +59,45 @@ def check_entries(entries: Iterable[object]) -> None:
     check_files([file for file in files if isinstance(file, SavedMapping)])
 
 
-class _Checks:
+class Watch:
     """Checks files around reads. One that follows another at once needs no second check between."""
 
     def __init__(self, files: Sequence[MappedFile]) -> None:
         self._files, self._holds_until = files, -math.inf
+
+    @classmethod
+    def over(cls, columns: Iterable[Column]) -> "Watch":
+        """Watch the files of saved sets that some columns read and do not watch themselves."""
+        views = [view for column in columns for view in views_in(column)]
+        covered = {file for view in views if isinstance(view, Watched) for file in view._files}
+        mapped = dict.fromkeys(file for view in views for file in mapped_files(view))
+        return cls([f for f in mapped if isinstance(f, SavedMapping) and f not in covered])
 
     def before_read(self) -> None:
         """Reading a mapping of a file that has shrunk would end the process."""
         if time.perf_counter() > self._holds_until:
             check_files(self._files)
 
-    def after_read(self, block: Block) -> Block:
-        block = deepcopy(block) if is_mapped(block) else block
+    def after_read(self) -> None:
         self._holds_until, start = -math.inf, time.thread_time()
         check_files(self._files)
         # Another check would take this long, and leave its first file unwatched for as long.
         self._holds_until = time.perf_counter() + time.thread_time() - start
+
+    def around(self, read: Callable[[], T]) -> T:
+        self.before_read()
+        result = read()
+        self.after_read()
+        return result
+
+    def copy_of(self, block: Block) -> Block:
+        """Take a block out of its file, where it could still change after a check."""
+        return deepcopy(block) if self._files and is_mapped(block) else block
+
+    def checked_copy(self, block: Block) -> Block:
+        block = self.copy_of(block)
+        self.after_read()
         return block
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _Checks, (self._files,)
+        return Watch, (self._files,)

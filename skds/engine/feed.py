@@ -1,6 +1,6 @@
 """A set's batches for any epoch and step. It keeps no position; its users do."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property, partial
 
 import numpy as np
@@ -10,7 +10,6 @@ from skds.columns.chunking import Chunking
 from skds.columns.convert import as_column
 from skds.columns.lazy import Computed, Progression
 from skds.columns.planning import chunked_bytes
-from skds.columns.watched import watched
 from skds.engine.cache import cached
 from skds.engine.collating import Collation, float_type, widths_by_key, with_floats
 from skds.engine.fingerprints.samples import rows_digest, sampled_digest
@@ -18,17 +17,11 @@ from skds.engine.images import DecodeImage
 from skds.engine.options import Options
 from skds.engine.orders.bursts import likely_targets
 from skds.engine.pinning import pinned_copies
-from skds.engine.pipeline import (
-    Batch,
-    Pipeline,
-    cut,
-    read_blocks,
-    read_chunk_first,
-    reading_threads,
-)
+from skds.engine.pipeline import Batch, BatchBlock, Pipeline, cut
 from skds.engine.plans import BatchPlan
 from skds.engine.pool import Pool
 from skds.engine.processing import Functions, Process, Task, functions_by_entry
+from skds.engine.reader import BlockReader
 from skds.engine.schedule import Schedule
 from skds.engine.tasks import processed_batches
 from skds.engine.transforms import transforms_for
@@ -94,8 +87,7 @@ class Feed:
         if floats is not None and not self._is_processed:
             self._cast_while_reading(floats)
         self.collation = Collation(floats if self._is_processed else None, widths)
-        self._watched = {key: watched(column) for key, column in self._columns.items()}
-        self._threads = reading_threads(self._columns.values())
+        self._reader = BlockReader(self._columns)
         self._pinned: dict[Key, Column] = {}
         self.use(self.schedule_for(draw_seed(options.rng)))
         self.schedule.ordering.warn_of_costs()
@@ -117,10 +109,10 @@ class Feed:
                 self._columns[key] = Computed(partial(with_floats, key=key, dtype=floats), column)
 
     def _pipeline(self, pool: Pool[Task, Batch], chunking: Chunking | None) -> Pipeline[BatchPlan]:
-        read = partial(read_blocks, self._watched, self._threads)
+        read: Callable[[Iterable[BatchPlan]], Iterator[BatchBlock]] = self._reader.by_rows
         if chunking is not None and any(map(chunked_bytes, self._columns.values())):
-            read = partial(read_chunk_first, self._watched, chunking, self._pinned)
-        process = partial(processed_batches, self._watched, self._cache, pool)
+            read = partial(self._reader.chunk_first, chunking, self._pinned)
+        process = partial(processed_batches, self._reader, self._cache, pool)
         collate = self.collation if self.collation.has_work else None
         return Pipeline(read, process if self._is_processed else cut, collate)
 

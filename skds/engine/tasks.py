@@ -7,14 +7,15 @@ import numpy as np
 
 from skds.columns.base import Column
 from skds.engine.cache import cached_rows
-from skds.engine.pipeline import Batch, BatchBlock, read_blocks
+from skds.engine.pipeline import Batch, BatchBlock
 from skds.engine.pool import Pool
 from skds.engine.processing import Task
+from skds.engine.reader import BlockReader
 from skds.keys import Key
 
 
 def processed_batches(
-    columns: Mapping[Key, Column],
+    reader: BlockReader,
     cache: Mapping[Key, Column],
     pool: Pool[Task, Batch],
     blocks: Iterable[BatchBlock],
@@ -23,7 +24,7 @@ def processed_batches(
 
     def tasks(block: BatchBlock) -> Iterator[Task]:
         if is_placeholder := not len(block.plan.rows):
-            (block,) = read_blocks(columns, 0, [block.plan._replace(rows=np.zeros(1, np.intp))])
+            (block,) = reader.by_rows([block.plan._replace(rows=np.zeros(1, np.intp))])
         plan = block.plan
         each = zip(np.reshape(plan.rows, (plan.batches, -1)), block.batches(), strict=True)
         for i, (rows, values) in enumerate(each):

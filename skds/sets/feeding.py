@@ -11,8 +11,9 @@ from skds.columns.base import run_slices
 from skds.columns.convert import as_column
 from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
-from skds.engine.pipeline import reading
+from skds.engine.pipeline import Pipeline
 from skds.engine.plans import endless_rows, plans_of
+from skds.engine.reader import BlockReader
 from skds.export import checks, datasets, kfeed
 from skds.export.elements import TensorTypes
 from skds.export.epochs import Epochs
@@ -70,7 +71,9 @@ class Feeding(RowSet):
         structure = {name: selected(self, key) for name, key in name_to_key.items()}
         columns = {key: as_column(key, self[key]) for key in keys_in(structure)}
         rows, size = range(common_length(columns)), whole_number("batch_size", batch_size)
-        batches = reading(columns).batches(plans_of(columns.values(), rows, size))
+        batches = Pipeline(BlockReader(columns).by_rows).batches(
+            plans_of(columns.values(), rows, size)
+        )
         return (nested(batch.__getitem__, structure) for batch in batches)
 
     def _endless_rows(self, n: int, rng: RngLike) -> Iterator[Array]:
@@ -101,7 +104,7 @@ class Feeding(RowSet):
         columns = table_of(self).columns
         # A pass for each permutation, since reading ahead would draw the next one too soon.
         passes = (plans_of(columns.values(), r.ravel(), n) for r in self._endless_rows(n, rng))
-        batches = chain.from_iterable(map(reading(columns).batches, passes))
+        batches = chain.from_iterable(map(Pipeline(BlockReader(columns).by_rows).batches, passes))
         return map(batch_maker(self._batch_class(), self), batches)
 
     def loader(

@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import keras
 import numpy as np
 import scipy.sparse
@@ -75,11 +76,20 @@ def pictures(folder, count=2000, size=32):
         folder / "pictures", image_size=(224, 224), batch_size=size, verbose=False
     )
     peer = "`image_dataset_from_directory`"
+
+    def decoded(path):
+        return cv2.resize(cv2.imread(path, cv2.IMREAD_COLOR_RGB), (224, 224)).size > 0
+
+    def decode_alone():
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            return sum(threads.map(decoded, data["path"].tolist()))
+
     routes = {
         "skds": lambda: rows_in(ours),
         "skds with `threads=`": lambda: rows_in(threaded),
         peer: lambda: sum(len(y) for _, y in steady(theirs)),
         "tf.data by hand": lambda: rows_in(by_hand),
+        "decoding and resizing alone": decode_alone,
     }
     yield from compared("500x375 JPEGs to 224 px", rates(routes, 5), {peer: 1.2})
 

@@ -16,6 +16,7 @@ DType: TypeAlias = np.dtype[Any]
 OBJECT: DType = np.dtype(object)
 _MOST_PADDED_BYTES = 1 << 20
 _MOST_PADDING = 16
+EXACT_INTEGERS = 2**53  # From here on, float64 cannot tell all of them apart.
 
 
 def object_array(items: Iterable[object]) -> Array:

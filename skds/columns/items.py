@@ -12,6 +12,7 @@ import numpy as np
 from skds.arguments import optional_module
 from skds.columns.base import Block
 from skds.values import (
+    EXACT_INTEGERS,
     OBJECT,
     Array,
     DType,
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     import awkward
 
 _FLOAT: DType = np.dtype("float64")
-_EXACT_INTEGERS = 2**53
 
 
 def is_text(values: Array) -> bool:
@@ -79,7 +79,7 @@ def stacked(items: Sequence[Block]) -> Array | None:
         texts = np.array(items, dtype=object).ravel().tolist()
         return array if not texts or _fits_one_width(texts) else None
     # Only integers beyond these can have been rounded, and only into the widest floats.
-    is_large = array.dtype.char in "dD" and (np.abs(array) >= _EXACT_INTEGERS).any()
+    is_large = array.dtype.char in "dD" and (np.abs(array) >= EXACT_INTEGERS).any()
     is_doubtful = (
         is_large or array.dtype.kind in "mM" or (is_extension(array.dtype) and len(kinds) > 1)
     )

@@ -23,7 +23,7 @@ from skds.ops.tables import Tables
 from skds.pickling import public
 from skds.progress import Advance, progress
 from skds.skdict import SKDict, Value, selected_keys
-from skds.values import Array, is_missing, is_real
+from skds.values import EXACT_INTEGERS, Array, is_missing, is_real
 
 if TYPE_CHECKING:
     import pandas
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 _COUNTS = ("rows", "nan", "inf")
 _COLUMNS = ["rows", "min", "max", "mean", "std", "nan", "inf", "sum", "effective", "negative"]
 _MOST_LINES = 100
-_EXACT_INTEGERS = 2**53
 # Each pass opens a file's chunks anew, but more columns in a pass leave fewer rows to each call.
 _COLUMNS_IN_A_PASS = 64
 
@@ -52,7 +51,7 @@ class _Numbers:
             values = values[is_finite]
         self._ends: list[float] = [values.min().item(), values.max().item()] if len(values) else []
         # Large integers are measured from the smallest, since floats would round them.
-        is_large = values.dtype.kind in "iu" and max(map(abs, [0, *self._ends])) > _EXACT_INTEGERS
+        is_large = values.dtype.kind in "iu" and max(map(abs, [0, *self._ends])) > EXACT_INTEGERS
         self._origin = int(self._ends[0]) if is_large else 0
         self._moments = Moments.of(
             (values - values.min()).astype(np.uint64) if is_large else values

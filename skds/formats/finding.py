@@ -179,6 +179,8 @@ def each_once(files: list[Found]) -> list[Found]:
 
     A file comes as often as the user names it, and then no pattern or folder adds it again.
     """
+    if len({found.file.inode for found in files} - {None}) == len(files):
+        return files  # Following links takes far longer than this.
     reals = real_names(files)
     named = {real for real, found in zip(reals, files, strict=True) if found.is_named}
     kept: dict[object, tuple[int, bool]] = {}

@@ -136,6 +136,11 @@ class File:
         """The size and version that it had when it was opened. The version may be empty."""
         return self._stamp
 
+    @property
+    def inode(self) -> tuple[int, int] | None:
+        """What all links to a local file share, or None for anything else."""
+        return self._status and (self._status.st_dev, self._status.st_ino)
+
     def _compare(self) -> None:
         with suppress(FileNotFoundError):
             before, now = self._status, self._status and os.stat(self.path)  # noqa: PTH116

@@ -39,18 +39,14 @@ def bursty_codes(
 ) -> Array | None:
     """Return a stream for each row, by group and class, if any target would come in bursts."""
     layout = LaneLayout.of(table)
-    if layout.chunking.chunks < 2:
+    if layout.chunking.chunks < 2 or not targets:
         return None
-    bursty = {}
+    members, bursty = Pieces.of(layout.chunking, groups), {}
     for key, labels in targets.items():
-        codes = _class_codes(key, labels, layout)
-        if codes is None:
-            continue
-        members, classes = (Pieces.of(layout.chunking, streams) for streams in (groups, codes))
-        if _comes_in_bursts(table, layout, members, classes) or _parts_ranks(
-            layout, members, classes
-        ):
-            bursty[key] = codes
+        if (codes := _class_codes(key, labels, layout)) is not None:
+            given = layout, members, Pieces.of(layout.chunking, codes)
+            if _comes_in_bursts(table, *given) or _parts_ranks(*given):
+                bursty[key] = codes
     if not bursty:
         return None
     return classes_in(bursty if groups is None else {frozenset(): groups, **bursty})[1]

@@ -16,6 +16,8 @@ from skds.values import Array, always_holds, converted
 
 
 class Deferred(ABC):
+    """A reader gets one in place of an array only if its `Use` is to copy the rows."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -28,6 +30,7 @@ Writable: TypeAlias = Array | Deferred
 
 
 def write(block: Writable, start: int, out: Array) -> None:
+    """Fill `out` with a block's rows from `start` on."""
     if not isinstance(block, np.ndarray):
         block.write(start, out)
         return

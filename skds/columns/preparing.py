@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,16 +18,16 @@ from skds.columns.base import Block, Column, Rows, count_of, no_rows, numbers_of
 from skds.columns.chunking import PLACE_BITS, Chunking, chunks_of, stored_columns
 from skds.columns.deferred import write
 from skds.columns.fetching import SharedChunks, threads_for
-from skds.columns.gathering import gathered
+from skds.columns.gathering import Piece, gathered
 from skds.columns.lazy import Selected
-from skds.columns.planning import PlannedRead, ReadMemo, ReadPlan, Use, View
+from skds.columns.planning import PlannedRead, ReadMemo, ReadPlan, Use, View, is_view
 from skds.columns.reading import read_together
 from skds.columns.sizes import held_bytes, stored_bytes
 from skds.columns.slab import Slab
 from skds.columns.spilling import OnDisk
 from skds.columns.view import LazyColumn
 from skds.columns.watched import Watch
-from skds.values import Array
+from skds.values import Array, may_be_text
 
 
 class ChunkPlan(NamedTuple):
@@ -103,6 +102,7 @@ class ChunkPool:
         self._held: dict[int, tuple[_Lot, int]] = {}  # each chunk's lot, and its first row there
         self._pinned = _Lot(Future(), 0)
         self._pinned.prepared.set_result(_Prepared(pinned))
+        # Lots stay a little past their last request, and leave gaps between them.
         room = min(len(columns[0]), 3 * budgets.HELD_CHUNK_BYTES // (2 * self._row_bytes))
         self._slab = Slab(self._empties, room) if all(map(_fits_slab, columns)) else None
 
@@ -151,40 +151,39 @@ class ChunkPool:
 
 
 def _fits_slab(column: Column) -> bool:
-    is_plain = type(no_rows(column)) is np.ndarray and column.dtype.kind not in "OSTU"
-    return is_plain and not column.dtype.hasobject and not getattr(column, "_is_held_as_view", 0)
+    """Tell whether a column is held as an array whose rows all have one size."""
+    empty = no_rows(column)
+    is_fixed = type(empty) is np.ndarray and not (may_be_text(empty.dtype) or empty.dtype.hasobject)
+    return is_fixed and is_view(column) and not column._is_held_as_view
 
 
 def _gathered(
     addresses: Array, places: dict[int, tuple[_Lot, int]], empties: list[Block]
 ) -> list[Block]:
-    prepared = [lot.prepared.result() for lot, _ in places.values()]
-    stores = {id(each.columns): each.columns for each in prepared}
-    numbers = {store: number for number, store in enumerate(stores)}
-    chunks = np.array(list(places), np.intp)
-    shifts = np.zeros(chunks.max(initial=0) + 1, np.int64)
-    firsts = [each.first + own for each, (_, own) in zip(prepared, places.values(), strict=True)]
-    shifts[chunks] = firsts - (chunks << PLACE_BITS)
-    store_of = np.zeros(len(shifts), np.min_scalar_type(len(stores)))
-    store_of[chunks] = [numbers[id(each.columns)] for each in prepared]
-
+    """Gather rows from the slab, or from each of the stores that their chunks lie in."""
+    stores: dict[int, tuple[int, Sequence[Column] | OnDisk]] = {}
+    shifts, store_of = np.zeros((2, max(places, default=0) + 1), np.int64)
+    for chunk, (lot, first) in places.items():
+        prepared = lot.prepared.result()
+        shifts[chunk] = prepared.first + first - (chunk << PLACE_BITS)
+        store_of[chunk], _ = stores.setdefault(
+            id(prepared.columns), (len(stores), prepared.columns)
+        )
     chunks = addresses >> PLACE_BITS
-    rows = shifts.take(chunks, mode="wrap")
+    rows = shifts.take(chunks)
     rows += addresses
-    order, ends = None, [0, len(rows)][: len(stores) + 1]
+    order, each = None, [rows]
     if len(stores) > 1:
-        each = store_of.take(chunks)
-        order = each.argsort(kind="stable")  # which for such small numbers takes a single pass
-        ends = offsets_of(np.bincount(each, minlength=len(stores))).tolist()
-        rows = rows.take(order, out=chunks, mode="wrap")
-    pieces: list[tuple[Sequence[Block], Rows]] = []
-    for store, (start, stop) in zip(stores.values(), pairwise(ends), strict=True):
-        columns = store.mapped() if isinstance(store, OnDisk) else store
-        if any(isinstance(column, LazyColumn) for column in columns):
-            pieces.append((read_together(columns, rows[start:stop]), slice(None)))
-        else:
-            pieces.append((columns, rows[start:stop]))
-    return [
-        gathered([(blocks[i], rows) for blocks, rows in pieces], empty, order)
-        for i, empty in enumerate(empties)
-    ]
+        numbers = store_of.astype(np.min_scalar_type(len(stores))).take(chunks)
+        order = numbers.argsort(kind="stable")  # which for such small numbers takes a single pass
+        each = np.split(rows.take(order), np.bincount(numbers).cumsum()[:-1])
+    pieces = [_pieces(store, own) for (_, store), own in zip(stores.values(), each, strict=False)]
+    return [gathered(own, empty, order) for empty, *own in zip(empties, *pieces, strict=True)]
+
+
+def _pieces(store: Sequence[Column] | OnDisk, rows: Array) -> list[Piece]:
+    """Give the piece of each column of a store. Views among those are worked out now."""
+    columns = store.mapped() if isinstance(store, OnDisk) else store
+    if any(isinstance(column, LazyColumn) for column in columns):
+        return [(block, slice(None)) for block in read_together(columns, rows)]
+    return [(column, rows) for column in columns]

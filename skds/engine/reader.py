@@ -23,6 +23,8 @@ _MOST_THREADS = 6  # Each holds a block.
 
 
 class BlockReader:
+    """Reads aligned columns for any number of passes."""
+
     def __init__(self, columns: Mapping[Key, Column]) -> None:
         self._columns, self._listed = columns, list(columns.values())
         self._watch = Watch.over(self._listed)
@@ -31,6 +33,7 @@ class BlockReader:
         self._threads = 1 if is_scattered else min(max(2, cores()), _MOST_THREADS)
 
     def by_rows(self, plans: Iterable[BatchPlan]) -> Iterator[BatchBlock]:
+        """Read each plan by its row numbers, which suits arrays, and files in stored order."""
         plans, ahead = tee(self._within_budget(plans))
         runs = (plan.to_read for plan in ahead)
         for values in read_runs(self._listed, runs, self._threads, self._checked):

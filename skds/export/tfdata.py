@@ -173,8 +173,10 @@ def of_any_batches(
         whole = datasets.from_tensors(elements.nested(arrays) if is_bare else arrays)
         sizes = cuts[:, count, 0] - cuts[:, 0, 0]
         if elements.is_table:  # Then rebatch cuts all arrays, in half the time that slices take.
-            is_alone = tf.cast(tf.size(sizes) == 1, tf.int64)
-            cut = whole.take(1 - is_alone).rebatch(sizes + is_alone)
+            batches = tf.size(sizes, tf.int64)
+            is_alone = tf.cast(batches == 1, tf.int64)  # Its arrays may differ in length.
+            # Without the take, rebatch would go round its sizes again, and give any empty batches.
+            cut = whole.rebatch(sizes + is_alone).take(batches - is_alone)
             each = cut.concatenate(whole.take(is_alone))
         else:
             each = whole.repeat()

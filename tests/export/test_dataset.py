@@ -308,3 +308,15 @@ def test_an_entry_that_only_later_batches_have_is_not_dropped():
     with pytest.raises(tf.errors.OpError, match="in a later batch but was not in the first"):
         elements(data.dataset(2, **options))
     assert len(elements(data.dataset(2, x="x", **options))) == 2
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_runs_of_empty_batches_come_in_their_places(seed):
+    rng = np.random.default_rng(seed)
+    is_kept = (rng.random(60) < 0.5).repeat(rng.integers(1, 40, 60))
+    data = DSS(row=np.arange(len(is_kept)))
+    dataset = data.dataset(4, shuffle=False, transform=lambda b, rng: b.take(is_kept[b["row"]]))
+    expected = [
+        [r for r in range(i, i + 4) if r < data.blen and is_kept[r]] for i in data["row"][::4]
+    ]
+    assert [batch["row"].tolist() for batch in elements(dataset)] == expected

@@ -36,6 +36,8 @@ from skds.values import Array, DType, is_float
 class Feed:
     """The schedule and the pipeline of one set under one choice of options."""
 
+    check: Callable[[Batch], Batch] | None = None  # an exporter's, of each batch in an epoch
+
     def __init__(
         self,
         data: SKDict,
@@ -141,7 +143,8 @@ class Feed:
         return len(list(self.schedule.blocks())) if is_fixed else None
 
     def batches(self, epoch: int, step: int = 0) -> Iterator[Batch]:
-        return self.pipeline.batches(self.schedule.plans(epoch, step))
+        batches = self.pipeline.batches(self.schedule.plans(epoch, step))
+        return batches if self.check is None else map(self.check, batches)
 
     def _batch(self, plan: BatchPlan) -> Batch:
         """Make one batch without starting any workers."""

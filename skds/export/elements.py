@@ -22,7 +22,7 @@ class TensorTypes:
     """What decides the types of elements, beside the batches themselves."""
 
     specs: ByKey["TypeSpec"] | None = None
-    floats: DType | None = None  # of the entries that have no spec
+    floats: DType | None = None  # of the entries that have no spec; with it, any may be rounded
     rows: int | None = None
     padded: Collection[Key] = ()  # whose width differs from batch to batch
 
@@ -46,7 +46,7 @@ class ElementBuilder:
             with naming_odd_rows(key, example[key]):
                 found[key] = exportable(key, example[key])
         self.codecs = [
-            codec_for(key, given[key], may_round=False)
+            codec_for(key, given[key], typing.floats is not None)
             if key in given
             else codec_for(
                 key,

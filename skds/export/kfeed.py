@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 
 import numpy as np
@@ -15,7 +16,7 @@ from skds.engine.cache import cache_for_part
 from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
 from skds.engine.pipeline import Batch
-from skds.engine.transforms import AnySet
+from skds.engine.transforms import AnySet, transforms_for
 from skds.export.checks import (
     refuse_bad_validation_split,
     refuse_other_names,
@@ -29,7 +30,7 @@ from skds.export.sharding import refuse_automatic_sharding, refuse_unsharded
 from skds.export.values import exportable, is_numeric, refuse_off_tensorflow
 from skds.frameworks import keras, tensorflow
 from skds.keys import ByKey, Key, KeyLike, keyify, show, suggestion, tags_in
-from skds.ops.tables import Tables, common_length
+from skds.ops.tables import Tables, common_length, row_count
 from skds.skdict import SKDict, Value, is_leaf
 
 if TYPE_CHECKING:
@@ -157,6 +158,15 @@ def refuse_text_labels(targets: Sequence[Key], batch: Mapping[Key, Value]) -> No
             raise TypeError(f"The label {show(key)} is text. Give it codes with Recipe().encode().")
 
 
+def _with_rows(keys: Sequence[Key], batch: Batch) -> Batch:
+    if all(row_count(batch.get(key)) == 0 for key in keys):
+        raise ValueError(
+            "transform left a batch with no rows, for which Keras's loss is NaN. Leave those rows "
+            "out of the set with filter(), or give them a weight of 0."
+        )
+    return batch
+
+
 def typing_for_fit(specs: "ByKey[TypeSpec] | None", cast_floats: object) -> TensorTypes:
     """Keras converts float arrays to its own type but leaves datasets alone, so we do that."""
     return TensorTypes(specs, np.dtype(keras().config.floatx()) if cast_floats is None else None)
@@ -195,7 +205,10 @@ def with_datasets(
         feed = feed_for(groups[role], options, layout, batch_class)
         if not feed.schedule.steps:
             raise ValueError(f"The {role} group's {feed.count} rows give no batch.")
-        refuse_text_labels(layout.nesting(feed.example()).targets, feed.example())
+        nesting = layout.nesting(feed.example())
+        refuse_text_labels(nesting.targets, feed.example())
+        if transforms_for(options.transform, options.training) and options.shard is None:
+            feed.check = partial(_with_rows, nesting.sources)
         return feed
 
     def exported(feed: Feed, layout: Layout) -> "tuple[Dataset | PyDataset, KerasEpochs]":

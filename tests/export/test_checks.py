@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 from helpers import SHARES, each_kind
 
 from skds import DSS, Buckets, ByLength, Proportional, Quotas, Recipe, Stream
@@ -169,3 +170,19 @@ def test_an_array_of_weights_goes_with_arrays_alone():
         data.kfeed("x", "y", sample_weight=weights, rng=0)
     with pytest.raises(TypeError, match="w='w'"):
         Stream([dict(x=1.0, y=0, w=2.0)], 1, passes=1).kfeed("x", "y", sample_weight="w")
+
+
+def test_kfeed_refuses_a_batch_that_a_transform_left_empty():
+    data = DSS(x=np.arange(40.0)[:, None], y=np.zeros(40))
+    options = dict(batch_size=8, shuffle=False)
+    kept = data.kfeed("x", "y", **options, transform=lambda b, rng: b.take(b["x"][:, 0] % 8 < 1))
+    assert [len(y) for _, y in kept["x"]] == [1] * 5
+    emptied = data.kfeed("x", "y", **options, transform=lambda b, rng: b.take(b["x"][:, 0] < 20))
+    with pytest.raises(Exception, match="transform left a batch with no rows"):
+        list(emptied["x"])
+
+
+def test_kfeed_rounds_floats_to_the_type_of_their_spec():
+    data, spec = DSS(x=np.full((8, 3), 0.1), y=np.zeros(8)), tf.TensorSpec([None, None])
+    ((x, _),) = data.kfeed("x", "y", process={"x": lambda row: row[:2]}, specs={"x": spec})["x"]
+    np.testing.assert_array_equal(x.numpy(), np.full((8, 2), 0.1, "f4"), strict=True)

@@ -3,7 +3,7 @@
 import errno
 import multiprocessing
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from operator import attrgetter
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 
 from skds.columns.base import buffers_of
 from skds.columns.pages import mapping_of
+from skds.errors import changed_file
 from skds.system import allow_open_files, is_unwritten
 from skds.values import DType
 
@@ -60,6 +61,12 @@ class SavedMapping(MappedFile):
 
     def _differs(self, now: os.stat_result) -> bool:
         return super()._differs(now) or not is_unwritten(self.status, now)
+
+
+def check_files(files: Iterable[MappedFile]) -> None:
+    for file in files:
+        if file.is_rewritten():
+            raise changed_file(file.path)
 
 
 def _stamp(path: Path, writable: bool) -> tuple[int, ...] | None:

@@ -8,7 +8,7 @@ the number of views however they are chained.
 import heapq
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property, partial
 from itertools import pairwise
@@ -31,7 +31,7 @@ from skds.columns.base import (
 )
 from skds.columns.deferred import taken
 from skds.columns.fetching import Fetcher
-from skds.columns.mapped import is_mapped
+from skds.columns.mapped import SavedMapping, check_files, is_mapped, mapped_files
 from skds.errors import misread
 from skds.values import Array, DType
 
@@ -115,6 +115,7 @@ class View(VirtualColumn):
     def _read(self, rows: Rows) -> Block:
         if not count_of(rows, self._count):
             return self._empty
+        check_files(self._unwatched)
         return PlannedRead([self], rows)()[0]
 
     def __len__(self) -> int:
@@ -155,6 +156,11 @@ class View(VirtualColumn):
         """Whether its rows are so much larger than their sources that those are better held."""
         return any(getattr(source, "_is_held_as_view", False) for source in self._sources)
 
+    @cached_property
+    def _unwatched(self) -> Collection[SavedMapping]:
+        """The mapped files of saved sets that it reads, and that no view checks."""
+        return unwatched_files(self._sources)
+
     def _own_bytes(self, rows: Rows) -> int:
         """What reading takes beside the rows of the sources, where rows differ in size."""
         return 0
@@ -178,6 +184,21 @@ def views_in(column: Column) -> list[Column]:
             seen.update(fresh)
             waiting += fresh.values()
     return views
+
+
+def unwatched_files(columns: Iterable[Column]) -> Collection[SavedMapping]:
+    """List the files of saved sets that columns read unchecked. Views that know are not entered."""
+    files, waiting, seen = dict[SavedMapping, None](), list(columns), set[int]()
+    while waiting:
+        if not is_view(column := waiting.pop()):
+            files |= {f: None for f in mapped_files(column) if isinstance(f, SavedMapping)}
+        elif column._sources and id(column) not in seen:
+            seen.add(id(column))
+            if "_unwatched" in vars(column):
+                files |= dict.fromkeys(column._unwatched)
+            else:
+                waiting += column._sources
+    return tuple(files)
 
 
 def roots(column: Column) -> list[Column]:

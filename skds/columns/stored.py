@@ -24,7 +24,7 @@ from skds.values import Array, DType
 class Stored(LazyColumn):
     """One column of a source. A set may have a million of these, so it caches nothing."""
 
-    _height, _is_even, _is_held_as_view = 1, True, False
+    _height, _is_even, _is_held_as_view, _unwatched = 1, True, False, ()
 
     def __init__(self, source: Source, name: Hashable) -> None:
         self.source, self.name = source, name

@@ -14,8 +14,11 @@ from skds.columns.base import (
     read,
     user_form,
 )
+from skds.columns.mapped import check_files
 from skds.columns.planning import (
     View,
+    is_view,
+    unwatched_files,
     views_in,
 )
 from skds.columns.reading import chunks
@@ -77,13 +80,17 @@ class LazyColumn(View, NDArrayOperatorsMixin):
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle recurses, so the state first lists views further down, which it then knows."""
+        check_files(unwatched_files(source for source in self._sources if not is_view(source)))
         below = [source for source in self._sources if isinstance(source, LazyColumn)]
         first = sorted(below, key=attrgetter("_height"))[-1:]
         if self._height % _PICKLED_LEVELS == 0:
             below = [view for view in views_in(self)[1:] if isinstance(view, LazyColumn)]
             first = [view for view in below if view._height % _PICKLED_LEVELS == 0]
             first.sort(key=attrgetter("_height"))
-        return {"_pickled_first": first, **vars(self)}
+        state = {"_pickled_first": first, **vars(self)}
+        if state.get("_unwatched"):  # Small arrays are pickled by value, and then need no files.
+            del state["_unwatched"]
+        return state
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)

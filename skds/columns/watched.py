@@ -2,16 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from copy import deepcopy
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from skds.columns.base import Block, Column, Rows, user_form
-from skds.columns.mapped import MappedFile, SavedMapping, is_mapped, mapped_files
-from skds.columns.planning import ReadMemo, ReadPlan, views_in
+from skds.columns.mapped import MappedFile, check_files, is_mapped, mapped_files
+from skds.columns.planning import ReadMemo, ReadPlan, is_view, unwatched_files
 from skds.columns.view import LazyColumn
-from skds.errors import changed_file
 
 T = TypeVar("T")
 
@@ -20,7 +19,7 @@ class Watched(LazyColumn):
     """Gives the rows that were mapped, or an error. A file that was replaced whole stays mapped."""
 
     def __init__(self, source: Column) -> None:
-        self._files = mapped_files(source)
+        self._files, self._unwatched = mapped_files(source), ()
         super().__init__(len(source), [source])
 
     def check(self) -> None:
@@ -47,31 +46,17 @@ class Watched(LazyColumn):
             return getattr(user_form(self._sources[0]), name)
 
 
-def check_files(files: Sequence[MappedFile]) -> None:
-    for file in files:
-        if file.is_rewritten():
-            raise changed_file(file.path)
-
-
-def check_entries(entries: Iterable[object]) -> None:
-    """Raise if an entry is mapped from a saved set's file that has been written to since."""
-    files = (file for entry in entries for file in mapped_files(entry))
-    check_files([file for file in files if isinstance(file, SavedMapping)])
+def check_entries(entries: Iterable[Any]) -> None:
+    """Raise if an entry reads a mapped file of a saved set that has been written to since."""
+    for entry in entries:
+        check_files(entry._unwatched if is_view(entry) else unwatched_files([entry]))
 
 
 class Watch:
     """Checks files around reads. One that follows another at once needs no second check between."""
 
-    def __init__(self, files: Sequence[MappedFile]) -> None:
+    def __init__(self, files: Collection[MappedFile]) -> None:
         self._files, self._holds_until = files, -math.inf
-
-    @classmethod
-    def over(cls, columns: Iterable[Column]) -> "Watch":
-        """Watch the files of saved sets that some columns read and do not watch themselves."""
-        views = [view for column in columns for view in views_in(column)]
-        covered = {file for view in views if isinstance(view, Watched) for file in view._files}
-        mapped = dict.fromkeys(file for view in views for file in mapped_files(view))
-        return cls([f for f in mapped if isinstance(f, SavedMapping) and f not in covered])
 
     def before_read(self) -> None:
         """Reading a mapping of a file that has shrunk would end the process."""

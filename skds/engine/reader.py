@@ -9,7 +9,7 @@ from typing import cast
 from skds import budgets
 from skds.columns.base import Block, Column, is_even
 from skds.columns.chunking import Chunking
-from skds.columns.planning import chunked_bytes
+from skds.columns.planning import chunked_bytes, unwatched_files
 from skds.columns.preparing import ChunkPlan, ChunkPool
 from skds.columns.reading import read_runs, read_together, within_budget
 from skds.columns.sizes import array_count, bytes_together
@@ -27,7 +27,7 @@ class BlockReader:
 
     def __init__(self, columns: Mapping[Key, Column]) -> None:
         self._columns, self._listed = columns, list(columns.values())
-        self._watch = Watch.over(self._listed)
+        self._watch = Watch(unwatched_files(self._listed))
         # Many small gathers would only pass Python's lock around.
         is_scattered = array_count(self._listed) * budgets.SMALL_BYTES > budgets.BLOCK_BYTES
         self._threads = 1 if is_scattered else min(max(2, cores()), _MOST_THREADS)

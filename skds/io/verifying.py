@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from skds.columns.base import buffers_of
-from skds.columns.mapped import SavedMapping, is_mapped, mapped_file
+from skds.columns.mapped import SavedMapping, check_files, is_mapped, mapped_file
 from skds.columns.planning import views_in
 from skds.columns.view import LazyColumn
-from skds.columns.watched import check_files
 from skds.io.checksums import file_pieces, verify
 from skds.skdict import Value
 

@@ -170,9 +170,12 @@ def test_a_mapped_file_that_changes_in_an_epoch_is_an_error(cls, change, shuffle
 
 @posix_only
 @pytest.mark.parametrize("size", [None, 0])
-def test_the_methods_of_a_disk_set_notice_a_mapped_file_that_changed(size):
+@pytest.mark.parametrize("is_view", [False, True])
+def test_the_methods_of_a_disk_set_notice_a_mapped_file_that_changed(size, is_view):
     numbered(5000).to_npy("set")
     data = DSSDisk.from_npy("set")
+    if is_view:
+        data = DSSLazy.concatenate(data.lazy().take(np.arange(2500)), data.lazy().shuffle(0))
     time.sleep(0.02)
     np.save("set/y.npy", -numbered(5000)["y"])
     os.truncate("set/y.npy", Path("set/y.npy").stat().st_size if size is None else size)
@@ -188,6 +191,7 @@ def test_the_methods_of_a_disk_set_notice_a_mapped_file_that_changed(size):
         lambda: Recipe().standardize("y").fit(data, ref=()),
         lambda: copy.deepcopy(data),
         data.to_pandas,
+        *([lambda: data["y"][:]] if is_view else []),
     ):
         with pytest.raises(StorageError, match="y.npy was changed"):
             use()

@@ -140,29 +140,33 @@ WORK = [
 ]
 
 
-def measured(work):
-    """The best of three times, and the peak of what Python and numpy allocate in a fourth run."""
-    seconds = []
-    for _ in range(3):
-        start = time.perf_counter()
+def seconds_for(work, times):
+    start = time.perf_counter()
+    for _ in range(times):
         work()
-        seconds.append(time.perf_counter() - start)
+    return (time.perf_counter() - start) / times
+
+
+def described(work, seconds):
+    """Give the median time, and the peak of what Python and numpy allocate in another run."""
     tracemalloc.start()
     work()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return min(seconds), f"{min(seconds) * 1000:.3g} ms, {peak / 1e6:.0f} MB".replace(
-        "e+03 ms", " s"
-    )
+    return f"{np.median(seconds) * 1000:.3g} ms, {peak / 1e6:.0f} MB".replace("e+03 ms", " s")
 
 
 def growth(work, count, unit, prepare, folder):
-    (few, small), (many, large) = (measured(prepare(n)) for n in (count, 10 * count))
+    """Ten small runs take turns with a large one, so that both meet the same changes of speed."""
+    small, large = prepare(count), prepare(10 * count)
+    small()
+    few, many = np.array([(seconds_for(small, 10), seconds_for(large, 1)) for _ in range(3)]).T
+    ratio = np.median(many / few)
     yield (
         work,
         f"{count:,} and ten times the {unit}",
-        f"{small}; {large}; {many / few:.1f}x the time",
-        verdict(many / few <= 12, "at most 12x"),
+        f"{described(small, few)}; {described(large, many)}; {ratio:.1f}x the time",
+        verdict(ratio <= 12, "at most 12x"),
     )
 
 

@@ -162,11 +162,7 @@ def learning(folder):
     data = DSS.open(compressed.write_parquet(folder / "a.parquet", ROWS))
     exact = data.load().loader(SIZE, rng=0)
     yield "the exact shuffle", "unevenness", f"{unevenness(b['y'] for b in exact):.3f}", ""
-    # This model learns row by row, and within a batch the rows come lane by lane.
-    lanes, rng = data.loader(SIZE, rng=0), np.random.default_rng(0)
-    again = (batch.shuffle(rng) for batch in lanes)
-    loaders = {"the exact shuffle": exact, "lanes": lanes, "lanes, each batch shuffled": again}
-    for name, loader in loaders.items():
+    for name, loader in (("the exact shuffle", exact), ("lanes", data.loader(SIZE, rng=0))):
         yield name, "accuracy of a linear model", f"{accuracy(loader):.3f}", ""
 
 

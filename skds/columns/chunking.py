@@ -40,9 +40,11 @@ class Chunking(NamedTuple):
     def chunks(self) -> int:
         return len(self.borders) - 1
 
-    def rows_of(self, chunk: int) -> Rows:
-        run = slice(*self.borders[chunk : chunk + 2].tolist())
-        return run if self.rows is None else self.rows[run]
+    def rows_of(self, *chunks: int) -> Rows:
+        starts, stops = self.borders[[chunks, np.add(chunks, 1)]]
+        is_run = len(chunks) == 1
+        places = slice(int(starts[0]), int(stops[0])) if is_run else spans(starts, stops - starts)
+        return places if self.rows is None else self.rows[places]
 
     def rows_at(self, addresses: Array, pinned: Array) -> Array:
         """Turn addresses into row numbers. The `pinned` rows are a chunk after the last."""

@@ -130,10 +130,8 @@ class ChunkPool:
         self._held |= {chunk: (lot, first) for chunk, first in zip(chunks, firsts, strict=False)}
 
     def _prepared(self, chunks: list[int], is_kept: bool) -> _Prepared:
-        each = list(map(self._chunking.rows_of, chunks))
-        count = len(self._columns[0])
-        rows = each[0] if len(each) == 1 else np.concatenate([numbers_of(r, count) for r in each])
-        fetcher, size = self._shared.begin_read(), count_of(rows, count)
+        rows, fetcher = self._chunking.rows_of(*chunks), self._shared.begin_read()
+        size = count_of(rows, len(self._columns[0]))
         if is_kept and self._slab is not None:
             prepared = _Prepared(self._slab.columns)
             if (first := self._slab.lease(size, prepared)) is not None:

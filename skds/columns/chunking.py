@@ -41,7 +41,7 @@ class Chunking(NamedTuple):
         return len(self.borders) - 1
 
     def rows_of(self, *chunks: int) -> Rows:
-        starts, stops = self.borders[[chunks, np.add(chunks, 1)]]
+        starts, stops = self.borders.take(chunks), self.borders[1:].take(chunks)
         is_run = len(chunks) == 1
         places = slice(int(starts[0]), int(stops[0])) if is_run else spans(starts, stops - starts)
         return places if self.rows is None else self.rows[places]

@@ -56,9 +56,9 @@ class ElementBuilder:
             for key in keys
         ]
         self.is_plain = all(codec.is_plain for codec in self.codecs)
-        self.has_fixed_rows = any(codec.spec.shape[0] is not None for codec in self.codecs)
         arrays = self.arrays(example)  # so that a spec that does not fit is refused now
         self.is_table = self.is_plain and len(set(map(len, arrays))) == 1  # by the look of it
+        self.has_fixed_rows = any(codec.spec.shape[0] is not None for codec in self.codecs)
         self.nothing = [array for codec in self.codecs for array in codec.arrays([])]
 
     def arrays(self, batch: Batch) -> list[Array]:

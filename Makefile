@@ -9,7 +9,7 @@ demo: $(VENV)/with-demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/with-test
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2
 
 lint: $(VENV)/with-lint
 	$(BIN)/ruff check .

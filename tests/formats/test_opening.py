@@ -249,10 +249,10 @@ def test_zarr_and_h5py_arrays_work_as_entries():
 
 @posix_only
 @pytest.mark.heavy
-def test_thousands_of_files_open_under_a_low_limit_on_descriptors():
+def test_ten_thousand_files_open_under_a_low_limit_on_descriptors():
     sources = [parquet("a", table(3), 2), hdf5("a", table(3), 2), "a.npy"]
     np.save("a.npy", np.arange(3))
-    for source, count in zip(sources, (2000, 600, 600), strict=True):
+    for source, count in zip(sources, (10_000, 600, 600), strict=True):
         for i in range(count):
             shutil.copy(source, f"row.{i}{Path(source).suffix}")
     code = """
@@ -262,7 +262,7 @@ def test_thousands_of_files_open_under_a_low_limit_on_descriptors():
         for suffix in ("parquet", "h5", "npy"):
             print(sum(int(b["row"].sum()) for b in DSS.open(f"row.*.{suffix}").loader(500)))
     """
-    assert run_python(code).split() == ["6000", "1800", "1800"]
+    assert run_python(code).split() == ["30000", "1800", "1800"]
 
 
 def test_arrow_tensors_keep_their_shape():

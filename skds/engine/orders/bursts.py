@@ -1,6 +1,7 @@
 """Finding the targets whose classes would come in bursts, or would miss some ranks."""
 
 from collections.abc import Collection, Mapping
+from functools import cache, partial
 
 import numpy as np
 
@@ -39,12 +40,13 @@ def bursty_codes(
 ) -> Array | None:
     """Return a stream for each row, by group and class, if any target would come in bursts."""
     layout = LaneLayout.of(table)
-    if layout.chunking.chunks < 2 or not targets:
+    if layout.chunking.chunks < 2:
         return None
-    members, bursty = Pieces.of(layout.chunking, groups), {}
+    members = cache(partial(Pieces.of, layout.chunking, groups))  # which goes through all rows
+    bursty = {}
     for key, labels in targets.items():
         if (codes := _class_codes(key, labels, layout)) is not None:
-            given = layout, members, Pieces.of(layout.chunking, codes)
+            given = layout, members(), Pieces.of(layout.chunking, codes)
             if _comes_in_bursts(table, *given) or _parts_ranks(*given):
                 bursty[key] = codes
     if not bursty:

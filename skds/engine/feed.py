@@ -30,7 +30,17 @@ from skds.ops.tables import common_length, refuse_existing
 from skds.randomness import Purpose, draw_seed
 from skds.schema import schema_of
 from skds.skdict import SKDict, selected_keys
+from skds.threads import cores
 from skds.values import Array, DType, is_float
+
+
+def _pool_for(functions: Functions, options: Options) -> Pool[Task, Batch]:
+    """Decode pictures while the model trains, unless a user's function has a part in it."""
+    is_ours = all(type(func) is DecodeImage for func in functions.process.values())
+    if options.workers or options.threads or functions.transforms or not is_ours:
+        return Pool(functions, options.workers, options.threads)
+    # With two batches under way, the cores have work while one of them is being finished.
+    return Pool(functions, workers=0, threads=2, cores=-(-cores() // 2))
 
 
 class Feed:
@@ -79,11 +89,7 @@ class Feed:
         self._functions = Functions(
             process, transforms, kind, list(widths), steps, options.threads > 0
         )
-        # Pictures are decoded while the model trains, unless a user's function has a part in it.
-        is_ours = not transforms and all(type(func) is DecodeImage for func in process.values())
-        self._pool: Pool[Task, Batch] = Pool(
-            self._functions, options.workers, options.threads, ahead=2 * is_ours
-        )
+        self._pool = _pool_for(self._functions, options)
         self._is_processed = bool(process or transforms)
         floats = float_type(options.cast_floats)
         if floats is not None and not self._is_processed:

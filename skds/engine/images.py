@@ -67,7 +67,7 @@ class DecodeImage:
         """Decode one picture."""
         if not isinstance(source, str | bytes | os.PathLike):
             raise TypeError(f"A picture is given as a path or as bytes, not as {source!r:.40}.")
-        content = source if isinstance(source, bytes) else Path(source).expanduser().read_bytes()
+        content = source if isinstance(source, bytes) else _content_of(source)
         size = self.size if isinstance(self.size, tuple) else None
         try:
             picture = Picture(content)
@@ -93,6 +93,11 @@ class DecodeImage:
             height, width = map(min, sides)
             pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA)
         return cv2.resize(pixels, size[::-1])
+
+
+def _content_of(path: PathLike) -> bytes:
+    with Path(path).expanduser().open("rb", buffering=0) as file:  # A buffer doubles the time.
+        return file.readall()
 
 
 def _undecodable(source: PathLike | bytes, error: Exception) -> ValueError:

@@ -18,7 +18,7 @@ from typing import Any, Generic, NamedTuple
 import cloudpickle
 
 from skds.engine.module_state import ModuleState, Variable, assign, differing
-from skds.engine.worker import Channel, Failure, is_pooled
+from skds.engine.worker import Channel, Failure, task_cores
 from skds.sending import pickled_for_worker
 from skds.system import kill_detached, start_detached
 from skds.threads import A, B, on_threads, refuse_fork
@@ -128,9 +128,9 @@ class _WorkerGroup:
 class Pool(Generic[A, B]):
     """Maps `work` over tasks. Processes outlast a finished loop, but not an unfinished one."""
 
-    def __init__(self, work: Callable[[A], B], workers: int, threads: int, ahead: int = 0) -> None:
-        """Without workers or threads, it may still begin so many tasks `ahead` on threads."""
-        self._work, self._workers, self._threads, self._ahead = work, workers, threads, ahead
+    def __init__(self, work: Callable[[A], B], workers: int, threads: int, cores: int = 1) -> None:
+        """A task on one of the `threads` may spread over so many `cores`."""
+        self._work, self._workers, self._threads, self._cores = work, workers, threads, cores
         self._idle: list[_WorkerGroup] = []
         self._groups: weakref.WeakSet[_WorkerGroup] = weakref.WeakSet()
         self._sent = b""
@@ -140,12 +140,10 @@ class Pool(Generic[A, B]):
             return on_threads(self._on_thread, tasks, self._threads, _TASKS_AHEAD * self._threads)
         if self._workers:
             return self._in_workers(tasks)
-        if self._ahead:
-            return on_threads(self._work, tasks, self._ahead, self._ahead)
         return (self._work(task) for task in tasks)
 
     def _on_thread(self, task: A) -> B:
-        is_pooled.set(True)
+        task_cores.set(self._cores)
         return self._work(task)
 
     def _in_workers(self, tasks: Iterator[A]) -> Iterator[B]:

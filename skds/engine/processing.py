@@ -13,7 +13,7 @@ from skds.engine.collating import collated, refuse_odd_rows
 from skds.engine.images import DecodeImage
 from skds.engine.pipeline import Batch
 from skds.engine.transforms import CropByRow, Transform
-from skds.engine.worker import is_pooled
+from skds.engine.worker import task_cores
 from skds.keys import ByKey, Key, listing, show
 from skds.ops.tables import shape_of
 from skds.pickling import public
@@ -65,11 +65,12 @@ def process_rows(key: Key, func: Process, values: Iterable[Block], rows: Array) 
 
     items = zip(rows.tolist(), values, strict=True)
     # A user's function, as that of a subclass, may not be safe on threads.
-    if type(func) is not DecodeImage or min(len(rows), cores()) < 2 or is_pooled.get():
+    threads = min(len(rows), task_cores.get(cores())) if type(func) is DecodeImage else 1
+    if threads < 2:
         return list(map(processed, items))
-    listed, size = list(items), -(-len(rows) // (2 * cores()))  # A task for each row would be slow.
+    listed, size = list(items), -(-len(rows) // (2 * threads))  # A task for each row would be slow.
     runs = (listed[run] for run in run_slices(len(rows), size))
-    done = on_threads(lambda run: list(map(processed, run)), runs, cores(), len(rows))
+    done = on_threads(lambda run: list(map(processed, run)), runs, threads, len(rows))
     return list(chain.from_iterable(done))
 
 

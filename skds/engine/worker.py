@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from multiprocessing.connection import _ConnectionBase
 
 
-# Set on the threads and in the workers of a pool, where work must not spread over the cores again.
-is_pooled = ContextVar("is_pooled", default=False)
+# How many cores a task may spread over. Outside a pool it is not set, and that means all.
+task_cores = ContextVar[int]("task_cores")
 
 
 class Failure(NamedTuple):
@@ -56,7 +56,7 @@ def _end_with(parent: int) -> None:
 
 def serve(parent: int, *handles: int) -> None:
     threading.Thread(target=_end_with, args=[parent], daemon=True).start()
-    is_pooled.set(True)
+    task_cores.set(1)
     channel = Channel.inherited(list(handles))
     pickled = b""
     work = None

@@ -24,10 +24,14 @@ _idle: dict[tuple[int, int], memoryview] = {}  # by size and identity
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     if dtype.hasobject:
         return np.empty(shape, dtype)
-    size = math.prod(shape) * dtype.itemsize + _ALIGNMENT
+    size = math.prod(shape) * dtype.itemsize
     is_recycled = budgets.SMALL_BYTES <= size < budgets.LARGEST_RECYCLED_BYTES
-    buffer = _leased(size) if is_recycled else np.empty(size, np.uint8)
-    return np.ndarray(shape, dtype, buffer, -buffer.ctypes.data % _ALIGNMENT)
+    return np.ndarray(shape, dtype, _leased(size) if is_recycled else _aligned_bytes(size))
+
+
+def _aligned_bytes(size: int) -> NDArray[np.uint8]:
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
 
 
 def is_aligned(array: Array) -> bool:
@@ -41,13 +45,13 @@ def is_leased(base: object) -> bool:
 
 
 def _leased(size: int) -> NDArray[np.uint8]:
-    size += -size % (1 << (size.bit_length() - 5))  # up to 6% more, so that near sizes share
+    size += -size % (1 << max(0, size.bit_length() - 5))  # up to 6% more, so that near sizes share
     # Equal blocks come in a row, so the newest is most often the one.
     for name in reversed(list(_idle)):
         if size <= name[0] <= _ROOMIEST * size and (memory := _idle.pop(name, None)) is not None:
             break
     else:
-        memory = np.empty(size, np.uint8).data
+        memory = _aligned_bytes(size).data
     lease = np.frombuffer(memory, np.uint8)  # the base of every view that follows
     weakref.finalize(lease, _give_back, memory).atexit = False
     return lease

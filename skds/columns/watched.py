@@ -64,6 +64,8 @@ class Watch:
             check_files(self._files)
 
     def after_read(self) -> None:
+        if not self._files:  # Reading the thread's clock may pause it, while it has Python's lock.
+            return
         self._holds_until, start = -math.inf, time.thread_time()
         check_files(self._files)
         # Another check would take this long, and leave its first file unwatched for as long.

@@ -32,14 +32,17 @@ def assign_groups(groups: Array, classes: Array, shares: Array, rng: Rng | None)
         queue = np.argsort(first_rows)
     else:
         queue = rng.permutation(len(sizes))
-    order = queue[np.argsort(strata[queue], kind="stable")]
+    order = queue[np.argsort(strata[queue], kind="stable")] if strata.any() else queue
 
-    stratum, ordered = strata[order], sizes[order].astype(np.intp)
+    stratum, ordered = np.sort(strata, kind="stable"), sizes.take(order).astype(np.intp)
     totals = np.bincount(strata, weights=sizes)
-    middles = np.cumsum(ordered) - ordered / 2 - (np.cumsum(totals) - totals)[stratum]
-    positions = middles / totals[stratum]
+    positions = np.cumsum(ordered, dtype=float)  # of each group's middle, within its class
+    positions -= ordered / 2
+    positions -= (np.cumsum(totals) - totals)[stratum]
+    positions /= totals[stratum]
     if rng is not None:  # else a class with one group would always fall to the same part
-        positions = (positions + rng.uniform(size=len(totals))[stratum]) % 1
+        positions += rng.uniform(size=len(totals))[stratum]
+        positions -= np.floor(positions)
     parts = np.empty(len(sizes), np.min_scalar_type(len(shares)))
     parts[order] = np.digitize(positions, np.cumsum(shares)[:-1])
     if rng is None and strata.any() and len(np.unique(parts)) < len(shares):

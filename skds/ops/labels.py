@@ -151,13 +151,13 @@ def _refined(count: int, keys: Iterable[Column]) -> tuple[Array, int]:
     for column in keys:
         is_tied = np.bincount(codes) > 1
         tied = None if is_tied.all() else np.flatnonzero(is_tied[codes])
-        key = in_memory(column if tied is None else Selected(column, tied))
-        order = np.argsort(key)
+        key, order = in_order(in_memory(column if tied is None else Selected(column, tied)))
+        order = np.arange(len(key)) if order is None else order
         old = codes if tied is None else codes[tied]
         if distinct > 1:
             old, places = in_order(old[order])
-            order = order if places is None else order[places]
-        key, is_split = key[order], np.zeros(len(order), bool)
+            key, order = (key, order) if places is None else (key[places], order[places])
+        is_split = np.zeros(len(order), bool)
         is_split[1:] = (key[1:] != key[:-1]) & (old[1:] == old[:-1])
         new = old + np.cumsum(is_split, dtype=codes.dtype)
         if tied is not None:
@@ -178,7 +178,7 @@ def _text_words(column: Column) -> Iterator[Column]:
         return np.ascontiguousarray(block).view(unit).reshape(len(block), width)
 
     bits = max(int(characters(block).max()) for (block,) in chunks(column)).bit_length() or 1
-    size = 64 // bits
+    size = (63 - len(column).bit_length()) // bits  # so that a word sorts with its row's number
     factors = np.uint64(1) << np.arange(size, dtype=np.uint64)[::-1] * np.uint64(bits)
 
     def word(first: int, block: Array) -> Array:

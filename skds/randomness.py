@@ -42,8 +42,4 @@ def stream(seed: int, *place: int) -> np.random.Generator:
 
     The `place` starts with a `Purpose`.
     """
-    if seed >> 64 or max(place) >> 32:
-        return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=place))
-    # The words that SeedSequence would make of those, which it takes in half the time.
-    words = np.array([seed & 0xFFFFFFFF, seed >> 32, 0, 0, *place], np.uint32)
-    return np.random.Generator(np.random.PCG64(words))
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=place))

@@ -120,7 +120,7 @@ class Feed:
         read: Callable[[Iterable[BatchPlan]], Iterator[BatchBlock]] = self._reader.by_rows
         if chunking is not None and any(map(chunked_bytes, self._columns.values())):
             read = partial(self._reader.chunk_first, chunking, self._pinned)
-        process = partial(processed_batches, self._reader, self._cache, pool)
+        process = partial(processed_batches, self._reader, self._cache, pool, self.schedule.seed)
         collate = self.collation if self.collation.has_work else None
         return Pipeline(read, process if self._is_processed else cut, collate)
 

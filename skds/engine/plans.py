@@ -12,6 +12,7 @@ from skds.columns.base import Column, Rows
 from skds.columns.chunking import chunks_of
 from skds.columns.preparing import ChunkPlan
 from skds.columns.sizes import array_count, reading_bytes
+from skds.engine.seeding import seeds_along
 from skds.randomness import Rng
 from skds.values import Array
 
@@ -40,9 +41,10 @@ class BatchPlan(NamedTuple):
         step = self.step + start
         return self._replace(rows=self.rows[run], batches=stop - start, step=step, chunks=chunks)
 
-    def random_key(self, batch: int) -> tuple[int, ...]:
-        """With the seed, this decides the random numbers of one of the batches."""
-        return (*self.purpose, self.step + batch, self.first_place)
+    def seeds(self, seed: int) -> Iterator[np.random.SeedSequence]:
+        """Give the seed of each batch's random numbers."""
+        steps = np.arange(self.step, self.step + self.batches)
+        return seeds_along(seed, *self.purpose, steps, self.first_place)
 
 
 def block_batches(columns: Collection[Column], batch_size: int) -> tuple[int, int]:

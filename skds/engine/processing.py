@@ -17,7 +17,6 @@ from skds.engine.worker import task_cores
 from skds.keys import ByKey, Key, listing, show
 from skds.ops.tables import shape_of
 from skds.pickling import public
-from skds.randomness import stream
 from skds.schema import SchemaDict, schema_of, with_schema
 from skds.skdict import SKDict, Value, from_flat, selected_keys
 from skds.threads import cores, on_threads
@@ -78,7 +77,7 @@ class Task(NamedTuple):
     """One batch on its way to be processed."""
 
     rows: Array
-    random_key: tuple[int, ...]
+    seed: np.random.SeedSequence
     values: Batch
     # The results that a cache holds already, by entry and by place in the batch.
     cached: Mapping[Key, Mapping[int, object]]
@@ -134,7 +133,7 @@ class Functions:
         return with_schema(batch, schema_of(batch).adding(keys, is_window=True), batch.items())
 
     def _transformed(self, values: Batch, task: Task) -> Batch:
-        rng = stream(self.seed, *task.random_key)
+        rng = np.random.Generator(np.random.PCG64(task.seed))
         batch = from_flat(self.batch_class, values)
         for transform in self.transforms:
             batch = self._with_windows(batch)

@@ -1,7 +1,8 @@
 """Cutting blocks into the tasks that the user's functions run on."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from functools import partial
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -18,6 +19,7 @@ def processed_batches(
     reader: BlockReader,
     cache: Mapping[Key, Column],
     pool: Pool[Task, Batch],
+    seed: int,
     blocks: Iterable[BatchBlock],
 ) -> Iterator[Batch]:
     """Carry out the stage "process", in which each batch is a task for the pool."""
@@ -26,9 +28,8 @@ def processed_batches(
         if is_placeholder := not len(block.plan.rows):
             (block,) = reader.by_rows([block.plan._replace(rows=np.zeros(1, np.intp))])
         plan = block.plan
-        each = zip(np.reshape(plan.rows, (plan.batches, -1)), block.batches(), strict=True)
-        for i, (rows, values) in enumerate(each):
-            cached = cached_rows(cache, rows) if cache else {}
-            yield Task(rows, plan.random_key(i), values, cached, is_placeholder)
+        rows = np.reshape(plan.rows, (plan.batches, -1))
+        cached = map(partial(cached_rows, cache), rows) if cache else repeat({})
+        return map(Task, rows, plan.seeds(seed), block.batches(), cached, repeat(is_placeholder))
 
     return pool.map(chain.from_iterable(map(tasks, blocks)))

@@ -7,10 +7,11 @@ from typing import TypeAlias, TypeVar
 import numpy as np
 
 from skds.arguments import whole_number
+from skds.engine.seeding import seeds_along
 from skds.keys import ByKey, KeyLike, keyify, listing, show
 from skds.ops.patches import picture_axes
 from skds.pickling import public
-from skds.randomness import Purpose, stream
+from skds.randomness import Purpose
 from skds.schema import schema_of
 from skds.skdict import SKDict, Value, selected_keys
 from skds.values import Array
@@ -256,6 +257,6 @@ class CropByRow(RandomCrop):
         super().__init__(*crop._names, size=crop._size)
 
     def at_rows(self, batch: SKDict, seed: int, rows: Array) -> ByKey[Value]:
-        numbers = cycle(rows.tolist())  # An earlier transform may have added rows.
-        rngs = (stream(seed, Purpose.TRANSFORM, row, *self._size) for row in numbers)
-        return self._cropped(batch, rngs)
+        seeds = seeds_along(seed, Purpose.TRANSFORM, rows, *self._size)
+        # An earlier transform may have added rows.
+        return self._cropped(batch, map(np.random.default_rng, cycle(seeds)))

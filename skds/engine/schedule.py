@@ -10,9 +10,8 @@ from skds.arguments import MOST_BATCH_ROWS, whole_number
 from skds.columns.base import Column
 from skds.columns.chunking import chunking_of, fused_groups
 from skds.columns.convert import as_column
-from skds.columns.preparing import ChunkPlan
 from skds.engine.options import Options, Shuffle
-from skds.engine.orders.base import EndlessOrder, Ordering, RowsToOrder, Unshuffled
+from skds.engine.orders.base import Ordering, RowsToOrder, Unshuffled
 from skds.engine.orders.bursts import bursty_codes
 from skds.engine.orders.exact import ExactShuffle
 from skds.engine.orders.runs import RunShuffle
@@ -56,10 +55,9 @@ class Schedule:
         if options.steps_per_epoch is not None or options.sampler is not None:  # which repeat rows
             whole_number("batch_size", batch_size, 1, max(count, MOST_BATCH_ROWS))
         self.ordering = self._ordering(data, table, targets) if count else Unshuffled(table)
-        self._order = EndlessOrder(self.ordering)
         if options.steps_per_epoch is None:
-            self._epoch_rows = self._order.epoch_rows
-        elif self._order.epoch_rows:
+            self._epoch_rows = self.ordering.epoch_rows
+        elif self.ordering.epoch_rows:
             self._epoch_rows = options.steps_per_epoch * batch_size
         else:
             raise ValueError("There are no rows to fill steps_per_epoch batches with.")
@@ -70,11 +68,11 @@ class Schedule:
     def _ordering(
         self, data: SKDict, table: RowsToOrder, targets: Mapping[Key, Column]
     ) -> Ordering:
-        def in_lanes() -> Streams:
-            groups = fused_groups(table.columns) if self.is_chunked else None
+        def groups() -> "Column | None":
+            fused = fused_groups(table.columns) if self.is_chunked else None
             may_stratify = self.is_chunked and self._options.stratify is None
-            codes = bursty_codes(table, groups, targets) if may_stratify else None
-            return Streams(table, groups if codes is None else codes)
+            codes = bursty_codes(table, fused, targets) if may_stratify else None
+            return fused if codes is None else codes
 
         sampler: Value = self._options.sampler
         if self._options.is_stratified:
@@ -83,7 +81,7 @@ class Schedule:
             refuse_continuous(columns, len(classes))
             return Streams(table, codes, is_exact=self.shuffle is True)
         if self.shuffle == "lanes":
-            return in_lanes() if sampler is None else sampler._in_lanes(data, table, in_lanes)
+            return sampler._in_lanes(data, table, groups) if sampler else Streams(table, groups())
         return _SHUFFLES[self.shuffle](table) if sampler is None else Sampled(table, sampler, data)
 
     def share(self, size: int) -> range:
@@ -131,15 +129,15 @@ class Schedule:
         epoch = epoch if self._options.training else 0
         first, size = epoch * self._epoch_rows, self._options.batch_size
         end = first + min(stop * size, self._epoch_rows)
-        drawn = self._order.drawn(first + start * size, end)
+        drawn = self.ordering.drawn(first + start * size, end)
         plan = self.plan(drawn, stop - start, (Purpose.TRANSFORM, epoch), start)
         drawn = np.asarray(plan.rows)
-        chunks = self.ordering.chunking and ChunkPlan(drawn, self._order.unfinished(end))
+        chunks = self.ordering.chunk_plan(drawn, end)
         return plan._replace(rows=self.ordering.rows_at(drawn), chunks=chunks)
 
     def opening_rows(self, count: int) -> Array:
         """Return the first rows of the run, for all ranks."""
-        return self.ordering.rows_at(self._order.drawn(0, min(count, self._order.epoch_rows)))
+        return self.ordering.rows_at(self.ordering.drawn(0, min(count, self.ordering.epoch_rows)))
 
 
 def _resolved(options: Options, is_chunked: bool) -> Shuffle:

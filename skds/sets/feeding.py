@@ -11,7 +11,7 @@ from skds.columns.base import run_slices
 from skds.columns.convert import as_column
 from skds.engine.feed import Feed
 from skds.engine.options import LoaderOptions, Options
-from skds.engine.pipeline import Pipeline
+from skds.engine.pipeline import cut
 from skds.engine.plans import endless_rows, plans_of
 from skds.engine.reader import BlockReader
 from skds.export import checks, datasets, kfeed
@@ -71,9 +71,7 @@ class Feeding(RowSet):
         structure = {name: selected(self, key) for name, key in name_to_key.items()}
         columns = {key: as_column(key, self[key]) for key in keys_in(structure)}
         rows, size = range(common_length(columns)), whole_number("batch_size", batch_size)
-        batches = Pipeline(BlockReader(columns).by_rows).batches(
-            plans_of(columns.values(), rows, size)
-        )
+        batches = cut(BlockReader(columns).by_rows(plans_of(columns.values(), rows, size)))
         return (nested(batch.__getitem__, structure) for batch in batches)
 
     def _endless_rows(self, n: int, rng: RngLike) -> Iterator[Array]:
@@ -104,7 +102,7 @@ class Feeding(RowSet):
         columns = table_of(self).columns
         # A pass for each permutation, since reading ahead would draw the next one too soon.
         passes = (plans_of(columns.values(), r.ravel(), n) for r in self._endless_rows(n, rng))
-        batches = chain.from_iterable(map(Pipeline(BlockReader(columns).by_rows).batches, passes))
+        batches = cut(chain.from_iterable(map(BlockReader(columns).by_rows, passes)))
         return map(batch_maker(self._batch_class(), self), batches)
 
     def loader(

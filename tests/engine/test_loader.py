@@ -56,7 +56,7 @@ def test_millions_of_sorted_rows_are_mixed_and_complete(shuffle):
 
 
 def test_a_billion_rows_need_no_stored_permutation():
-    rows = exact.permutation(10**9, np.random.default_rng(0))[slice(0, 100_000)]
+    rows = exact.feistel(np.arange(100_000), 10**9, np.random.default_rng(0))
     assert len(set(rows.tolist())) == 100_000
     assert abs(np.corrcoef(rows[1:], rows[:-1])[0, 1]) < 0.02
     assert abs(np.histogram(rows, 10, (0, 10**9))[0] - 10_000).max() < 500

@@ -1,33 +1,23 @@
 """What every order of rows has, whether it is a shuffle or comes from a sampler."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
-from concurrent.futures import Future
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from skds import budgets
 from skds.columns.base import Column
-from skds.columns.chunking import Chunking, chunks_of
+from skds.columns.chunking import Chunking
 from skds.columns.fetching import SINGLE_ROWS_REMEDY
+from skds.columns.preparing import ChunkPlan
 from skds.columns.sizes import stored_bytes
 from skds.errors import warn
 from skds.randomness import Purpose, stream
-from skds.threads import in_background
 from skds.values import Array
 
 _MOST_DECODED_FOR_A_ROW = 6
 _FEWEST_DRAWN = 4096
-
-
-class Order(Protocol):
-    """The row numbers of one epoch, read by slices that lie within it. An array is one."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, positions: slice, /) -> Array: ...
 
 
 class RowsToOrder(NamedTuple):
@@ -42,166 +32,92 @@ class RowsToOrder(NamedTuple):
 
 
 class Ordering(ABC):
-    """Gives the order of any epoch. It has no position, so any rank can start anywhere."""
+    """The orders of all epochs end to end, worked out one window of rows at a time.
 
-    # How many batches are mixed with each other, if they are best read together.
-    window_batches: int | None = None
-    is_slow_to_draw = False
-    chunking: Chunking | None = None  # of an ordering whose orders are `ChunkOrder`s of files
+    It keeps the latest window but has no position, so any rank can start anywhere.
+    """
+
+    window_batches: int | None = None  # if the batches of a window are best read together
+    chunking: Chunking | None = None  # of the files, if the order names their chunks
     pinned: Array = np.arange(0)  # the sorted rows that are best kept in memory
+    exact_name: str | None = None  # what users call it, if it needs single rows
 
-    def __init__(self, table: RowsToOrder) -> None:
-        self.table = table
+    def __init__(
+        self, table: RowsToOrder, window_rows: int | None = None, epoch_rows: int | None = None
+    ) -> None:
+        self.table, self.window_rows = table, window_rows or budgets.LANE_WINDOW_ROWS
+        self.epoch_rows = table.rows if epoch_rows is None else epoch_rows
+        self._latest = -1, np.arange(0)
 
     @abstractmethod
-    def order(self, epoch: int) -> Order: ...
+    def mixed(self, epoch: int, start: int, stop: int) -> Array:
+        """Work out the window between two places in an epoch."""
+
+    def drawn(self, start: int, stop: int) -> Array:
+        """Return the order between two positions in the run, which may lie in several epochs."""
+        return joined_from(self._rest_of_window, start, stop)
+
+    def _rest_of_window(self, position: int) -> Array:
+        (first, window), within = self._latest, position % self.epoch_rows % self.window_rows
+        if first != position - within:
+            epoch, start = divmod(position - within, self.epoch_rows)
+            window = self.mixed(epoch, start, min(start + self.window_rows, self.epoch_rows))
+            self._latest = position - within, window
+        return window[within:]
 
     def rows_at(self, drawn: Array) -> Array:
-        """Turn what an order holds into row numbers."""
+        """Turn what the order holds into row numbers."""
         return drawn
 
-    @abstractmethod
+    def chunk_plan(self, drawn: Array, stop: int) -> ChunkPlan | None:
+        """Name the chunks of some rows that were drawn up to a position, if the order has any."""
+        return None
+
     def warn_of_costs(self) -> None:
         """Warn if this ordering suits the stored chunks badly."""
-
-
-def warn_of_single_rows(table: RowsToOrder, cause: str) -> None:
-    if table.chunking is None or (chunks := table.chunking.chunks) < 2:
-        return
-    touched = round(chunks * (1 - (1 - 1 / chunks) ** table.batch_size))
-    megabytes = table.chunking.stored_rows * stored_bytes(table.wanted) / chunks / 1e6
-    warn(
-        f"{cause} needs single rows, but these are stored in {chunks:,} chunks that can only be "
-        f"read whole: one batch needs up to {touched:,} of them, or {touched * megabytes:,.1f} MB. "
-        f'Pass shuffle="lanes", which also works with the samplers of skds, or '
-        f"{SINGLE_ROWS_REMEDY}."
-    )
-
-
-def warn_of_few_rows(table: RowsToOrder) -> None:
-    stored = 0 if table.chunking is None else table.chunking.stored_rows
-    size = stored * stored_bytes(table.wanted)
-    if stored > _MOST_DECODED_FOR_A_ROW * table.rows and size > budgets.WASTED_EPOCH_BYTES:
-        warn(
-            f"Each epoch decodes {stored:,} stored rows to give {table.rows:,}. Call cached(dir) "
-            "on the set to do that once, for this run and later ones."
-        )
-
-
-class InOrder:
-    """The rows as they are stored."""
-
-    def __init__(self, count: int) -> None:
-        self._count = count
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, positions: slice) -> Array:
-        return np.arange(positions.start, positions.stop)
+        if (chunking := self.table.chunking) is None:
+            return
+        chunks, stored, rows = chunking.chunks, chunking.stored_rows, self.table.rows
+        size = stored * stored_bytes(self.table.wanted)
+        if self.exact_name and chunks > 1:
+            touched = round(chunks * (1 - (1 - 1 / chunks) ** self.table.batch_size))
+            warn(
+                f"{self.exact_name} needs single rows, but these are stored in {chunks:,} chunks "
+                f"that can only be read whole: one batch needs up to {touched:,} of them, or "
+                f'{touched * size / chunks / 1e6:,.1f} MB. Pass shuffle="lanes", which also works '
+                f"with the samplers of skds, or {SINGLE_ROWS_REMEDY}."
+            )
+        is_thin = stored > _MOST_DECODED_FOR_A_ROW * rows and size > budgets.WASTED_EPOCH_BYTES
+        if self.chunking is not None and is_thin:
+            warn(
+                f"Each epoch decodes {stored:,} stored rows to give {rows:,}. Call cached(dir) "
+                "on the set to do that once, for this run and later ones."
+            )
 
 
 class Unshuffled(Ordering):
     """``shuffle=False``."""
 
-    def order(self, epoch: int) -> Order:
-        return InOrder(self.table.rows)
-
-    def warn_of_costs(self) -> None:
-        """Reading in the stored order suits every file."""
+    def mixed(self, epoch: int, start: int, stop: int) -> Array:
+        return np.arange(start, stop)
 
 
-class WindowedOrder(InOrder, ABC):
-    """An order that is worked out one window of rows at a time. It keeps the latest."""
-
-    def __init__(self, count: int, window_rows: int) -> None:
-        super().__init__(count)
-        self._window_rows = window_rows
-        self._latest = -1, np.arange(0)
-
-    @abstractmethod
-    def _mixed(self, window: int) -> Array:
-        """The rows of the window with this number."""
-
-    def __getitem__(self, positions: slice) -> Array:
-        return slice_across(self._window, self._window_rows, positions.start, positions.stop)
-
-    def _window(self, number: int) -> Array:
-        latest, rows = self._latest
-        if latest != number:
-            rows = self._mixed(number)
-            self._latest = number, rows
-        return rows
+def joined_from(piece_at: Callable[[int], Array], start: int, stop: int) -> Array:
+    """Join the values between two positions, given a function for some from any position on."""
+    pieces = []
+    while start < stop:
+        pieces.append(piece_at(start)[: stop - start])
+        start += len(pieces[-1])
+    return pieces[0] if len(pieces) == 1 else np.concatenate([np.arange(0), *pieces])
 
 
-class ChunkOrder(WindowedOrder):
-    """An order of addresses, which name each row's chunk, that knows when a chunk is done with."""
-
-    @abstractmethod
-    def open_after(self, window: int) -> Array:
-        """Find the chunks that are begun but not finished at the end of a window."""
-
-    def unfinished(self, position: int) -> Array:
-        """Find the chunks that may be needed both before and after a position."""
-        window, place = divmod(position - 1, self._window_rows)
-        rest = self._window(window)[place + 1 :]
-        return np.append(self.open_after(window), chunks_of(rest))
-
-
-def slice_across(piece: Callable[[int], Order], size: int, start: int, stop: int) -> Array:
-    """The positions from `start` to `stop` of pieces of one `size` that lie end to end."""
-    if start == stop:
-        return np.arange(0)
-    runs = [
-        piece(number)[max(0, start - number * size) : min(size, stop - number * size)]
-        for number in range(start // size, (stop - 1) // size + 1)
-    ]
-    return runs[0] if len(runs) == 1 else np.concatenate(runs)
-
-
-def cycle_rows(rows: Array) -> int:
-    """Few rows are drawn in many orders at once."""
-    return len(rows) * -(-_FEWEST_DRAWN // len(rows))
+def cycled(cycle: Callable[[int], Array], rows: Array, start: int, stop: int) -> Array:
+    """Return some of the endless draws from `rows`, given a function for each `cycle_of` them."""
+    size = len(rows) * -(-_FEWEST_DRAWN // len(rows))
+    return joined_from(lambda position: cycle(position // size)[position % size :], start, stop)
 
 
 def cycle_of(rows: Array, seed: int, group: int, number: int) -> Array:
-    """One piece of the endless draws from `rows`, which come in one fresh order after another."""
-    copies = np.broadcast_to(rows, (cycle_rows(rows) // len(rows), len(rows)))
+    """Put `rows` in a fresh order. Few rows come in many orders at once, end to end."""
+    copies = np.broadcast_to(rows, (-(-_FEWEST_DRAWN // len(rows)), len(rows)))
     return stream(seed, Purpose.BUCKET, group, number).permuted(copies, axis=1).ravel()
-
-
-class EndlessOrder:
-    """The orders of all epochs end to end, since `steps_per_epoch` may cut them anywhere."""
-
-    def __init__(self, ordering: Ordering) -> None:
-        self._ordering = ordering
-        self._latest = 0, ordering.order(0)
-        self._upcoming: dict[tuple[int, int], Future[Order]] = {}  # by process and epoch
-        self.epoch_rows = len(self._latest[1])
-
-    def drawn(self, start: int, stop: int) -> Array:
-        rows = slice_across(self._order, self.epoch_rows, start, stop)
-        if self._ordering.is_slow_to_draw and stop % self.epoch_rows > self.epoch_rows // 2:
-            # Drawing takes a fifth of a fast epoch, so it is done during the one before.
-            epoch = stop // self.epoch_rows + 1
-            if (os.getpid(), epoch) not in self._upcoming:
-                self._upcoming = {(os.getpid(), epoch): in_background(self._ordering.order, epoch)}
-        return rows
-
-    def unfinished(self, position: int) -> Array:
-        """Find the chunks that may be needed both before and after a position."""
-        epoch, place = divmod(position - 1, self.epoch_rows)
-        return cast(ChunkOrder, self._order(epoch)).unfinished(place + 1)
-
-    def _order(self, epoch: int) -> Order:
-        latest, order = self._latest
-        if latest != epoch:
-            drawn = self._upcoming.pop((os.getpid(), epoch), None)
-            order = self._ordering.order(epoch) if drawn is None else drawn.result()
-            if len(order) != self.epoch_rows:
-                raise ValueError(
-                    f"The sampler gave {self.epoch_rows} rows for epoch 0 but {len(order)} for "
-                    f"epoch {epoch}. Every epoch must have the same number."
-                )
-            self._latest = epoch, order
-        return order

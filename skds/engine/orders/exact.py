@@ -1,57 +1,65 @@
 """The exact shuffle, in which any row may come anywhere."""
 
 import math
+import os
+from concurrent.futures import Future
 
 import numpy as np
 
 from skds import budgets
-from skds.engine.orders.base import InOrder, Order, Ordering, RowsToOrder, warn_of_single_rows
+from skds.engine.orders.base import Ordering, RowsToOrder
 from skds.randomness import Purpose, stream
+from skds.threads import in_background
 from skds.values import Array
 
 _FEISTEL_ROUNDS = 6
 _QUICKLY_DRAWN = 1 << 16
 
 
-def permutation(count: int, rng: np.random.Generator) -> Order:
-    return (
-        rng.permutation(count) if count <= budgets.STORED_PERMUTATION_ROWS else Feistel(count, rng)
-    )
+def feistel(places: Array, count: int, rng: np.random.Generator) -> Array:
+    """Look up places in a random permutation, with the square root of the memory that it takes."""
+    side = math.isqrt(count - 1) + 1
+    tables = rng.integers(side, size=(_FEISTEL_ROUNDS, side))
 
-
-class Feistel(InOrder):
-    """A random permutation that takes no time to start and the square root of the memory."""
-
-    def __init__(self, count: int, rng: np.random.Generator) -> None:
-        super().__init__(count)
-        self._side = math.isqrt(count - 1) + 1
-        self._tables = rng.integers(self._side, size=(_FEISTEL_ROUNDS, self._side))
-
-    def __getitem__(self, positions: slice) -> Array:
-        rows = self._permuted(super().__getitem__(positions))
-        # The square is a little larger than the count: go on from what falls outside.
-        while len(outside := np.flatnonzero(rows >= len(self))):
-            rows[outside] = self._permuted(rows[outside])
-        return rows
-
-    def _permuted(self, numbers: Array) -> Array:
-        left, right = np.divmod(numbers, self._side)
-        for table in self._tables:
+    def permuted(numbers: Array) -> Array:
+        left, right = np.divmod(numbers, side)
+        for table in tables:
             left += table.take(right)
-            left -= self._side * (left >= self._side)
+            left -= side * (left >= side)
             left, right = right, left
-        return left * self._side + right
+        return left * side + right
+
+    rows = permuted(places)
+    # The square is a little larger than the count: go on from what falls outside.
+    while len(outside := np.flatnonzero(rows >= count)):
+        rows[outside] = permuted(rows[outside])
+    return rows
 
 
 class ExactShuffle(Ordering):
-    """``shuffle=True``."""
+    """``shuffle=True``. An epoch is one window, unless its permutation is too large to store."""
+
+    exact_name = "shuffle=True"
 
     def __init__(self, table: RowsToOrder) -> None:
-        super().__init__(table)
-        self.is_slow_to_draw = _QUICKLY_DRAWN <= table.rows <= budgets.STORED_PERMUTATION_ROWS
+        self._is_stored = table.rows <= budgets.STORED_PERMUTATION_ROWS
+        self._upcoming: dict[tuple[int, int], Future[Array]] = {}  # by process and epoch
+        super().__init__(table, table.rows if self._is_stored else None)
 
-    def order(self, epoch: int) -> Order:
-        return permutation(self.table.rows, stream(self.table.seed, Purpose.ORDER, epoch))
+    def mixed(self, epoch: int, start: int, stop: int) -> Array:
+        if (upcoming := self._upcoming.pop((os.getpid(), epoch), None)) is not None:
+            return upcoming.result()
+        if self._is_stored:
+            return self._rng(epoch).permutation(self.epoch_rows)
+        return feistel(np.arange(start, stop), self.epoch_rows, self._rng(epoch))
 
-    def warn_of_costs(self) -> None:
-        warn_of_single_rows(self.table, "shuffle=True")
+    def _rng(self, epoch: int) -> np.random.Generator:
+        return stream(self.table.seed, Purpose.ORDER, epoch)
+
+    def drawn(self, start: int, stop: int) -> Array:
+        rows, count = super().drawn(start, stop), self.epoch_rows
+        # Drawing takes a fifth of a fast epoch, so it is done during the one before.
+        is_due = self._is_stored and count >= _QUICKLY_DRAWN and stop % count > count // 2
+        if is_due and (key := (os.getpid(), stop // count + 1)) not in self._upcoming:
+            self._upcoming = {key: in_background(self._rng(key[1]).permutation, count)}
+        return rows

@@ -4,11 +4,13 @@ Each window draws one run from every stretch of the data, so that it is a fair s
 that are sorted by class.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from skds import budgets
 from skds.columns.base import nominal_row_bytes
-from skds.engine.orders.base import Order, Ordering, RowsToOrder, WindowedOrder, warn_of_single_rows
+from skds.engine.orders.base import Ordering, RowsToOrder
 from skds.randomness import Purpose, stream
 from skds.values import Array
 
@@ -20,37 +22,31 @@ def run_rows(table: RowsToOrder) -> int:
     return max(1, budgets.SHUFFLED_RUN_BYTES // row_bytes)
 
 
+@lru_cache(2)
+def _runs_in_turn(seed: int, epoch: int, rows: int, size: int) -> tuple[int, Array]:
+    """Draw a shift, which gives each epoch other borders, and the order of its runs."""
+    rng, count = stream(seed, Purpose.ORDER, epoch), rows // size
+    shift = int(rng.integers(rows))
+    stretches = np.split(np.arange(count), np.arange(1, _STRETCHES) * count // _STRETCHES)
+    turns = np.full((max(map(len, stretches)), _STRETCHES), -1)
+    for place, stretch in zip(rng.permutation(_STRETCHES), stretches, strict=True):
+        turns[: len(stretch), place] = rng.permutation(stretch)
+    return shift, np.append(turns[turns >= 0], count)  # The short run comes last.
+
+
 class RunShuffle(Ordering):
     """``shuffle="chunks"``."""
 
-    window_batches: int
+    exact_name = "shuffle='chunks'"
 
     def __init__(self, table: RowsToOrder) -> None:
-        super().__init__(table)
-        self.window_batches = max(1, _STRETCHES * run_rows(table) // table.batch_size)
+        self._run_rows = run_rows(table)
+        self.window_batches = max(1, _STRETCHES * self._run_rows // table.batch_size)
+        super().__init__(table, self.window_batches * table.batch_size)
 
-    def order(self, epoch: int) -> Order:
-        return _Runs(self.table, self.window_batches * self.table.batch_size, epoch)
-
-    def warn_of_costs(self) -> None:
-        warn_of_single_rows(self.table, "shuffle='chunks'")
-
-
-class _Runs(WindowedOrder):
-    def __init__(self, table: RowsToOrder, window_rows: int, epoch: int) -> None:
-        super().__init__(table.rows, window_rows)
-        self._run_rows, self._seed, self._epoch = run_rows(table), table.seed, epoch
-        rng, count = stream(table.seed, Purpose.ORDER, epoch), table.rows // self._run_rows
-        self._shift = int(rng.integers(table.rows))  # which gives each epoch other borders
-        stretches = np.split(np.arange(count), np.arange(1, _STRETCHES) * count // _STRETCHES)
-        turns = np.full((max(map(len, stretches)), _STRETCHES), -1)
-        for place, stretch in zip(rng.permutation(_STRETCHES), stretches, strict=True):
-            turns[: len(stretch), place] = rng.permutation(stretch)
-        self._runs = np.append(turns[turns >= 0], count)  # The short run comes last.
-
-    def _mixed(self, window: int) -> Array:
-        first = window * self._window_rows
-        rng = stream(self._seed, Purpose.ORDER, self._epoch, window)
-        places = first + rng.permutation(min(self._window_rows, len(self) - first))
-        slots, within = np.divmod(places, self._run_rows)
-        return (self._runs[slots] * self._run_rows + within + self._shift) % len(self)
+    def mixed(self, epoch: int, start: int, stop: int) -> Array:
+        seed, rows, size = self.table.seed, self.table.rows, self._run_rows
+        shift, runs = _runs_in_turn(seed, epoch, rows, size)
+        rng = stream(seed, Purpose.ORDER, epoch, start // self.window_rows)
+        slots, within = np.divmod(start + rng.permutation(stop - start), size)
+        return (runs[slots] * size + within + shift) % rows

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral, Real
-from typing import Protocol, TypeVar, cast
+from typing import Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,16 +18,7 @@ from skds.columns.lazy import Computed
 from skds.columns.planning import chunked_bytes
 from skds.columns.ragged import Ragged
 from skds.columns.reading import chunks
-from skds.engine.orders.base import (
-    ChunkOrder,
-    Order,
-    Ordering,
-    RowsToOrder,
-    cycle_of,
-    cycle_rows,
-    slice_across,
-    warn_of_single_rows,
-)
+from skds.engine.orders.base import Ordering, RowsToOrder, cycle_of, cycled
 from skds.engine.orders.streams import Streams, WeightedStream
 from skds.io.scratch import spill
 from skds.keys import ByKey, Key, KeyLike, Keys, listing, show
@@ -41,6 +32,8 @@ from skds.skdict import SKDict, Value
 from skds.values import Array
 
 _Set_contra = TypeVar("_Set_contra", bound=SKDict, contravariant=True)
+# Finds the streams that a plain shuffle would have.
+_Groups: TypeAlias = Callable[[], "Column | None"]
 
 _LENGTH_NOISE = 0.06  # which costs about half as much in padding
 
@@ -67,23 +60,30 @@ class Sampler(Protocol[_Set_contra]):
 
 
 class Sampled(Ordering):
-    """``sampler=``."""
+    """``sampler=``. An epoch is one window."""
+
+    exact_name = "A sampler"
 
     def __init__(self, table: RowsToOrder, sampler: Sampler[SKDict], data: SKDict) -> None:
-        super().__init__(table)
-        self._rows_of = sampler.bind(data, table.batch_size, table.seed)
+        self.table, self._rows_of = table, sampler.bind(data, table.batch_size, table.seed)
+        first = self._checked(0)
+        super().__init__(table, len(first), len(first))
+        self._latest = 0, first
 
-    def order(self, epoch: int) -> Order:
-        rows = self._rows_of(epoch)
+    def _checked(self, epoch: int) -> Array:
+        rows, count = self._rows_of(epoch), self.table.rows
         try:
-            return row_numbers(
-                rows if isinstance(rows, np.ndarray) else list(rows), self.table.rows
-            )
+            return row_numbers(rows if isinstance(rows, np.ndarray) else list(rows), count)
         except (IndexError, TypeError) as error:
             raise ValueError(f"The sampler did not give valid row numbers. {error}") from error
 
-    def warn_of_costs(self) -> None:
-        warn_of_single_rows(self.table, "A sampler")
+    def mixed(self, epoch: int, start: int, stop: int) -> Array:
+        if len(rows := self._checked(epoch)) != self.epoch_rows:
+            raise ValueError(
+                f"The sampler gave {self.epoch_rows} rows for epoch 0 but {len(rows)} for "
+                f"epoch {epoch}. Every epoch must have the same number."
+            )
+        return rows
 
 
 def label_columns(data: SKDict, names: Keys) -> dict[Key, Column]:
@@ -106,7 +106,7 @@ def _at_hand(key: Key, column: Column) -> Column:
 
 def _cycled(rows: Array, seed: int, group: int, epoch: int, count: int) -> Array:
     cycle, start = partial(cycle_of, rows, seed, group), epoch * count
-    return slice_across(cycle, cycle_rows(rows), start, start + count).copy()  # frees the rest
+    return cycled(cycle, rows, start, start + count).copy()  # frees the rest
 
 
 @public
@@ -150,7 +150,7 @@ class Buckets:
 
         return order
 
-    def _in_lanes(self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Streams]) -> Ordering:
+    def _in_lanes(self, data: SKDict, table: RowsToOrder, groups: _Groups) -> Streams:
         return Streams(table, *self._draws(data))
 
     def _draws(self, data: SKDict) -> tuple[Array, Array]:
@@ -222,8 +222,8 @@ class Quotas:
         steps = int(each.sum()) // batch_size
         if (each % steps).any():
             table = RowsToOrder(len(codes), batch_size, seed, None, [codes], [codes])
-            streams = Streams(table, codes, each, is_exact=True)
-            return lambda epoch: streams.rows_at(streams.order(epoch)[0 : steps * batch_size])
+            streams, size = Streams(table, codes, each, is_exact=True), steps * batch_size
+            return lambda epoch: streams.rows_at(streams.drawn(epoch * size, (epoch + 1) * size))
         groups = rows_by_code(codes, len(each))
         draws = [(groups[i], i, count) for i, count in enumerate(each.tolist()) if count]
 
@@ -233,7 +233,7 @@ class Quotas:
 
         return order
 
-    def _in_lanes(self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Streams]) -> Ordering:
+    def _in_lanes(self, data: SKDict, table: RowsToOrder, groups: _Groups) -> Streams:
         return Streams(table, *self._draws(data, table.batch_size))
 
     def _draws(self, data: SKDict, batch_size: int) -> tuple[Array, Array]:
@@ -301,7 +301,7 @@ class Proportional:
         count = len(weights)
         return lambda epoch: stream(seed, Purpose.ORDER, epoch).choice(count, count, p=weights)
 
-    def _in_lanes(self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Streams]) -> Ordering:
+    def _in_lanes(self, data: SKDict, table: RowsToOrder, groups: _Groups) -> Streams:
         return WeightedStream(table, self._weights(data))
 
     def _weights(self, data: SKDict) -> Column:
@@ -343,8 +343,8 @@ class ByLength:
         lengths = _lengths(*table_of(data).column(self.name))
         return lambda epoch: _like_lengths(lengths, batch_size, stream(seed, Purpose.ORDER, epoch))
 
-    def _in_lanes(self, data: SKDict, table: RowsToOrder, lanes: Callable[[], Streams]) -> Ordering:
-        return _LanesByLength(lanes(), _lengths(*table_of(data).column(self.name)))
+    def _in_lanes(self, data: SKDict, table: RowsToOrder, groups: _Groups) -> Streams:
+        return _LanesByLength(table, groups(), _lengths(*table_of(data).column(self.name)))
 
 
 def _like_lengths(lengths: Array, batch_size: int, rng: np.random.Generator) -> Array:
@@ -356,38 +356,17 @@ def _like_lengths(lengths: Array, batch_size: int, rng: np.random.Generator) -> 
     return np.append(rng.permutation(batches), rows[first : first + tail])
 
 
-class _LanesByLength(Ordering):
-    """The rows of an order over chunks, put into batches of like length within each window."""
+class _LanesByLength(Streams):
+    """An order over chunks whose rows are put into batches of like length within each window."""
 
-    def __init__(self, lanes: Streams, lengths: Array) -> None:
-        super().__init__(lanes.table)
-        self.lanes, self.lengths, self.chunking = lanes, lengths, lanes.chunking
+    def __init__(self, table: RowsToOrder, codes: "Column | None", lengths: Array) -> None:
+        super().__init__(table, codes)
+        self._lengths = lengths
 
-    def order(self, epoch: int) -> Order:
-        return _SortedWindows(self, epoch)
-
-    def rows_at(self, drawn: Array) -> Array:
-        return self.lanes.rows_at(drawn)
-
-    def warn_of_costs(self) -> None:
-        self.lanes.warn_of_costs()
-
-
-class _SortedWindows(ChunkOrder):
-    def __init__(self, ordering: _LanesByLength, epoch: int) -> None:
-        table = ordering.table
-        super().__init__(table.rows, ordering.lanes.layout.window * table.batch_size)
-        self._ordering, self._epoch, self._order = ordering, epoch, ordering.lanes.order(epoch)
-
-    def _mixed(self, window: int) -> Array:
-        start, ordering = window * self._window_rows, self._ordering
-        drawn = self._order[start : min(start + self._window_rows, len(self))]
-        rng = stream(ordering.table.seed, Purpose.ORDER, self._epoch, window)
-        lengths = ordering.lengths[ordering.rows_at(drawn)]
-        return drawn[_like_lengths(lengths, ordering.table.batch_size, rng)]
-
-    def open_after(self, window: int) -> Array:
-        return self._order.open_after(window)
+    def mixed(self, epoch: int, start: int, stop: int) -> Array:
+        drawn = super().mixed(epoch, start, stop)
+        rng = stream(self.table.seed, Purpose.ORDER, epoch, start // self.window_rows)
+        return drawn[_like_lengths(self._lengths[self.rows_at(drawn)], self.table.batch_size, rng)]
 
 
 def _lengths(key: Key, column: Column) -> Array:

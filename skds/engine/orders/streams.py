@@ -6,7 +6,7 @@ those rows out to its batches.
 """
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from itertools import count, pairwise
 
@@ -14,18 +14,10 @@ import numpy as np
 
 from skds import budgets
 from skds.columns.base import Column, offsets_of, places_of, read, spans
-from skds.columns.chunking import PLACE_BITS
+from skds.columns.chunking import PLACE_BITS, chunks_of
+from skds.columns.preparing import ChunkPlan
 from skds.columns.reading import chunk_slices
-from skds.engine.orders.base import (
-    ChunkOrder,
-    Ordering,
-    RowsToOrder,
-    cycle_of,
-    cycle_rows,
-    slice_across,
-    warn_of_few_rows,
-    warn_of_single_rows,
-)
+from skds.engine.orders.base import Ordering, RowsToOrder, cycle_of, cycled
 from skds.engine.orders.lanes import LaneLayout, Pieces, Timetable, shares
 from skds.io.scratch import spill
 from skds.keys import T, keyify
@@ -38,17 +30,17 @@ _THINNEST = 4  # decoded rows for each row of a stream, beyond which it is copie
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
-class _Recent(dict[Hashable, Value]):
-    """What one window works out, and takes over from the window before."""
+def _recent(method: Callable[..., T]) -> Callable[..., T]:
+    """Keep each result of a method for as long as one window after another asks for it."""
 
-    def __init__(self, earlier: Mapping[Hashable, Value]) -> None:
-        self._earlier = dict(earlier)
+    def remembered(streams: "Streams", *key: int) -> T:
+        (current, earlier), name = streams._results, (method, *key)
+        if name not in current:
+            known = earlier.pop(name, None)
+            current[name] = method(streams, *key) if known is None else known
+        return current[name]
 
-    def of(self, make: Callable[..., T], *key: int, **given: object) -> T:
-        name = make.__name__, *key
-        if name not in self:
-            self[name] = self._earlier.pop(name) if name in self._earlier else make(*key, **given)
-        return self[name]
+    return remembered
 
 
 @lru_cache(8)
@@ -102,11 +94,14 @@ class Streams(Ordering):
         draws: Array | None = None,
         is_exact: bool = False,
     ) -> None:
-        super().__init__(table)
         if isinstance(codes, np.ndarray) and codes.nbytes > budgets.LABEL_BYTES and not is_exact:
             codes = spill(keyify("codes"), codes, None)  # Only those of a few chunks are in use.
-        self._codes, self._is_exact, self._has_one_pace = codes, is_exact, draws is None
         layout = LaneLayout.without_chunks(table) if is_exact else LaneLayout.of(table)
+        rows = table.rows if draws is None else int(draws.sum())
+        super().__init__(table, layout.window * table.batch_size, rows)
+        self._codes, self._has_one_pace = codes, draws is None
+        self._results: tuple[dict[Hashable, Value], dict[Hashable, Value]] = {}, {}
+        self.exact_name = "An exact order" if is_exact else None
         self.layout, self._chunking = layout, layout.chunking
         self.chunking = None if is_exact or table.chunking is None else layout.chunking
         self._pieces = Pieces.of(layout.chunking, codes)
@@ -125,7 +120,7 @@ class Streams(Ordering):
 
         So is one that is spread thinly over many chunks, whose every pass would decode them all.
         """
-        if self._is_exact:
+        if self.exact_name:
             return np.flatnonzero(self._draws)
         repeated = np.flatnonzero(self._draws > self._sizes)
         repeated = repeated[np.argsort(self._sizes[repeated], kind="stable")]
@@ -148,27 +143,34 @@ class Streams(Ordering):
     def rows_at(self, drawn: Array) -> Array:
         return self._chunking.rows_at(drawn, self.pinned)
 
-    def warn_of_costs(self) -> None:
-        if self._is_exact:
-            warn_of_single_rows(self.table, "An exact order")
-        else:
-            warn_of_few_rows(self.table)
+    def chunk_plan(self, drawn: Array, stop: int) -> ChunkPlan | None:
+        if self.chunking is None:
+            return None
+        rest = self._rest_of_window(stop - 1)[1:]
+        return ChunkPlan(drawn, np.append(self._open_chunks(stop + len(rest)), chunks_of(rest)))
 
-    def order(self, epoch: int) -> ChunkOrder:
-        return _Epoch(self, epoch, int(self._draws.sum()))
+    def mixed(self, epoch: int, start: int, stop: int) -> Array:
+        """Work out the addresses of a window. They name each row's chunk and its place there."""
+        self._results = {}, self._results[0]
+        ends = sorted({start, stop - stop % self.table.batch_size, stop})
+        dealt = [self._dealt(epoch * self.epoch_rows + a, b - a) for a, b in pairwise(ends)]
+        return dealt[0] if len(dealt) == 1 else np.concatenate(dealt)
 
-    def _drawn_before(self, epoch: int, position: int) -> Array:
-        """Count the rows that each stream has given in the whole run, at a place in an epoch."""
+    @_recent
+    def _drawn_before(self, position: int) -> Array:
+        """Count the rows that each stream has given before a position in the run."""
         if len(self._draws) == 1:
-            return epoch * self._draws + position
+            return np.array([position])
+        epoch, place = divmod(position, self.epoch_rows)
         phase = stream(self.table.seed, Purpose.MIX, epoch).random()
-        return epoch * self._draws + shares(np.array([position]), self._draws[None], phase)[0]
+        return epoch * self._draws + shares(np.array([place]), self._draws[None], phase)[0]
 
-    def mixed(self, epoch: int, start: int, stop: int, recent: _Recent) -> Array:
-        """Return the addresses at some positions: whole batches, or the short last one."""
-        first, last = (recent.of(self._drawn_before, epoch, position) for position in (start, stop))
-        rng = stream(self.table.seed, Purpose.MIX, epoch, 0, start)
-        dealing = _dealing(last - first, max(1, (stop - start) // self.table.batch_size), rng)
+    def _dealt(self, start: int, rows: int) -> Array:
+        """Return the addresses of whole batches, or of the short last one, from a position on."""
+        first, last = self._drawn_before(start), self._drawn_before(start + rows)
+        epoch, place = divmod(start, self.epoch_rows)
+        rng = stream(self.table.seed, Purpose.MIX, epoch, 0, place)
+        dealing = _dealing(last - first, max(1, rows // self.table.batch_size), rng)
         # A stream that begins another pass here must keep its order, or a row would repeat early.
         is_ordered = ~self._is_streamed | (first // self._sizes < (last - 1) // self._sizes)
         offsets = offsets_of(last - first)
@@ -178,14 +180,13 @@ class Streams(Ordering):
                 slots[offsets[number] : offsets[number + 1]].sort()
             dealing = places_of(slots)
 
-        listed = np.empty(stop - start, np.int64)
-        for number, rows in self._listed.items():
-            passes = partial(recent.of, self._passes, number)
-            drawn = slice_across(passes, cycle_rows(rows), int(first[number]), int(last[number]))
+        listed = np.empty(rows, np.int64)
+        for number, own in self._listed.items():
+            drawn = cycled(partial(self._pass, number), own, int(first[number]), int(last[number]))
             listed[offsets[number] : offsets[number + 1]] = drawn
         for cycle in self._cycles(first, last):
             before, after = self._drawn_in(cycle, first), self._drawn_in(cycle, last)
-            drawn, ends = self._taken(cycle, epoch, start, stop, recent), offsets_of(after - before)
+            drawn, ends = self._taken(cycle, start, start + rows), offsets_of(after - before)
             for i in np.flatnonzero(is_ordered & (after > before)):  # else they come lane by lane
                 rng.shuffle(drawn[ends[i] : ends[i + 1]])
             if len(drawn) == len(listed):
@@ -195,13 +196,14 @@ class Streams(Ordering):
                 listed[spans(starts, after - before)] = drawn
         return listed.take(dealing)
 
-    def open_chunks(self, epoch: int, position: int, recent: _Recent) -> Array:
-        """Find the chunks that are begun but not finished at a position in an epoch."""
-        cycles, drawn = np.divmod(recent.of(self._drawn_before, epoch, position), self._sizes)
+    @_recent
+    def _open_chunks(self, position: int) -> Array:
+        """Find the chunks that are begun but not finished at a position."""
+        cycles, drawn = np.divmod(self._drawn_before(position), self._sizes)
         is_open = np.zeros(self._chunking.chunks, bool)
         for cycle in set(cycles[self._is_streamed & (drawn > 0)].tolist()):
-            (chunks, _, counts, _), offsets, cells, _ = recent.of(self._timetable, cycle)
-            cursors = recent.of(self._cursors, cycle, epoch, position, recent=recent)
+            (chunks, _, counts, _), offsets, cells, _ = self._timetable(cycle)
+            cursors = self._cursors(cycle, position)
             taken = np.clip(cursors[cells] - offsets[:-1], 0, counts)
             if self._has_one_pace:  # Then the other streams of a chunk are never far behind.
                 taken, counts = np.bincount(chunks, taken), np.bincount(chunks, counts)
@@ -219,19 +221,18 @@ class Streams(Ordering):
         """Count how many of each stream's draws so far came from the chunks in one pass."""
         return np.clip(drawn - cycle * self._sizes, 0, self._sizes) * self._is_streamed
 
-    def _cursors(self, cycle: int, epoch: int, position: int, recent: _Recent) -> Array:
-        drawn = self._drawn_in(cycle, recent.of(self._drawn_before, epoch, position))
-        return recent.of(self._timetable, cycle).cursors(drawn)
+    @_recent
+    def _cursors(self, cycle: int, position: int) -> Array:
+        return self._timetable(cycle).cursors(self._drawn_in(cycle, self._drawn_before(position)))
 
-    def _passes(self, number: int, cycle: int) -> Array:
+    @_recent
+    def _pass(self, number: int, cycle: int) -> Array:
         return cycle_of(self._listed[number], self.table.seed, number, cycle)
 
-    def _taken(self, cycle: int, epoch: int, start: int, stop: int, recent: _Recent) -> Array:
+    def _taken(self, cycle: int, start: int, stop: int) -> Array:
         """Return the addresses that one pass gives to some positions, by stream and by lane."""
-        pieces, offsets, _, _ = recent.of(self._timetable, cycle)
-        first, end = (
-            recent.of(self._cursors, cycle, epoch, p, recent=recent) for p in (start, stop)
-        )
+        pieces, offsets, _, _ = self._timetable(cycle)
+        first, end = self._cursors(cycle, start), self._cursors(cycle, stop)
         first, end = first[first < end], end[first < end]
         lowest = offsets.searchsorted(first, "right") - 1
         touched = offsets.searchsorted(end) - lowest
@@ -241,17 +242,19 @@ class Streams(Ordering):
         highs = np.minimum(end.repeat(touched), offsets[which + 1]) + shifts
         runs = zip(pieces.chunks[which].tolist(), lows.tolist(), highs.tolist(), strict=True)
         addresses = (pieces.chunks[which] << PLACE_BITS).repeat(highs - lows)
-        addresses += np.concatenate([recent.of(self._places, cycle, c)[a:b] for c, a, b in runs])
+        addresses += np.concatenate([self._places(cycle, c)[a:b] for c, a, b in runs])
         return addresses
 
     def _pieces_in(self, cycle: int) -> Pieces:
         return self._pieces
 
+    @_recent
     def _timetable(self, cycle: int) -> Timetable:
         rng = stream(self.table.seed, Purpose.MIX, cycle, 1)
         paces = self._is_streamed * self._draws / self._sizes
         return Timetable.of(self._pieces_in(cycle), paces, self.layout, rng)
 
+    @_recent
     def _places(self, cycle: int, chunk: int) -> Array:
         """Sort the places in a chunk by stream, with those of each stream in random order."""
         rows = int(self._chunking.borders[chunk + 1] - self._chunking.borders[chunk])
@@ -270,44 +273,24 @@ class WeightedStream(Streams):
         self._weights = weights
         totals = np.array([self._weights_in(chunk).sum() for chunk in range(self._chunking.chunks)])
         self._chances = totals / totals.sum()
-        self._latest = -1, totals
 
     def _weights_in(self, chunk: int) -> Array:
         return read(self._weights, self._chunking.rows_of(chunk)).astype(np.float64)
 
+    @_recent
     def _counts(self, cycle: int) -> Array:
-        latest, counts = self._latest
-        if latest != cycle:
-            rng, possible = stream(self.table.seed, Purpose.MIX, cycle, 3), self._chances > 0
-            counts = np.zeros(len(possible), np.int64)
-            counts[possible] = rng.multinomial(self.table.rows, self._chances[possible])
-            self._latest = cycle, counts
+        rng, possible = stream(self.table.seed, Purpose.MIX, cycle, 3), self._chances > 0
+        counts = np.zeros(len(possible), np.int64)
+        counts[possible] = rng.multinomial(self.table.rows, self._chances[possible])
         return counts
 
     def _pieces_in(self, cycle: int) -> Pieces:
         pieces = self._pieces._replace(counts=self._counts(cycle))
         return pieces.at(pieces.counts > 0)
 
+    @_recent
     def _places(self, cycle: int, chunk: int) -> Array:
         rng = stream(self.table.seed, Purpose.MIX, cycle, 2, chunk)
         ends = self._weights_in(chunk).cumsum()
         points = np.sort(rng.random(self._counts(cycle)[chunk]))  # which are quicker to look up
         return rng.permutation((ends / ends[-1]).searchsorted(points, "right"))
-
-
-class _Epoch(ChunkOrder):
-    def __init__(self, streams: Streams, epoch: int, rows: int) -> None:
-        super().__init__(rows, streams.layout.window * streams.table.batch_size)
-        self._streams, self._epoch, self._recent = streams, epoch, _Recent({})
-
-    def _mixed(self, window: int) -> Array:
-        start, recent = window * self._window_rows, _Recent(self._recent)
-        stop = min(start + self._window_rows, len(self))
-        ends = sorted({start, stop - stop % self._streams.table.batch_size, stop})
-        rows = [self._streams.mixed(self._epoch, *pair, recent) for pair in pairwise(ends)]
-        self._recent = recent
-        return rows[0] if len(rows) == 1 else np.concatenate(rows)
-
-    def open_after(self, window: int) -> Array:
-        stop = min((window + 1) * self._window_rows, len(self))
-        return self._streams.open_chunks(self._epoch, stop, self._recent)

@@ -122,14 +122,18 @@ def _merged(spans: Iterable[range]) -> tuple[range, ...]:
     return tuple(merged)
 
 
+def share_sources(tables: Iterable[Iterable[range]]) -> bool:
+    """Tell whether any number lies in the spans of two tables."""
+    spans = [span for table in tables for span in _merged(table)]
+    return sum(map(len, _merged(spans))) < sum(map(len, spans))
+
+
 def share_rows(tables: Sequence[SourceRows]) -> bool:
     """Tell whether any row is in two tables. Only tables with a source in common are searched."""
-    spans = [span for table in tables for span in table.spans]
-    merged = _merged(spans)
-    count = sum(map(len, merged))
-    if len(tables) < 2 or count == sum(map(len, spans)):
+    if not share_sources(table.spans for table in tables):
         return False
-    is_seen = np.zeros(count, bool)
+    merged = _merged(span for table in tables for span in table.spans)
+    is_seen = np.zeros(sum(map(len, merged)), bool)
     for places in (run for table in tables for run in table._places_in(merged)):
         if is_seen[places].any():
             return True

@@ -17,6 +17,7 @@ from skds.lineage import Lineage, joined_lineage, joined_sources
 from skds.meaning import Meaning, joined_meaning
 from skds.numbering import Numbering
 from skds.ops.drafts import Result
+from skds.ops.leaks import refuse_unlike_splits
 from skds.ops.tables import Tables, row_count
 from skds.schema import Schema, unit_in
 from skds.skdict import Value
@@ -122,16 +123,18 @@ def _refuse_other_statistics(key: Key, meanings: Mapping[str, Meaning], pieces: 
 def _joined_lineages(
     pieces: Pieces, schema: Schema, has_seams: bool, numberings: Sequence[Numbering]
 ) -> dict[Key, Lineage]:
-    lineages = {}
-    first = max((piece.entries for piece in pieces.values()), key=len)
-    for table, keys in Tables(first, schema).aligned.items():
+    tables = Tables(max((piece.entries for piece in pieces.values()), key=len), schema)
+    each = {}
+    for table, keys in tables.aligned.items():
         counts = (row_count(piece.entries.get(keys[0])) or 0 for piece in pieces.values())
-        each = [
+        each[table] = [
             piece.schema.lineage(table, keys, count, numbering)
             for piece, count, numbering in zip_longest(pieces.values(), counts, numberings)
         ]
-        lineages[table] = (joined_sources if numberings else joined_lineage)(each, has_seams)
-    return lineages
+    if not numberings:
+        return {table: joined_lineage(own, has_seams) for table, own in each.items()}
+    refuse_unlike_splits(each, frozenset(tables.part_tags))
+    return {table: joined_sources(own, has_seams) for table, own in each.items()}
 
 
 def recoded(key: Key, value: Value, old: Meaning, new: Meaning) -> Value:

@@ -1,6 +1,7 @@
 """Finding the rows that parts have in common."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from skds.columns.base import Column
 from skds.keys import Key, KeyLike, Keys, key_list, key_order, keyify, shared_keys, show, tags_in
 from skds.lineage import Lineage, as_array, overlapping, related
+from skds.numbering import share_sources
 from skds.ops.hashing import hash_together
 from skds.ops.tables import Table, Tables, common_length, members
 from skds.progress import progress
@@ -60,3 +62,38 @@ def _shares_sources(rows: Lineage, others: Lineage) -> Array | bool:
     firsts = as_array(rows.overlap.at(range(rows.rows)))
     span = max(rows.overlap.span, others.overlap.span)
     return overlapping(firsts, as_array(others.overlap.at(range(others.rows))), span)
+
+
+def refuse_unlike_splits(tables: Mapping[Key, Sequence[Lineage]], parts: Key) -> None:
+    """Refuse a join that puts a source row in two parts, given the pieces of each of its tables."""
+    alike = defaultdict(list)
+    for table in tables:
+        alike[table - parts].append(table)
+    for first, second in (pair for each in alike.values() for pair in combinations(each, 2)):
+        pieces = list(zip(tables[first], tables[second], strict=True))
+        if not share_sources([*_extent(a), *_extent(b)] for a, b in pieces):
+            continue
+        # Parts may overlap on purpose, as windows do that look back into an earlier part.
+        if _meet(tables[first], tables[second]) and not any(_meet([a], [b]) for a, b in pieces):
+            raise ValueError(
+                f"This join would put rows of one source in both {show(first)} and {show(second)}, "
+                "since its pieces were split in different ways. Join first and then split, or "
+                "give each split the same rng or ids=."
+            )
+
+
+def _extent(rows: Lineage) -> Sequence[range]:
+    """Return spans of numbers that cover all known source rows of a table."""
+    if rows.overlap is None:
+        return rows.source.spans if rows.source else ()
+    firsts, span = as_array(rows.overlap.firsts), rows.overlap.span
+    return [range(firsts.min(), firsts.max() + span)] if len(firsts) else ()
+
+
+def _meet(some: Sequence[Lineage], others: Sequence[Lineage]) -> bool:
+    """Tell whether two lists of tables are known to have a source row in common."""
+    sides = [[rows.source_overlap() for rows in side] for side in (some, others)]
+    firsts, seconds = (
+        np.concatenate([as_array(o.firsts)[np.diff(o.borders) > 0] for o in side]) for side in sides
+    )
+    return bool(overlapping(firsts, seconds, max(o.span for side in sides for o in side)).any())

@@ -105,3 +105,35 @@ def test_a_joined_group_may_still_share_its_rows_with_a_plain_one():
     halves = [DSS(id=np.arange(first, first + 30)) for first in (0, 30)]
     data = DSS(jet=DSS.concatenate(*halves), muon=dict(id=np.arange(60))).split(SHARES, rng=0)
     assert data["train", "jet"] == data["train", "muon"]
+
+
+ROWS = {
+    "plain": lambda data: data,
+    "patches": lambda data: data.patches("x", size=1).load(),
+    "items": lambda data: DSS(x=[[n] * (n % 3) for n in data["x"][:, 0, 0]]).explode("x").load(),
+}
+
+
+@pytest.mark.parametrize("join", [DSS.concatenate, lambda a, b: DSS(a=a, b=b).fuse("a", "b")])
+@pytest.mark.parametrize("rows", ROWS.values(), ids=ROWS)
+def test_a_join_of_split_sets_is_refused_just_where_a_row_would_be_in_two_parts(join, rows):
+    rng, outcomes = np.random.default_rng(0), set()
+    data = rows(DSS(x=np.arange(60).repeat(4).reshape(60, 2, 2)))
+    halves = [data.take(slice(data.blen // 2)), data.take(slice(data.blen // 2, None))]
+    for _ in range(30):
+        pieces = [halves[rng.integers(2)].split(SHARES, rng=rng.integers(3)) for _ in range(2)]
+        train, valid = ({n for p in pieces for n in p[part, "x"].flat} for part in SHARES)
+        outcomes.add(leaks := bool(train & valid))
+        if leaks:
+            with pytest.raises(ValueError, match="both .'train'. and .'valid'.*Join first"):
+                join(*pieces)
+        else:
+            assert {*join(*pieces)["valid", "x"].flat} == valid
+    assert outcomes == {True, False}
+
+
+def test_parts_that_overlap_on_purpose_can_be_joined():
+    series = DSS(x=np.arange(40.0), y=np.arange(40.0)).split({"train": 0.5, "valid": 0.5}, shuffle=False)
+    parts = series.windows(4, horizon={"y": 1}, context=True).load()
+    assert np.isin(parts["valid", "x"], parts["train", "x"]).any()
+    assert DSS.concatenate(parts, parts)["valid"].blen == 2 * parts["valid"].blen

@@ -172,7 +172,9 @@ def in_order(numbers: Array) -> tuple[Array, Array | None]:
     packed = numbers.astype(np.int64) << bits
     packed |= np.arange(len(numbers))
     packed.sort()
-    return packed >> bits, packed & ((1 << bits) - 1)
+    order = packed & ((1 << bits) - 1)
+    packed >>= bits
+    return packed, order
 
 
 def places_of(order: Array) -> Array:

@@ -146,27 +146,38 @@ def classes_in(values: Mapping[Key, Value], most: float = math.inf) -> tuple[lis
 
 
 def _refined(count: int, keys: Iterable[Column]) -> tuple[Array, int]:
-    """Rank rows by one key after another. Each is read only for the rows that are still tied."""
+    """Rank rows by one key after another."""
     codes, distinct = np.zeros(count, np.min_scalar_type(count)), min(1, count)
-    for column in keys:
-        is_tied = np.bincount(codes) > 1
-        tied = None if is_tied.all() else np.flatnonzero(is_tied[codes])
-        key, order = in_order(in_memory(column if tied is None else Selected(column, tied)))
-        order = np.arange(len(key)) if order is None else order
-        old = codes if tied is None else codes[tied]
-        if distinct > 1:
-            old, places = in_order(old[order])
-            key, order = (key, order) if places is None else (key[places], order[places])
-        is_split = np.zeros(len(order), bool)
-        is_split[1:] = (key[1:] != key[:-1]) & (old[1:] == old[:-1])
-        new = old + np.cumsum(is_split, dtype=codes.dtype)
-        if tied is not None:
-            codes += np.bincount(old[is_split], minlength=distinct).cumsum(dtype=codes.dtype)[codes]
-        codes[order if tied is None else tied[order]] = new
-        distinct += int(np.count_nonzero(is_split))
-        if distinct == count:
+    for key in keys:
+        if (distinct := _break_ties(codes, distinct, key)) == count:
             break
     return codes, distinct
+
+
+def _break_ties(codes: Array, distinct: int, column: Column) -> int:
+    """Renumber `codes` by a further key, read only for the rows that are tied, and count them."""
+    is_tied = np.bincount(codes) > 1
+    tied = None if is_tied.all() else np.flatnonzero(is_tied[codes])
+    column, old = (column, codes) if tied is None else (Selected(column, tied), codes[tied])
+    old, key, order = _sorted_pairs(old, column)
+    is_split = np.zeros(len(order), bool)
+    is_split[1:] = (key[1:] != key[:-1]) & (old[1:] == old[:-1])
+    new = old + np.cumsum(is_split, dtype=codes.dtype)
+    if tied is not None:
+        codes += np.bincount(old[is_split], minlength=distinct).cumsum(dtype=codes.dtype)[codes]
+    codes[order if tied is None else tied[order]] = new
+    return distinct + int(np.count_nonzero(is_split))
+
+
+def _sorted_pairs(codes: Array, column: Column) -> tuple[Array, Array, Array]:
+    """Sort by `codes` and then by a column. Return both, and where each row stood."""
+    key, order = in_order(in_memory(column))
+    order = np.arange(len(key)) if order is None else order
+    codes, places = in_order(codes[order] if codes.any() else codes)
+    if places is not None:  # One after the other, they take less memory.
+        key = key[places]
+        order = order[places]
+    return codes, key, order
 
 
 def _text_words(column: Column) -> Iterator[Column]:

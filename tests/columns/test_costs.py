@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from helpers import SHARES, numbered, peak_megabytes, posix_only, run_python
 
-from skds import DSS, Buckets, Ragged
+from skds import DSS, Buckets, Ragged, budgets
 
 
 def calls_in(work):
@@ -107,7 +107,8 @@ def test_buckets_of_many_classes():
 
 
 @pytest.mark.heavy
-def test_groups_of_long_ids():
+def test_groups_of_long_ids(monkeypatch):
+    monkeypatch.setattr(budgets, "PASS_BYTES", 2 << 20)  # so that what each row takes counts most
     numbers = np.random.default_rng(0).integers(50_000, size=400_000)
     ids = np.char.add("é-7c9e6679-7425-40de-944b-e07fc", numbers.astype("U5"))
     data = DSS(id=ids, rank=np.unique(ids, return_inverse=True)[1]).lazy()

@@ -73,7 +73,7 @@ def refuse_unlike_splits(tables: Mapping[Key, Sequence[Lineage]], parts: Key) ->
         pieces = list(zip(tables[first], tables[second], strict=True))
         if not share_sources([*_extent(a), *_extent(b)] for a, b in pieces):
             continue
-        # Parts may overlap on purpose, as windows do that look back into an earlier part.
+        # Parts that overlapped before the join are the user's own choice.
         if _meet(tables[first], tables[second]) and not any(_meet([a], [b]) for a, b in pieces):
             raise ValueError(
                 f"This join would put rows of one source in both {show(first)} and {show(second)}, "

@@ -133,7 +133,6 @@ def test_a_join_of_split_sets_is_refused_just_where_a_row_would_be_in_two_parts(
 
 
 def test_parts_that_overlap_on_purpose_can_be_joined():
-    series = DSS(x=np.arange(40.0), y=np.arange(40.0)).split({"train": 0.5, "valid": 0.5}, shuffle=False)
-    parts = series.windows(4, horizon={"y": 1}, context=True).load()
-    assert np.isin(parts["valid", "x"], parts["train", "x"]).any()
-    assert DSS.concatenate(parts, parts)["valid"].blen == 2 * parts["valid"].blen
+    data = table()
+    parts = DSS(train=data.take(np.s_[:40]), valid=data.take(np.s_[30:]))
+    assert ids(DSS.concatenate(parts, parts), "valid") == set(range(30, 60))

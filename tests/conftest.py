@@ -1,3 +1,5 @@
+import compileall
+import gc
 import os
 import secrets
 import sys
@@ -5,6 +7,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+import skds
 from skds import budgets
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
@@ -22,6 +25,18 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    # Hundreds of processes import skds, and the environment may keep each from saving bytecode.
+    compileall.compile_dir(skds.__path__[0], quiet=2)
+    gc.disable()
+
+
+def pytest_runtestloop():
+    # The frameworks bring a million objects, which each full collection would go through.
+    gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

@@ -41,8 +41,11 @@ def flat(lists):
 
 
 def start_python(code, *arguments, **environment):
+    code = textwrap.dedent(code)
+    if "keras" in code:  # Collecting garbage would take a third of its start and its end.
+        code = f"import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze)\n{code}"
     return subprocess.Popen(
-        [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)],
+        [sys.executable, "-c", code, *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         encoding="utf-8",

@@ -8,7 +8,7 @@ import numpy as np
 
 from skds.columns.base import Block, Column, Rows, numbers_of, read, row_bytes, spans
 from skds.columns.lazy import Selected
-from skds.columns.planning import ReadMemo, ReadPlan
+from skds.columns.planning import ReadMemo, ReadPlan, is_held_as_view
 from skds.columns.ragged import as_ragged
 from skds.columns.view import ChunkRuns, LazyColumn
 from skds.values import Array
@@ -97,7 +97,7 @@ class PerItem(Exploded):
     @cached_property
     def _is_held_as_view(self) -> bool:
         source = self._sources[0]
-        return row_bytes(source) > _INDEX_BYTES or getattr(source, "_is_held_as_view", False)
+        return row_bytes(source) > _INDEX_BYTES or is_held_as_view(source)
 
 
 class Places(Exploded):

@@ -21,7 +21,15 @@ from skds.columns.base import (
 )
 from skds.columns.deferred import end_to_end
 from skds.columns.kinds import kind_of
-from skds.columns.planning import Need, ReadMemo, ReadPlan, Use, chunked_bytes, is_view
+from skds.columns.planning import (
+    Need,
+    ReadMemo,
+    ReadPlan,
+    Use,
+    chunked_bytes,
+    is_held_as_view,
+    is_view,
+)
 from skds.columns.stored import Stored, joined_plan
 from skds.columns.view import ChunkRuns, LazyColumn
 from skds.keys import Key
@@ -270,7 +278,7 @@ class Computed(LazyColumn):
     def _is_held_as_view(self) -> bool:
         inputs = sum(map(row_bytes, self._sources))
         is_larger = row_bytes(self._empty) > _GROWTH * max(inputs, _SMALL_ROW_BYTES)
-        return is_larger or any(getattr(s, "_is_held_as_view", False) for s in self._sources)
+        return is_larger or any(map(is_held_as_view, self._sources))
 
 
 class Several(VirtualColumn):

@@ -7,12 +7,10 @@ the number of views however they are chained.
 
 import heapq
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from enum import IntEnum
 from functools import cached_property, partial
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -25,7 +23,6 @@ from skds.columns.base import (
     count_of,
     is_even,
     numbers_of,
-    offsets_of,
     read,
     row_bytes,
 )
@@ -37,6 +34,7 @@ from skds.values import Array, DType
 
 T = TypeVar("T")
 Need: TypeAlias = tuple[Column, Rows]
+_Input: TypeAlias = Need | int  # rows of an array, or the slot that a view fills
 
 _VIEW_TYPES: set[type] = set()  # several times as quick to ask as isinstance is of an ABC
 
@@ -154,7 +152,7 @@ class View(VirtualColumn):
     @cached_property
     def _is_held_as_view(self) -> bool:
         """Whether its rows are so much larger than their sources that those are better held."""
-        return any(getattr(source, "_is_held_as_view", False) for source in self._sources)
+        return any(map(is_held_as_view, self._sources))
 
     @cached_property
     def _unwatched(self) -> Collection[SavedMapping]:
@@ -168,6 +166,10 @@ class View(VirtualColumn):
 
 def chunked_bytes(column: Column) -> int:
     return column._chunked_bytes if is_view(column) else 0
+
+
+def is_held_as_view(column: Column) -> bool:
+    return is_view(column) and column._is_held_as_view
 
 
 def is_view(column: Column) -> TypeGuard[View]:
@@ -206,51 +208,13 @@ def roots(column: Column) -> list[Column]:
     return [c for c in views_in(column) if not (is_view(c) and c._sources)]
 
 
-class _ViewRead(NamedTuple):
-    """One view, with all that is asked of it as one request."""
+class _Step(NamedTuple):
+    """How one view makes its block, which is then cut into what each of its readers asked for."""
 
-    view: View
-    requests: list[Rows]
-    rows: Rows
-    plan: ReadPlan
-
-
-def view_reads(
-    columns: Sequence[Column],
-    rows: Rows,
-    memo: ReadMemo,
-    plan_of: Callable[..., ReadPlan],
-    use: Use = Use.KEEPS,
-) -> list[_ViewRead]:
-    """Plan the views that a read touches, each before those that it needs."""
-    steps = []
-    asked: dict[int, dict[Hashable, Rows]] = {}
-    waiting: list[tuple[int, int, View]] = []
-
-    def ask(needs: Sequence[Need], use: Use) -> None:
-        for column, wanted in needs:
-            if type(column) in _VIEW_TYPES:
-                memo.note_use(column, use)
-                if id(column) not in asked:
-                    view = cast(View, column)
-                    heapq.heappush(waiting, (-view._height, len(asked), view))
-                asked.setdefault(id(column), {})[_identity(wanted)] = wanted
-
-    ask([(column, rows) for column in columns], use)
-    while waiting:
-        view = heapq.heappop(waiting)[2]
-        requests = list(asked[id(view)].values())
-        wanted = requests[0]
-        if len(requests) > 1:
-            wanted = _merged(requests, len(view), memo)
-            memo.note_use(view, Use.BORROWS)  # to be cut up again
-        if count_of(wanted, len(view)):
-            plan = plan_of(view, wanted, memo)
-        else:
-            plan = ReadPlan([], partial(read, view._empty, np.arange(0)))
-        steps.append(_ViewRead(view, requests, wanted, plan))
-        ask(plan.needs, plan.use)
-    return steps
+    inputs: list[_Input]
+    combine: Callable[..., Block]
+    use: Use
+    counts: dict[int, int]  # the rows of each slot that it fills
 
 
 def _merged(requests: list[Rows], count: int, memo: ReadMemo) -> Array:
@@ -268,26 +232,42 @@ class PlannedRead:
 
     def __init__(self, columns: Sequence[Column], rows: Rows, use: Use = Use.KEEPS) -> None:
         memo, self._use = ReadMemo(), use
-        slots: dict[tuple[int, Hashable], int] = {}
+        self._steps: list[_Step] = []  # each before those that it needs
+        self._readers: list[int] = []  # how many take the block in each slot
+        asked: dict[int, dict[Hashable, tuple[int, Rows]]] = {}
+        waiting: list[tuple[int, int, View]] = []
 
-        def inputs(needs: Sequence[Need]) -> list[Need | int]:
-            return [
-                slots[id(c), _identity(r)] if type(c) in _VIEW_TYPES else (c, r) for c, r in needs
-            ]
+        def slot_for(view: View, rows: Rows, use: Use) -> int:
+            memo.note_use(view, use)
+            if (requests := asked.get(id(view))) is None:
+                heapq.heappush(waiting, (-view._height, len(asked), view))
+                requests = asked[id(view)] = {}
+            slot, _ = requests.setdefault(_identity(rows), (len(self._readers), rows))
+            if slot == len(self._readers):
+                self._readers.append(0)
+            self._readers[slot] += 1
+            return slot
 
-        # Each step: its inputs, its function and use of them, and the row counts of its slots.
-        self._steps: list[tuple[list[Need | int], Callable[..., Block], Use, list[int]]] = []
-        reads = view_reads(columns, rows, memo, self._plan_of, use)
-        for view, requests, _, plan in reversed(reads):
-            counts = [count_of(request, len(view)) for request in requests]
-            self._steps.append((inputs(plan.needs), plan.combine, plan.use, counts))
-            for request in requests:
-                slots[id(view), _identity(request)] = len(slots)
-        self._results = inputs([(column, rows) for column in columns])
+        def inputs_for(needs: Sequence[Need], use: Use) -> list[_Input]:
+            return [slot_for(n[0], n[1], use) if is_view(n[0]) else n for n in needs]
+
+        self._results = inputs_for([(column, rows) for column in columns], use)
+        while waiting:
+            view = heapq.heappop(waiting)[2]
+            requests = dict(asked[id(view)].values())
+            counts = {slot: count_of(wanted, view._count) for slot, wanted in requests.items()}
+            wanted, *others = requests.values()
+            if others:
+                wanted = _merged([wanted, *others], view._count, memo)
+                memo.note_use(view, Use.BORROWS)  # to be cut up again
+            if any(counts.values()):
+                needs, combine, use = self._plan_of(view, wanted, memo)
+            else:
+                needs, combine, use = ReadPlan([], partial(read, view._empty, np.arange(0)))
+            self._steps.append(_Step(inputs_for(needs, use), combine, use, counts))
         self._starters = memo.starters
 
-    @staticmethod
-    def _plan_of(view: View, rows: Rows, memo: ReadMemo) -> ReadPlan:
+    def _plan_of(self, view: View, rows: Rows, memo: ReadMemo) -> ReadPlan:
         return view._plan(rows, memo)
 
     @staticmethod
@@ -300,38 +280,32 @@ class PlannedRead:
             start(fetcher)
         return self
 
-    def _inputs(self) -> list[list[Need | int]]:
-        return [self._results, *(inputs for inputs, *_ in self._steps)]
-
     def detached(self) -> "PlannedRead":
         """Cut arrays in memory down to the wanted rows, so that it can be sent."""
-        for inputs in self._inputs():
+        for inputs in (self._results, *(step.inputs for step in self._steps)):
             for i, need in enumerate(inputs):
                 if not isinstance(need, int) and not is_mapped(need[0]):
                     inputs[i] = read(*need), slice(None)
         return self
 
     def __call__(self) -> list[Block]:
-        uses = Counter(need for inputs in self._inputs() for need in inputs if type(need) is int)
-        slots: list[Block] = []
+        slots, readers = dict[int, Block](), self._readers.copy()
 
         def released(slot: int) -> Block:
-            block, uses[slot] = slots[slot], uses[slot] - 1
-            slots[slot] = block if uses[slot] else None  # so that a long chain holds few blocks
-            return block
+            readers[slot] -= 1
+            return slots[slot] if readers[slot] else slots.pop(slot)  # so that few blocks are held
 
-        def blocks_of(inputs: list[Need | int], use: Use) -> list[Block]:
+        def blocks_of(inputs: list[_Input], use: Use) -> list[Block]:
             get = taken if use == Use.COPIES else read
             return [released(need) if isinstance(need, int) else get(*need) for need in inputs]
 
-        for inputs, combine, use, counts in self._steps:
-            block = combine(*blocks_of(inputs, use))
-            if len(block) != sum(counts):
-                raise misread(f"A view gave {len(block)} rows in place of {sum(counts)}")
-            if len(counts) == 1:
-                slots.append(block)
-            else:
-                slots += [self._part(block, slice(*ends)) for ends in pairwise(offsets_of(counts))]
+        for inputs, combine, use, counts in reversed(self._steps):
+            block, start = combine(*blocks_of(inputs, use)), 0
+            if len(block) != sum(counts.values()):
+                raise misread(f"A view gave {len(block)} rows in place of {sum(counts.values())}")
+            for slot, count in counts.items():
+                rows, start = slice(start, start + count), start + count
+                slots[slot] = block if len(counts) == 1 else self._part(block, rows)
         # A block that stands twice is copied, since its reader may change either.
         firsts, blocks = dict[int, int](), blocks_of(self._results, self._use)
         return [

@@ -43,8 +43,7 @@ class _HeldRead(PlannedRead):
     Those come as views of rows in memory, and are worked out when their rows are gathered.
     """
 
-    @staticmethod
-    def _plan_of(view: View, rows: Rows, memo: ReadMemo) -> ReadPlan:
+    def _plan_of(self, view: View, rows: Rows, memo: ReadMemo) -> ReadPlan:
         return view._held_plan(rows, memo) if view._is_held_as_view else view._plan(rows, memo)
 
     @staticmethod

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse, starmap
 
 from skds.columns.base import (
     Column,
@@ -12,7 +13,16 @@ from skds.columns.base import (
     no_rows,
     row_bytes,
 )
-from skds.columns.planning import PlannedRead, ReadMemo, chunked_bytes, is_view, roots, view_reads
+from skds.columns.planning import (
+    PlannedRead,
+    ReadMemo,
+    ReadPlan,
+    View,
+    chunked_bytes,
+    is_held_as_view,
+    is_view,
+    roots,
+)
 
 
 def typical_inputs(columns: Iterable[Column]) -> list[tuple[Column, float]]:
@@ -34,16 +44,24 @@ def reading_bytes(columns: Sequence[Column]) -> int:
     return max(1, sources, sum(map(row_bytes, columns)), *(size for _, size in sizes))
 
 
+class _SizedRead(PlannedRead):
+    """A read that is only planned, to add up what its views take."""
+
+    size = 0
+
+    def _plan_of(self, view: View, rows: Rows, memo: ReadMemo) -> ReadPlan:
+        plan = view._plan(rows, memo)
+        arrays = (need for need in plan.needs if not is_view(need[0]))
+        self.size += view._own_bytes(rows) + sum(starmap(bytes_of, arrays))
+        return plan
+
+
 def bytes_together(columns: Sequence[Column], rows: Rows) -> int:
     """Estimate the memory that the reading of `rows` takes, by the sizes of those very rows."""
-    uneven = [column for column in columns if not is_even(column)]
-    steps = view_reads(uneven, rows, ReadMemo(), PlannedRead._plan_of)
-    needs = [*((c, rows) for c in uneven), *(need for step in steps for need in step.plan.needs)]
-    return (
-        sum(count_of(rows, len(c)) * row_bytes(c) for c in columns if is_even(c))
-        + sum(bytes_of(*need) for need in needs if not is_view(need[0]))
-        + sum(step.view._own_bytes(step.rows) for step in steps)
-    )
+    views = [column for column in columns if is_view(column) and not is_even(column)]
+    plain = sum(count_of(rows, len(c)) * row_bytes(c) for c in columns if is_even(c))
+    blocks = sum(bytes_of(c, rows) for c in columns if not (is_view(c) or is_even(c)))
+    return plain + blocks + _SizedRead(views, rows).size
 
 
 def array_count(columns: Iterable[Column]) -> int:
@@ -62,8 +80,7 @@ def held_bytes(columns: Sequence[Column], stored_rows: int) -> int:
 
     For a column that is held as a view, its sources count. Its rows may share those, as patches do.
     """
-    views = [column for column in columns if getattr(column, "_is_held_as_view", False)]
-    blocks = (column for column in columns if not getattr(column, "_is_held_as_view", False))
+    views, blocks = filter(is_held_as_view, columns), filterfalse(is_held_as_view, columns)
     share = min(1, stored_rows / len(columns[0]))
     return math.ceil(share * stored_bytes(views)) + sum(map(_result_bytes, blocks))
 

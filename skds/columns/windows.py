@@ -21,7 +21,7 @@ from skds.columns.base import (
 )
 from skds.columns.buffers import aligned_empty
 from skds.columns.lazy import Selected
-from skds.columns.planning import ReadMemo, ReadPlan
+from skds.columns.planning import ReadMemo, ReadPlan, is_held_as_view
 from skds.columns.view import LazyColumn
 from skds.values import Array
 
@@ -67,7 +67,7 @@ class Windows(LazyColumn):
     @cached_property
     def _is_held_as_view(self) -> bool:
         is_long = max(self._offsets.size, self._span) > 1
-        return is_long or getattr(self._sources[0], "_is_held_as_view", False)
+        return is_long or is_held_as_view(self._sources[0])
 
     @cached_property
     def _row_bytes(self) -> int:

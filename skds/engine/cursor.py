@@ -1,5 +1,6 @@
 """The one owner of the position that a loader's consumer has reached."""
 
+import threading
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Protocol
@@ -17,8 +18,11 @@ from skds.skdict import Value
 class BatchesTaken(Protocol):
     """Tells how far a consumer has got in a block, without a call for each batch."""
 
+    def numbered(self, block: Value) -> Value:
+        """Prepare a block to be handed out, and begin to count its batches."""
+
     def taken(self) -> int:
-        """Count the batches of blocks that have been taken, in all."""
+        """Count the batches that have been taken of the latest block."""
 
     def recall(self) -> None:
         """Make the consumer drop what is left of its block, and ask again."""
@@ -35,17 +39,21 @@ class Cursor:
         self._loop = object()
         self._counter: BatchesTaken | None = None  # while a block is out
         self._counted = 0
+        # An older loop may still be making a batch on another thread, such as one that prefetches.
+        self._lock = threading.RLock()
 
     @property
     def position(self) -> Position:
         """A copy of the position."""
-        self._count_taken()
-        return replace(self._position, replay=self._position.replay.copy())
+        with self._lock:
+            self._count_taken()
+            return replace(self._position, replay=self._position.replay.copy())
 
     def seek(self, position: Position) -> None:
         """End any loop, and have the next one finish the epoch of this position."""
-        self._take_over()
-        self._position, self._is_resuming, self._is_between_passes = position, True, False
+        with self._lock:
+            self._take_over()
+            self._position, self._is_resuming, self._is_between_passes = position, True, False
 
     def seek_epoch(self, epoch: int) -> None:
         """Have the next loop give this epoch. If it would do so anyway, keep the position."""
@@ -54,9 +62,10 @@ class Cursor:
             self.seek(self._start_of(epoch))
 
     def replay(self, rows: Value) -> None:
-        self._position.replay += row_numbers(np.atleast_1d(rows), self.feed.count).tolist()
-        if self._counter is not None and self._is_replay_full:
-            self._counter.recall()
+        with self._lock:
+            self._position.replay += row_numbers(np.atleast_1d(rows), self.feed.count).tolist()
+            if self._counter is not None and self._is_replay_full:
+                self._counter.recall()
 
     def iterate(
         self,
@@ -70,21 +79,22 @@ class Cursor:
         replay. With a `counter`, items are blocks of batches that have `len` and `part`. A pass
         then has an epoch's number of batches, so replays push the epoch's end into the next.
         """
-        loop, steps, has_blocks = self._take_over(), self.feed.schedule.steps, counter is not None
-        position = self._position
-        left = steps - (position.step if self._is_resuming else 0)
-        goes_on = self._is_resuming or (has_blocks and self._is_between_passes)
-        if position.is_within_epoch and not goes_on:
-            position.end_epoch()
-        self._is_resuming = self._is_between_passes = False
-        planned = planned_from(position.epoch, position.step)
+        steps, has_blocks = self.feed.schedule.steps, counter is not None
+        with self._lock:
+            loop, position = self._take_over(), self._position
+            left = steps - (position.step if self._is_resuming else 0)
+            goes_on = self._is_resuming or (has_blocks and self._is_between_passes)
+            if position.is_within_epoch and not goes_on:
+                position.end_epoch()
+            self._is_resuming = self._is_between_passes = False
+        planned: Iterator[T] | None = None
         held: Value = None  # the rest of a block
         while left:
-            if self._loop is not loop:
-                raise RuntimeError("A newer loop, or a loaded state, has taken over this loader.")
-            if position.replay and (replayed := self._due_replay()) is not None:
-                item, left = from_batch(replayed), left - has_blocks
+            self._refuse_older(loop)
+            if replayed := self._due_replay() if position.replay else None:
+                item = from_batch(self.feed.replayed(np.array(replayed), position.global_step))
             else:
+                planned = planned or planned_from(position.epoch, position.step)
                 if counter is None:
                     item = next(planned)
                 else:
@@ -92,28 +102,38 @@ class Cursor:
                     # The last batch of an epoch or a pass goes alone, so handing it over ends that.
                     count = min(len(held), left - 1, steps - position.step - 1)
                     if count > 1 and not self._is_replay_full:
-                        taken = yield from self._lend(held.part(0, count), counter)
+                        taken = yield from self._lend(loop, held.part(0, count), counter)
                         held, left = held.part(taken, len(held)), left - taken
                         continue
                     item, held = held.part(0, 1), held.part(1, len(held))
-                position.advance(1)
-                left -= 1
+            with self._lock:
+                self._refuse_older(loop)
+                if replayed:
+                    position.pass_replay(len(replayed))
+                else:
+                    position.advance(1)
                 if position.step == steps:
                     position.end_epoch()
-                    planned = planned_from(position.epoch, 0) if left else planned
-            self._is_between_passes = has_blocks and not left
+                    planned = None
+                left -= has_blocks or not replayed
+                self._is_between_passes = has_blocks and not left
             yield item
 
-    def _lend(self, block: T, counter: BatchesTaken) -> Generator[T, None, int]:
+    def _lend(self, loop: object, block: T, counter: BatchesTaken) -> Generator[T, None, int]:
         """Yield a block, and return how many of its batches the consumer then took."""
-        loop, position, before = self._loop, self._position, self._position.global_step
-        self._counter, self._counted = counter, counter.taken()
+        with self._lock:
+            self._refuse_older(loop)
+            block, self._counter, self._counted = counter.numbered(block), counter, 0
         yield block
+        with self._lock:
+            self._refuse_older(loop)
+            self._count_taken()
+            self._counter = None
+            return self._counted
+
+    def _refuse_older(self, loop: object) -> None:
         if self._loop is not loop:
-            return 0
-        self._count_taken()
-        self._counter = None
-        return position.global_step - before
+            raise RuntimeError("A newer loop, or a loaded state, has taken over this loader.")
 
     def _start_of(self, epoch: int) -> Position:
         return Position(epoch=epoch, global_step=epoch * self.feed.schedule.steps)
@@ -136,16 +156,9 @@ class Cursor:
     def _is_replay_full(self) -> bool:
         return len(self._position.replay) >= self.feed.options.batch_size
 
-    def _due_replay(self) -> Batch | None:
-        """Take a batch from the replay queue, if one is due."""
+    def _due_replay(self) -> list[int]:
+        """Return the rows of a batch from the replay queue, if one is due."""
         position, options = self._position, self.feed.options
         is_last = position.step == self.feed.schedule.steps - 1
         is_due = self._is_replay_full or (is_last and not options.drop_remainder)
-        if not (is_due and position.may_replay):
-            return None
-        batch = self.feed.replayed(
-            np.array(position.replay[: options.batch_size]), position.global_step
-        )
-        del position.replay[: options.batch_size]
-        position.global_step, position.may_replay = position.global_step + 1, False
-        return batch
+        return position.replay[: options.batch_size] if is_due and position.may_replay else []

@@ -34,6 +34,10 @@ class Position:
         self.step, self.global_step = self.step + steps, self.global_step + steps
         self.may_replay = True
 
+    def pass_replay(self, rows: int) -> None:
+        del self.replay[:rows]
+        self.global_step, self.may_replay = self.global_step + 1, False
+
     def end_epoch(self) -> None:
         self.epoch, self.step, self.may_replay = self.epoch + 1, 0, True
 

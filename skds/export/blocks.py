@@ -25,6 +25,7 @@ class TensorBlock:
 
     arrays: list[Array]
     bounds: Array
+    first_number: int = 0  # from a `BatchCounter`, which takes no notice of a lone batch with 0
 
     @classmethod
     def of(cls, arrays: list[Array], batches: int = 1) -> "TensorBlock":

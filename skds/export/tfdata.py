@@ -11,6 +11,7 @@ import importlib
 import itertools
 import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -53,22 +54,17 @@ class BatchCounter:
         # A table and not a variable, which a strategy's scope would mirror.
         with tf.device("CPU:0"):
             self._notes = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, 0)
-        self._first, self._last, self._earlier = 1, 0, 0
+        self._first, self._last = 1, 0
 
     def _key(self, name: int) -> "Tensor":
         return tensorflow().constant(name, tensorflow().int64)
 
-    def numbers(self, count: int) -> Array:
-        """Zero, which is neither noted nor recalled, for a batch that stands alone."""
-        if count == 1:
-            return np.zeros(1, np.int64)
-        self._earlier = self.taken()
-        self._first, self._last = self._last + 1, self._last + count
-        return np.arange(self._first, self._last + 1)
+    def numbered(self, block: TensorBlock) -> TensorBlock:
+        self._first, self._last = self._last + 1, self._last + len(block)
+        return replace(block, first_number=self._first)
 
     def taken(self) -> int:
-        latest = int(self._notes.lookup(self._key(self._TAKEN)))
-        return self._earlier + max(0, latest + 1 - self._first)
+        return max(0, int(self._notes.lookup(self._key(self._TAKEN))) + 1 - self._first)
 
     def recall(self) -> None:
         self._notes.insert(self._key(self._RECALLED), self._key(self._last))
@@ -84,10 +80,8 @@ class BatchCounter:
 class _BlockSource:
     """The Python side of a dataset."""
 
-    def __init__(
-        self, new_pass: _NewPass, elements: ElementBuilder, counter: BatchCounter | None
-    ) -> None:
-        self._new_pass, self._counter = new_pass, counter
+    def __init__(self, new_pass: _NewPass, elements: ElementBuilder, is_counted: bool) -> None:
+        self._new_pass, self._is_counted = new_pass, is_counted
         self._nothing = TensorBlock.of(elements.nothing)
         self._numbers = itertools.count(1)
         self._states: weakref.WeakValueDictionary[int, _PassState] = weakref.WeakValueDictionary()
@@ -102,8 +96,8 @@ class _BlockSource:
         found = next(current.blocks, None)
         block = self._nothing if found is None else found
         columns = [block.bounds[:-1], block.bounds[1:]]
-        if self._counter is not None:
-            columns.append(self._counter.numbers(len(block)))
+        if self._is_counted:
+            columns.append(block.first_number + np.arange(len(block)))
         cuts = np.column_stack(columns).astype(np.int64, copy=False)[..., None]
         return [np.asarray(current), found is not None, cuts, *block.arrays]
 
@@ -113,18 +107,18 @@ def _blocks(
     elements: ElementBuilder,
     content: Callable[["Tensor", tuple["Tensor", ...]], Nest],
     count: int | None,
-    counter: BatchCounter | None = None,
+    is_counted: bool = False,
 ) -> "Dataset":
     """The `content` of each block's cuts and arrays. A pass starts when its first is asked for.
 
     Knowing their `count` saves two stages. TensorFlow optimises each stage anew for every pass.
     """
-    tf, source = tensorflow(), _BlockSource(new_pass, elements, counter)
+    tf, source = tensorflow(), _BlockSource(new_pass, elements, is_counted)
     # TensorFlow never lets go of a Python function, so the dataset owns the source.
     borrowed = weakref.proxy(source)
     likes = elements.nothing
     dtypes = [tf.string if like.dtype.hasobject else tf.as_dtype(like.dtype) for like in likes]
-    cuts = [None, 2 * len(likes) + (counter is not None), 1]
+    cuts = [None, 2 * len(likes) + is_counted, 1]
     shapes = [[1], [], cuts, *([None, *like.shape[1:]] for like in likes)]
 
     def step(state: "Tensor", _: "Tensor") -> Nest:
@@ -188,7 +182,7 @@ def of_any_batches(
         element = elements.element(arrays if elements.is_table else pieces)
         return element if counter is None else (counter.is_due(ends[-1][0]), element)
 
-    blocks = _blocks(new_pass, elements, lambda cuts, arrays: (cuts, arrays), steps, counter)
+    blocks = _blocks(new_pass, elements, lambda cuts, arrays: (cuts, arrays), steps, bool(counter))
     cut = blocks.flat_map(_as_written(each_cut))
     cut = cut if steps is None else cut.take(steps)
     batches = cut if is_bare else _mapped_inline(cut, batch)

@@ -1,7 +1,8 @@
 import gc
 import threading
 import weakref
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, islice
 
 import numpy as np
 import psutil
@@ -270,6 +271,30 @@ def test_a_loaders_dataset_yields_to_a_newer_loop():
     assert list(loader) == list(numbered(400).loader(2, rng=0, initial_epoch=1))
     with pytest.raises(tf.errors.OpError, match="newer loop"):
         next(stale)
+
+
+@pytest.mark.parametrize("is_dataset", [False, True])
+@pytest.mark.parametrize("stalled_batch", [0, 1, 6])
+def test_a_batch_that_an_older_loop_is_making_does_not_move_a_newer_one(is_dataset, stalled_batch):
+    calls, has_stalled, may_go_on = count(), threading.Event(), threading.Event()
+
+    def stall_once(batch, rng):
+        if next(calls) == stalled_batch + is_dataset:  # A dataset first makes an example.
+            has_stalled.set()
+            may_go_on.wait(20)
+        return batch
+
+    loader = numbered(60).loader(2, rng=0, transform=stall_once)
+    passes = loader.dataset() if is_dataset else loader
+    with ThreadPoolExecutor(1) as thread:
+        older = thread.submit(rows_of, passes)
+        assert has_stalled.wait(20)
+        newer = iter(passes)
+        rows = rows_of(islice(newer, 3))
+        may_go_on.set()
+        assert "newer loop" in str(older.exception())
+    assert sorted(flat(rows + rows_of(newer))) == list(range(60))
+    assert loader.step == 0
 
 
 def test_batches_are_the_same_without_the_private_classes_of_tf_data(monkeypatch):

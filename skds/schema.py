@@ -451,8 +451,11 @@ class SchemaDict(SKDict):
         vars(new).update(copy.deepcopy(others, memo))
         return new
 
+    def _pickled_schema(self) -> Schema | None:
+        return self._known()
+
     def __getstate__(self) -> dict[str, Value]:
-        schema = self._known()
+        schema = self._pickled_schema()
         state = {name: value for name, value in vars(self).items() if name != "_numbering"}
         if schema is None:
             return state

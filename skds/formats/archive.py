@@ -30,8 +30,9 @@ from skds.io.npy_file import load_npy_file
 from skds.io.scratch import in_pieces
 from skds.keys import Key, show
 from skds.migrations.sets import index_with_version, upgraded_index
+from skds.ops.leaks import stored_schema
 from skds.progress import progress
-from skds.schema import Schema, schema_of
+from skds.schema import Schema
 from skds.skdict import Value
 from skds.values import Array, DType
 
@@ -47,7 +48,7 @@ def write_entries(data: Mapping[Key, Value], write: WriteArray, scratch: Path) -
     """Write every entry, and return the index."""
     namer = Namer("_")
     entries = storable(data)
-    schema = schema_of(data).to_json()
+    schema = stored_schema(data).to_json()
     index: list[dict[str, object]] = []
     with progress("Saving", len(entries), "entries") as advance:
         for key, column in entries.items():

@@ -1,7 +1,8 @@
-"""Finding the rows that parts have in common."""
+"""Finding the rows that parts and groups have in common."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -11,8 +12,9 @@ from skds.keys import Key, KeyLike, Keys, key_list, key_order, keyify, shared_ke
 from skds.lineage import Lineage, as_array, overlapping, related
 from skds.numbering import share_sources
 from skds.ops.hashing import hash_together
-from skds.ops.tables import Table, Tables, common_length, members
+from skds.ops.tables import Table, Tables, common_length, members, row_count
 from skds.progress import progress
+from skds.schema import Schema, numbering_of, schema_of
 from skds.skdict import Value
 from skds.values import Array
 
@@ -77,9 +79,24 @@ def refuse_unlike_splits(tables: Mapping[Key, Sequence[Lineage]], parts: Key) ->
         if _meet(tables[first], tables[second]) and not any(_meet([a], [b]) for a, b in pieces):
             raise ValueError(
                 f"This join would put rows of one source in both {show(first)} and {show(second)}, "
-                "since its pieces were split in different ways. Join first and then split, or "
-                "give each split the same rng or ids=."
+                "since its pieces were split in different ways. Join them first, and then split."
             )
+
+
+def stored_schema(data: Mapping[Key, Value]) -> Schema:
+    """Note the source rows of groups that share some, since a set's numbering is not stored."""
+    schema, numbering = schema_of(data), numbering_of(data)
+    if not numbering.others and len(schema.lineages) < 2:
+        return schema
+    source, lineages, extents = Tables(data), {}, defaultdict[Key, list[range]](list)
+    for tags, keys in source.groups.items():
+        if count := row_count(data[keys[0]]):
+            lineages[tags] = schema.lineage(tags, keys, count, numbering)
+            extents[tags - source.part_tags] += _extent(lineages[tags])
+    if not share_sources(extents.values()):
+        return schema
+    pairs = zip(lineages, related(list(lineages.values())), strict=True)
+    return replace(schema, lineages={**schema.lineages, **{t: r for t, r in pairs if r.overlap}})
 
 
 def _extent(rows: Lineage) -> Sequence[range]:

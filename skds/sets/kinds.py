@@ -23,6 +23,7 @@ from skds.io.paths import as_path
 from skds.io.scratch import spill, spill_all, spill_batches
 from skds.io.verifying import verify_mapped
 from skds.keys import Key
+from skds.ops.leaks import stored_schema
 from skds.pickling import Reduced, for_this_version, public
 from skds.schema import Schema, schema_of
 from skds.sets.exploring import Exploring
@@ -65,6 +66,9 @@ class DSS(Selecting, Relating, Preparing, Files, Feeding, Exploring):
     @staticmethod
     def _batch_class() -> "type[DSS]":
         return DSS
+
+    def _pickled_schema(self) -> Schema | None:
+        return self._known() and stored_schema(self)
 
     def __reduce__(self) -> Reduced:
         """Tie the pickle to this version if it may name private classes, as views and maps do."""

@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import KINDS, SHARES
+from helpers import FORMATS, KINDS, SHARES, round_trip
 
 from skds import DSS, Recipe
 
@@ -125,7 +125,7 @@ def test_a_join_of_split_sets_is_refused_just_where_a_row_would_be_in_two_parts(
         train, valid = ({n for p in pieces for n in p[part, "x"].flat} for part in SHARES)
         outcomes.add(leaks := bool(train & valid))
         if leaks:
-            with pytest.raises(ValueError, match="both .'train'. and .'valid'.*Join first"):
+            with pytest.raises(ValueError, match="both .'train'. and .'valid'.*Join them first"):
                 join(*pieces)
         else:
             assert {*join(*pieces)["valid", "x"].flat} == valid
@@ -136,3 +136,15 @@ def test_parts_that_overlap_on_purpose_can_be_joined():
     data = table()
     parts = DSS(train=data.take(np.s_[:40]), valid=data.take(np.s_[30:]))
     assert ids(DSS.concatenate(parts, parts), "valid") == set(range(30, 60))
+
+
+@pytest.mark.parametrize("format", [*FORMATS, "pickle"])
+@pytest.mark.parametrize("relative", RELATIVES)
+def test_groups_that_share_rows_still_do_once_stored(format, relative):
+    data = table()
+    both = DSS(a=data, b=RELATIVES[relative](data).load())
+    both = pickle.loads(pickle.dumps(both)) if format == "pickle" else round_trip(both, format)
+    for parts in (both.split(SHARES, rng=0), both.fuse("a", "b").split(SHARES, rng=0)):
+        assert ids(parts, "valid")
+        assert not ids(parts, "train") & ids(parts, "valid")
+    assert both["a"].split(SHARES, rng=0) == data.split(SHARES, rng=0)

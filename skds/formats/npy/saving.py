@@ -48,6 +48,7 @@ from skds.keys import Key, listing, shared_keys, show
 from skds.meaning import NO_MEANING
 from skds.ops.conforming import conformed, with_pandas_meanings
 from skds.ops.drafts import Result
+from skds.ops.leaks import stored_schema
 from skds.ops.tables import Tables
 from skds.progress import Advance, progress
 from skds.schema import Schema, schema_of
@@ -224,7 +225,7 @@ def save(
     executor: Executor | None = None,
 ) -> None:
     check_separator(sep)
-    entries, schema = storable(data), schema_of(data)
+    entries, schema = storable(data), stored_schema(data)
     schema.to_json()  # refuses what it cannot hold, before the long part
     rows = {key: len(column) for key, column in entries.items() if column.ndim}
     with staging(directory) as folder:

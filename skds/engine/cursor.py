@@ -28,6 +28,10 @@ class BatchesTaken(Protocol):
         """Make the consumer drop what is left of its block, and ask again."""
 
 
+def _taken_over() -> RuntimeError:
+    return RuntimeError("A newer loop, or a loaded state, has taken over this loader.")
+
+
 class Cursor:
     """Hands out a feed's batches and any replays. Only that and `seek` move it."""
 
@@ -90,7 +94,8 @@ class Cursor:
         planned: Iterator[T] | None = None
         held: Value = None  # the rest of a block
         while left:
-            self._refuse_older(loop)
+            if self._loop is not loop:
+                raise _taken_over()
             if replayed := self._due_replay() if position.replay else None:
                 item = from_batch(self.feed.replayed(np.array(replayed), position.global_step))
             else:
@@ -107,7 +112,8 @@ class Cursor:
                         continue
                     item, held = held.part(0, 1), held.part(1, len(held))
             with self._lock:
-                self._refuse_older(loop)
+                if self._loop is not loop:
+                    raise _taken_over()
                 if replayed:
                     position.pass_replay(len(replayed))
                 else:
@@ -122,18 +128,16 @@ class Cursor:
     def _lend(self, loop: object, block: T, counter: BatchesTaken) -> Generator[T, None, int]:
         """Yield a block, and return how many of its batches the consumer then took."""
         with self._lock:
-            self._refuse_older(loop)
+            if self._loop is not loop:
+                raise _taken_over()
             block, self._counter, self._counted = counter.numbered(block), counter, 0
         yield block
         with self._lock:
-            self._refuse_older(loop)
+            if self._loop is not loop:
+                raise _taken_over()
             self._count_taken()
             self._counter = None
             return self._counted
-
-    def _refuse_older(self, loop: object) -> None:
-        if self._loop is not loop:
-            raise RuntimeError("A newer loop, or a loaded state, has taken over this loader.")
 
     def _start_of(self, epoch: int) -> Position:
         return Position(epoch=epoch, global_step=epoch * self.feed.schedule.steps)

@@ -52,6 +52,7 @@ class Clip(FeatureStep):
         if np.isnan(found).any():
             raise no_values(self)
         low, high = (own.reshape(self.feature_shape(empties[0])) for own in found.T)
+        self.refuse_blurred(empties[0].dtype, high, high - low)
         return replace(self, low=low, high=high)
 
     def meanings(self, known: Mapping[Key, Meaning]) -> dict[Key, Meaning]:

@@ -17,7 +17,7 @@ from skds.frameworks import keras
 from skds.keys import Key, show
 from skds.steps.base import Formula, Step, Training
 from skds.steps.tensors import TensorColumns, select, widened
-from skds.values import Array, DType, converted
+from skds.values import EXACT_INTEGERS, Array, DType, converted
 
 if TYPE_CHECKING:
     from keras import KerasTensor
@@ -91,6 +91,15 @@ class FeatureStep(Step):
 
     def feature_shape(self, block: Block) -> tuple[int, ...]:
         return tuple(self.items(block).shape[axis] for axis in self.item_axes(block))
+
+    def refuse_blurred(self, dtype: DType, center: Array, spread: Array) -> None:
+        """Refuse integers that are so large, beside their spread, that floats would merge them."""
+        is_blurred = (abs(center) >= EXACT_INTEGERS) & (spread < 1000 * np.spacing(abs(center)))
+        if dtype.kind in "iu" and is_blurred.any():
+            raise ValueError(
+                f"{show(self.name)} holds integers near {center[is_blurred][0]:.3g}, which "
+                "floats cannot tell apart. First subtract a value near them, with define()."
+            )
 
     def marks(self, block: Block, masks: Sequence[Block]) -> Array:
         """Tell for each of a block's `items` whether it is a value, and not an empty place."""

@@ -33,7 +33,7 @@ from skds.steps.tensors import (
     lookup_fault,
     select,
 )
-from skds.values import EXACT_INTEGERS, Array, DType, is_extension, is_float, plain_type, rounded
+from skds.values import Array, DType, is_extension, is_float, plain_type, rounded
 
 if TYPE_CHECKING:
     from keras import KerasTensor
@@ -187,12 +187,7 @@ class Standardize(FeatureStep):
         dtype = like.dtype.name if is_float(like.dtype) else "float32"
         shape = (*([] if series is None else [-1]), *self.feature_shape(empties[0]))
         center, spread = np.array(found[0]).reshape(shape), np.array(found[1]).reshape(shape)
-        is_blurred = (abs(center) >= EXACT_INTEGERS) & (spread < 1000 * np.spacing(abs(center)))
-        if like.dtype.kind in "iu" and is_blurred.any():
-            raise ValueError(
-                f"{show(self.name)} holds integers near {center[is_blurred][0]:.3g}, which "
-                "floats cannot tell apart. First subtract a value near them, with define()."
-            )
+        self.refuse_blurred(like.dtype, center, spread)
         return replace(self, series=series, center=center, spread=spread, dtype=dtype)
 
     def series_of(self, labels: Array, lookup: Lookup | None = None) -> Array:

@@ -216,6 +216,13 @@ def test_padding_is_no_class_in_keras(unknown):
         assert served["score", "seen"].tolist() == [[1, 2, 0], [2, 0, 0], [0, 0, 0]]
 
 
+def test_integers_that_floats_cannot_tell_apart_are_not_clipped():
+    times, clip = 1_700_000_000_000_000_000 + np.arange(5), Recipe().clip("v", (0, 0.5))
+    with pytest.raises(ValueError, match="floats cannot tell apart. First subtract"):
+        fitted(clip, v=times)
+    close(codes(fitted(clip, v=times - times[0]), times - times[0]), [0, 1, 2, 2, 2])
+
+
 def test_integers_that_floats_cannot_tell_apart_are_not_standardised():
     times = 1_700_000_000_000_000_000 + np.arange(5)
     with pytest.raises(ValueError, match="floats cannot tell apart. First subtract"):

@@ -16,6 +16,7 @@ from skds import DSS, Recipe
 NAMES = [f"f{i}" for i in range(24)]
 WITH_GAPS = NAMES[:8]
 SIZE, ROWS = 1024, 2_000_000
+ROUNDS = 21  # A pass takes a third of a second, and so single rounds differ by a quarter.
 PLAIN = "plain code in order"
 
 
@@ -149,10 +150,10 @@ def job(group, dtype, folder):
     }
     name = "JollyJack, on a copy with no dictionaries"
     with peer_in("JOLLYJACK_PYTHON", name, JOLLYJACK, path, dtype, len(NAMES)) as peer:
-        yield from compared(f"{work}, the whole job", rates(routes | peer, 5), {PLAIN: 1.3})
+        yield from compared(f"{work}, the whole job", rates(routes | peer, ROUNDS), {PLAIN: 1.3})
     bare = DSS.open(path).stack(NAMES).only("x", "y").loader(SIZE, rng=0)
     routes = {"skds": lambda: rows_in(bare), PLAIN: lambda: rows_in(parquet_in_order(path))}
-    yield from compared(f"{work}, a bare stack", rates(routes, 5), {PLAIN: 0.9})
+    yield from compared(f"{work}, a bare stack", rates(routes, ROUNDS), {PLAIN: 0.9})
 
 
 def many_files(count, folder):
@@ -168,7 +169,7 @@ def many_files(count, folder):
         "skds": lambda: rows_in(loader) and ROWS,
         PLAIN: lambda: sum(rows_in(prepared_in_order(p, mean, scale)) for p in folder.iterdir()),
     }
-    yield from compared(f"Parquet, float32, {count} files, the whole job", rates(routes, 5), {})
+    yield from compared(f"Parquet, float32, {count} files, the whole job", rates(routes, ROUNDS), {})
 
 
 def lock(group, most, folder):
@@ -182,7 +183,7 @@ def root(name, codec, basket, folder):
     loader = DSS.open(path).stack(NAMES).loader(SIZE, rng=0)
     routes = {"skds": lambda: rows_in(loader), PLAIN: lambda: rows_in(root_in_order(path))}
     with peer_in("ROOT_PYTHON", "`RDataLoader`", ROOT_LOADER, path, SIZE) as peer:
-        found = rates(routes | peer, 5)
+        found = rates(routes | peer, ROUNDS)
     yield from compared(f"24 ROOT branches, {name}", found, {PLAIN: 0.7, "`RDataLoader`": 2})
 
 

@@ -73,7 +73,7 @@ def main():
         "of a suite whose names match, as in 'columns.job-*'",
     )
     parser.add_argument("--dir", help="a folder on a real disk, with 40 GB free for 'scale'")
-    parser.add_argument("--rounds", default="7", help="the most timed rounds of each comparison")
+    parser.add_argument("--rounds", default="21", help="the most timed rounds of each comparison")
     arguments = parser.parse_args()
     os.environ["BENCHMARK_ROUNDS"] = arguments.rounds
     if unknown := {name.partition(".")[0] for name in arguments.suites} - set(SUITES):

@@ -169,7 +169,8 @@ def many_files(count, folder):
         "skds": lambda: rows_in(loader) and ROWS,
         PLAIN: lambda: sum(rows_in(prepared_in_order(p, mean, scale)) for p in folder.iterdir()),
     }
-    yield from compared(f"Parquet, float32, {count} files, the whole job", rates(routes, ROUNDS), {})
+    work = f"Parquet, float32, {count} files, the whole job"
+    yield from compared(work, rates(routes, ROUNDS), {})
 
 
 def lock(group, most, folder):

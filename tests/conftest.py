@@ -30,10 +30,13 @@ settings.load_profile("seeded")
 def pytest_sessionstart():
     # Hundreds of processes import skds, and the environment may keep each from saving bytecode.
     compileall.compile_dir(skds.__path__[0], quiet=2)
+
+
+def pytest_collectstart():
     gc.disable()
 
 
-def pytest_runtestloop():
+def pytest_collection_finish():
     # The frameworks bring a million objects, which each full collection would go through.
     gc.freeze()
     gc.enable()

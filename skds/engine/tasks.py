@@ -1,8 +1,7 @@
 """Cutting blocks into the tasks that the user's functions run on."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
-from itertools import chain, repeat
+from itertools import chain
 
 import numpy as np
 
@@ -28,8 +27,9 @@ def processed_batches(
         if is_placeholder := not len(block.plan.rows):
             (block,) = reader.by_rows([block.plan._replace(rows=np.zeros(1, np.intp))])
         plan = block.plan
-        rows = np.reshape(plan.rows, (plan.batches, -1))
-        cached = map(partial(cached_rows, cache), rows) if cache else repeat({})
-        return map(Task, rows, plan.seeds(seed), block.batches(), cached, repeat(is_placeholder))
+        each = np.reshape(plan.rows, (plan.batches, -1))
+        for rows, own_seed, values in zip(each, plan.seeds(seed), block.batches(), strict=True):
+            cached = cached_rows(cache, rows) if cache else {}
+            yield Task(rows, own_seed, values, cached, is_placeholder)
 
     return pool.map(chain.from_iterable(map(tasks, blocks)))

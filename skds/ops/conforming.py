@@ -133,7 +133,7 @@ def _joined_lineages(
         ]
     if not numberings:
         return {table: joined_lineage(own, has_seams) for table, own in each.items()}
-    refuse_unlike_splits(each, frozenset(tables.part_tags))
+    refuse_unlike_splits(each, tables.part_tags)
     return {table: joined_sources(own, has_seams) for table, own in each.items()}
 
 

@@ -103,7 +103,9 @@ def _extent(rows: Lineage) -> Sequence[range]:
     """Return spans of numbers that cover all known source rows of a table."""
     if rows.overlap is None:
         return rows.source.spans if rows.source else ()
-    firsts, span = as_array(rows.overlap.firsts), rows.overlap.span
+    firsts, span = rows.overlap.firsts, rows.overlap.span
+    if isinstance(firsts, range):  # Windows may be far too many to list.
+        firsts = np.array([*firsts[:1], *firsts[-1:]])
     return [range(firsts.min(), firsts.max() + span)] if len(firsts) else ()
 
 

@@ -111,13 +111,17 @@ def joined_from(piece_at: Callable[[int], Array], start: int, stop: int) -> Arra
     return pieces[0] if len(pieces) == 1 else np.concatenate([np.arange(0), *pieces])
 
 
+def _orders_in_cycle(rows: Array) -> int:
+    return -(-_FEWEST_DRAWN // len(rows))
+
+
 def cycled(cycle: Callable[[int], Array], rows: Array, start: int, stop: int) -> Array:
     """Return some of the endless draws from `rows`, given a function for each `cycle_of` them."""
-    size = len(rows) * -(-_FEWEST_DRAWN // len(rows))
+    size = len(rows) * _orders_in_cycle(rows)
     return joined_from(lambda position: cycle(position // size)[position % size :], start, stop)
 
 
 def cycle_of(rows: Array, seed: int, group: int, number: int) -> Array:
     """Put `rows` in a fresh order. Few rows come in many orders at once, end to end."""
-    copies = np.broadcast_to(rows, (-(-_FEWEST_DRAWN // len(rows)), len(rows)))
+    copies = np.broadcast_to(rows, (_orders_in_cycle(rows), len(rows)))
     return stream(seed, Purpose.BUCKET, group, number).permuted(copies, axis=1).ravel()
